@@ -1,0 +1,1 @@
+"""Migrate HugeCTR models to Triton."""

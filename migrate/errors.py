@@ -1,0 +1,38 @@
+"""The errors that the package raises on purpose, and their exit statuses."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class MigrateError(Exception):
+    """Base class. The message is complete, and is shown without a traceback."""
+
+    exit_status = 1
+
+
+class InputError(MigrateError):
+    """A file, option or request can't be used as it is."""
+
+    exit_status = 2
+
+
+class CheckError(MigrateError):
+    """Numbers or files are not what they should be."""
+
+
+class MachineError(MigrateError):
+    """The machine let us down: a full disk, a missing tool, a builder or server that failed."""
+
+
+def describe_os_error(error: OSError) -> str:
+    cause = error.strerror or str(error)
+    return f"{error.filename}: {cause}" if error.filename else cause
+
+
+@contextmanager
+def os_errors_as(kind: type[MigrateError], doing: str) -> Iterator[None]:
+    """Turn an OSError into `kind`, saying what was being done."""
+    try:
+        yield
+    except OSError as error:
+        raise kind(f"Could not {doing}: {describe_os_error(error)}.") from error
