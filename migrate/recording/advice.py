@@ -1,0 +1,77 @@
+"""Warnings about what a recorded script saves and how its reader treats the data."""
+
+from collections.abc import Iterator
+from typing import Any
+
+
+def advice(model: dict[str, Any], *, finished: bool) -> Iterator[str]:
+    data, *layers = model["graph"]["layers"]
+    collections = [layer for layer in layers if layer["type"] == "EmbeddingCollection"]
+    never = "The script never {}" if finished else "As far as it ran, the script never {}"
+    if not model["saved_prefixes"]:
+        lost = "its dense weights" if collections else "its tables or dense weights"
+        yield never.format(f"saves {lost}: it reaches no snapshot in fit() and doesn't call save_params_to_files().")
+    if collections and not model["dumps"]:
+        yield never.format(
+            "saves its tables: snapshots don't hold an EmbeddingCollection, and it doesn't call "
+            "embedding_dump(). Add that call after fit()."
+        )
+    elif collections:
+        yield from _about_dumps(model, collections)
+    if any(layer["type"] == "HybridSparseEmbedding" for layer in layers):
+        yield "HugeCTR never saves the tables of a HybridSparseEmbedding, so this model can't be converted."
+    if model["training_cache"]:
+        yield (
+            "The script trains through an embedding training cache, which keeps the whole tables at the "
+            "paths given to it. Pass those with --sparse: a snapshot may hold only the cached rows."
+        )
+    yield from _about_reader(data, collections)
+
+
+def _about_dumps(model: dict[str, Any], collections: list[dict[str, Any]]) -> Iterator[str]:
+    names = [name for collection in collections for name in _dump_names(collection)]
+    if all(dump and set(dump) != set(names) for dump in model["dumps"]):
+        yield (
+            f"embedding_dump() is given the tables {model['dumps'][-1]}, and HugeCTR knows them as {names}. "
+            "It writes the wrong tables for a subset and fails on an unknown name. Leave out table_names."
+        )
+    causes = {
+        "mixed precision": model["mixed_precision"],
+        "several nodes": model["nodes"] > 1,
+        "several collections": len(collections) > 1,
+    }
+    if found := [cause for cause, present in causes.items() if present]:
+        yield (
+            f"embedding_dump() can write damaged files with {' and '.join(found)}. "
+            "If so, pass one .npy file per table with --sparse."
+        )
+
+
+def _dump_names(collection: dict[str, Any]) -> list[str]:
+    """Once one table is sharded by column, HugeCTR renames them all."""
+    tables = collection["tables"]
+    if not any("column_shards" in table for table in tables):
+        return [table["name"] for table in tables]
+    return [f"{table['name']}_{shard}" for table in tables for shard in range(table.get("column_shards", 1))]
+
+
+def _about_reader(data: dict[str, Any], collections: list[dict[str, Any]]) -> Iterator[str]:
+    if "dense_log1p" not in data:
+        yield (
+            "Whether the reader took log(x+1) of the dense features depends on the HugeCTR release: "
+            "AsyncParam's multi_hot_reader and is_dense_float default to False until 23.02 and to True "
+            "after. Pass both in the script, or add dense_log1p to the graph's Data layer."
+        )
+    sizes = data.get("slot_size_array", [])
+    slots = sum(sparse["slot_num"] for sparse in data["sparse"])
+    if 0 < len(sizes) < slots:
+        yield (
+            f"The reader's slot_size_array has {len(sizes)} sizes for {slots} slots. "
+            "HugeCTR added no offset to the other slots."
+        )
+    static = any(table["max_vocabulary_size"] > 0 for entry in collections for table in entry["tables"])
+    if static and any(sizes[:-1]):
+        yield (
+            "The Parquet reader adds slot offsets, and a collection's static tables count their keys from 0. "
+            "HugeCTR doesn't check keys against a table's size, so training may have read other tables' rows."
+        )

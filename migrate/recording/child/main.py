@@ -1,0 +1,57 @@
+"""The child's entry point: sets the stage, runs the script as __main__, and reports how it ended."""
+
+import atexit
+import json
+import os
+import signal
+import sys
+import threading
+import time
+from pathlib import Path
+from types import ModuleType
+
+from . import packages
+from .guard import Guard
+from .mirror import Mirror
+from .report import report
+
+
+def main(scratch: Path) -> None:
+    job = json.loads((scratch / "job.json").read_bytes())
+    script = Path(job["script"])
+    report.folder = scratch / "reports"
+    signal.signal(signal.SIGUSR1, lambda *_: report.stop(job["timeout_message"]))
+    threading.Thread(target=_end_with_parent, args=(job["parent"],), daemon=True).start()
+    threading.excepthook = lambda raised: report.fail_with(raised.exc_value or raised.exc_type())
+
+    mirror = Mirror(scratch, script.parent, Path(job["caller_folder"]))
+    report.original_path = mirror.original
+    for argument in job["args"]:
+        mirror.fetch(Path(os.path.normpath(mirror.folder / argument.split("=")[-1])))
+    os.chdir(mirror.folder)
+    os.environ["PWD"] = sys.path[0] = str(mirror.folder)
+    sys.argv = [str(mirror.folder / script.name), *job["args"]]
+    packages.install(job["nodes"])
+    Guard(scratch, mirror, [Path(folder) for folder in job["read_only"]]).install()
+
+    # Handlers run after the script's threads have ended, the first registered last.
+    atexit.register(report.write)
+    try:
+        _run(Path(sys.argv[0]))
+    except BaseException as error:
+        if not (isinstance(error, SystemExit) and error.code in (None, 0)):
+            report.fail_with(error)
+            os._exit(1)
+
+
+def _run(script: Path) -> None:
+    module = sys.modules["__main__"] = ModuleType("__main__")
+    module.__file__ = str(script)
+    exec(compile(script.read_bytes(), script, "exec"), vars(module))
+
+
+def _end_with_parent(parent: int) -> None:
+    """A parent that was killed can't enforce the time limit."""
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os.killpg(0, signal.SIGKILL)
