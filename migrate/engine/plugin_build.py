@@ -1,0 +1,137 @@
+"""Compile the bundled HPS_TRT plugin."""
+
+import os
+import platform
+import re
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from migrate.errors import InputError, MachineError, os_errors_as
+
+LIBRARY_NAME = "libhps_plugin.so"
+SUPPORTED_MAJORS = (10, 11)
+
+# Defined in plugins/tensorrt/registration.cpp.
+_BUILD_MARK = re.compile(rb"hps-migrate plugin for TensorRT (\d+)\0")
+_HEADER_MAJOR = re.compile(r"^#define\s+(?:NV_TENSORRT_MAJOR|TRT_MAJOR_ENTERPRISE)\s+(\d+)", re.MULTILINE)
+_HEADERS = ("NvInferRuntime.h", "NvInferVersion.h")
+_SYSTEM_INCLUDES = (
+    Path(f"/usr/include/{platform.machine()}-linux-gnu"),
+    Path("/usr/include"),
+    Path("/usr/local/include"),
+    Path("/usr/local/tensorrt/include"),
+    Path("/opt/tensorrt/include"),
+)
+_SYSTEM_CUDA = Path("/usr/local/cuda")
+_WHERE_TO_GET_HEADERS = (
+    "They come with NVIDIA's libnvinfer-headers-dev package, the TensorRT SDK and include/ of "
+    "github.com/NVIDIA/TensorRT, but not with the Python wheels. Take those of the TensorRT that will load "
+    "the plugin, and name their folder with --tensorrt-include or TENSORRT_INCLUDE."
+)
+
+
+def build_plugin(output: Path, tensorrt_include: Path | None = None) -> Path:
+    """Build `output`/libhps_plugin.so, which appears whole or not at all, and return its path."""
+    with os_errors_as(MachineError, "build the plugin"):
+        if output.exists() and not output.is_dir():
+            raise InputError(f"{output} is a file. Name a folder for {LIBRARY_NAME}.")
+        headers = find_tensorrt_headers(tensorrt_include)
+        cmake, nvcc = _find_tools()
+        with tempfile.TemporaryDirectory(prefix="hps-plugin-") as build:
+            options = [f"-DCMAKE_CUDA_COMPILER={nvcc}", f"-DTENSORRT_INCLUDE={headers}"]
+            _run([cmake, "-S", str(plugin_sources()), "-B", build, *options], "configure")
+            jobs = str(min(os.cpu_count() or 1, 8))
+            _run([cmake, "--build", build, "--target", "hps_plugin", "--parallel", jobs], "compile")
+            return _publish(Path(build, LIBRARY_NAME), output)
+
+
+def plugin_tensorrt_major(library: Path) -> int | None:
+    """The major version of TensorRT that a library was built for, or None if it isn't our plugin."""
+    with os_errors_as(InputError, "read the plugin library"), library.open("rb") as file:
+        if file.read(4) != b"\x7fELF":
+            return None
+        mark = _BUILD_MARK.search(file.read())
+    return int(mark[1]) if mark else None
+
+
+def plugin_sources() -> Path:
+    package = Path(__file__).resolve().parents[1]
+    for folder in (package / "_plugins", package.parent / "plugins"):
+        if (folder / "CMakeLists.txt").is_file():
+            return folder
+    raise MachineError(f"The plugin's sources are missing from {package}. Install hps-migrate again.")
+
+
+def find_nvcc() -> str | None:
+    """CUDACXX if it is set, otherwise the first in CUDA_HOME, on PATH or in the usual folder."""
+    if named := os.environ.get("CUDACXX"):
+        return shutil.which(named)
+    home = os.environ.get("CUDA_HOME")
+    candidates = [f"{home}/bin/nvcc"] if home else []
+    return next(filter(None, map(shutil.which, [*candidates, "nvcc", f"{_SYSTEM_CUDA}/bin/nvcc"])), None)
+
+
+def find_tensorrt_headers(named: Path | None = None) -> Path:
+    """The folder with usable headers: the one named, else TENSORRT_INCLUDE, else the system's."""
+    if named is None and os.environ.get("TENSORRT_INCLUDE"):
+        named = Path(os.environ["TENSORRT_INCLUDE"])
+    candidates = _SYSTEM_INCLUDES if named is None else (named, named / "include")
+    folder = next((path for path in candidates if all((path / name).is_file() for name in _HEADERS)), None)
+    if folder is None and named is None:
+        raise MachineError(f"TensorRT's headers were not found. {_WHERE_TO_GET_HEADERS}")
+    if folder is None:
+        raise InputError(f"{named} lacks TensorRT's headers ({', '.join(_HEADERS)}). {_WHERE_TO_GET_HEADERS}")
+
+    major = header_major(folder)
+    if major not in SUPPORTED_MAJORS:
+        found = "no known version" if major is None else f"TensorRT {major}"
+        raise (MachineError if named is None else InputError)(
+            f"The headers in {folder} are for {found}, and the bundled plugin needs TensorRT 10 or 11. "
+            "Name other headers with --tensorrt-include, or for TensorRT 8.6 convert with --plugin merlin."
+        )
+    return folder.resolve()
+
+
+def header_major(folder: Path) -> int | None:
+    found = _HEADER_MAJOR.search((folder / "NvInferVersion.h").read_text(errors="replace"))
+    return int(found[1]) if found else None
+
+
+def _find_tools() -> tuple[str, str]:
+    cmake, nvcc = shutil.which("cmake"), find_nvcc()
+    needs = {
+        "a C++17 compiler (apt-get install g++)": os.environ.get("CXX") or shutil.which("c++"),
+        "make (apt-get install make)": os.environ.get("CMAKE_GENERATOR") or shutil.which("make"),
+        "CMake 3.18 or later (apt-get install cmake)": cmake,
+        "nvcc (install the CUDA Toolkit, then put nvcc on PATH or its path in CUDACXX)": nvcc,
+    }
+    missing = [need for need, found in needs.items() if not found]
+    if missing or cmake is None or nvcc is None:
+        raise MachineError(f"Building the plugin needs {'; '.join(missing)}.")
+    return cmake, str(Path(nvcc).absolute())
+
+
+def _run(command: list[str], step: str) -> None:
+    result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+    if result.returncode != 0:
+        lines = (result.stderr.strip() or result.stdout.strip()).splitlines()
+        shown = lines if len(lines) <= 40 else [*lines[:25], "...", *lines[-15:]]
+        raise MachineError(f"Could not {step} the plugin:\n" + "\n".join(shown))
+
+
+def _publish(built: Path, output: Path) -> Path:
+    # By rename, also because writing over a library that a server has loaded would crash it.
+    output.mkdir(parents=True, exist_ok=True)
+    descriptor, name = tempfile.mkstemp(prefix=f".{LIBRARY_NAME}.", dir=output)
+    staged = Path(name)
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(built.read_bytes())
+            file.flush()
+            os.fsync(descriptor)
+        shutil.copymode(built, staged)
+        return staged.replace(output / LIBRARY_NAME)
+    finally:
+        staged.unlink(missing_ok=True)

@@ -1,0 +1,135 @@
+#include "hps/device.hpp"
+
+#include <cuda_runtime.h>
+
+#include "hps/error.hpp"
+
+namespace hps::device {
+namespace {
+
+template <typename Key, typename Part>
+__global__ void __launch_bounds__(Geometry::kBlockThreads)
+    lookup_kernel(TableView table, Request request, Geometry geometry) {
+  lookup_thread<Key, Part>(table, request, geometry, uint64_t{blockIdx.x} * blockDim.x + threadIdx.x);
+}
+
+template <typename Key, typename Part>
+const void* kernel() {
+  return reinterpret_cast<const void*>(&lookup_kernel<Key, Part>);
+}
+
+template <typename... Parts>
+void check(cudaError_t status, const Parts&... doing) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();
+  throw Error("Could not ", doing..., ": ", cudaGetErrorString(status), " (", cudaGetErrorName(status), ").");
+}
+
+// Selects a GPU for loading or freeing. The relaxed mode keeps these calls from breaking a graph capture
+// that another model has under way on another thread.
+class OnGpu {
+ public:
+  explicit OnGpu(int gpu) noexcept {
+    status_ = cudaGetDevice(&previous_);
+    if (status_ == cudaSuccess) status_ = cudaSetDevice(gpu);
+    cudaThreadExchangeStreamCaptureMode(&mode_);
+    restore_ = status_ == cudaSuccess && previous_ != gpu;
+  }
+  ~OnGpu() {
+    cudaThreadExchangeStreamCaptureMode(&mode_);
+    if (restore_) cudaSetDevice(previous_);
+  }
+  OnGpu(const OnGpu&) = delete;
+  OnGpu& operator=(const OnGpu&) = delete;
+
+  cudaError_t status() const { return status_; }
+
+ private:
+  int previous_ = 0;
+  bool restore_;
+  cudaError_t status_;
+  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
+};
+
+Memory owning(void* address, int gpu, cudaError_t (*release)(void*)) {
+  return Memory(address, [gpu, release](void* owned) {
+    const OnGpu scope(gpu);
+    release(owned);
+  });
+}
+
+}  // namespace
+
+int current() {
+  int gpu = 0;
+  check(cudaGetDevice(&gpu), "find a GPU");
+  const OnGpu scope(gpu);
+  check(scope.status(), "select GPU ", gpu);
+  // CUDA loads kernels on first use. Doing it now keeps that out of a request, and out of a graph capture.
+  for (const void* variant : {kernel<int32_t, Piece<1>>(), kernel<int32_t, Piece<4>>(),
+                              kernel<int64_t, Piece<1>>(), kernel<int64_t, Piece<4>>()}) {
+    cudaFuncAttributes attributes;
+    check(cudaFuncGetAttributes(&attributes, variant), "load the lookup kernel on GPU ", gpu);
+  }
+  return gpu;
+}
+
+void select(int gpu) { check(cudaSetDevice(gpu), "select GPU ", gpu); }
+
+Memory allocate(int gpu, size_t bytes) {
+  if (bytes == 0) return nullptr;
+  const OnGpu scope(gpu);
+  check(scope.status(), "select GPU ", gpu);
+  void* address = nullptr;
+  check(cudaMalloc(&address, bytes), "allocate ", bytes, " bytes on GPU ", gpu);
+  return owning(address, gpu, cudaFree);
+}
+
+Memory allocate_pinned(int gpu, size_t bytes) {
+  if (bytes == 0) return nullptr;
+  const OnGpu scope(gpu);
+  check(scope.status(), "select GPU ", gpu);
+  void* address = nullptr;
+  check(cudaHostAlloc(&address, bytes, cudaHostAllocMapped), "pin ", bytes, " bytes of host memory");
+  Memory memory = owning(address, gpu, cudaFreeHost);
+  void* on_gpu = nullptr;
+  check(cudaHostGetDevicePointer(&on_gpu, address, 0), "map host memory into GPU ", gpu);
+  if (on_gpu != address)
+    throw Error("GPU ", gpu, " does not share the host's addresses. Set gpucacheper to 1.");
+  return memory;
+}
+
+void upload(int gpu, void* target, const void* source, size_t bytes) {
+  if (bytes == 0) return;
+  const OnGpu scope(gpu);
+  check(scope.status(), "select GPU ", gpu);
+  // The default stream would wait for other models' work, and a plain cudaMemcpy may return too early.
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream on GPU ", gpu);
+  cudaError_t status = cudaMemcpyAsync(target, source, bytes, cudaMemcpyHostToDevice, stream);
+  if (status == cudaSuccess) status = cudaStreamSynchronize(stream);
+  cudaStreamDestroy(stream);
+  check(status, "copy ", bytes, " bytes to GPU ", gpu);
+}
+
+void launch_lookup(int gpu, const TableView& table, const Request& request, Stream stream) {
+  int caller = 0;
+  check(cudaGetDevice(&caller), "find a GPU");
+  if (caller != gpu) {
+    throw Error("The table is on GPU ", gpu, ", but the lookup came from GPU ", caller,
+                ". Load the engine once for each GPU.");
+  }
+  dispatch_lookup(table, request, [&](auto key, auto part, Geometry geometry) {
+    void* arguments[] = {const_cast<TableView*>(&table), const_cast<Request*>(&request), &geometry};
+    const dim3 blocks(static_cast<unsigned>(geometry.threads / Geometry::kBlockThreads));
+    check(cudaLaunchKernel(kernel<decltype(key), decltype(part)>(), blocks, dim3(Geometry::kBlockThreads),
+                           arguments, 0, stream),
+          "launch the lookup kernel");
+  });
+}
+
+void launch_zero(void* target, size_t bytes, Stream stream) {
+  if (bytes != 0) check(cudaMemsetAsync(target, 0, bytes, stream), "clear the output");
+}
+
+}  // namespace hps::device

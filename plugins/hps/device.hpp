@@ -1,0 +1,38 @@
+// All that the store needs from a GPU. The library links device.cu; the tests link a host version instead.
+// Every function throws Error on failure.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+
+#include "hps/lookup.hpp"
+
+struct CUstream_st;
+
+namespace hps::device {
+
+using Stream = CUstream_st*;
+
+// Aligned for any Piece, and null if empty.
+using Memory = std::unique_ptr<void, std::function<void(void*)>>;
+
+// The calling thread's GPU, once it is known to run the lookup kernel.
+int current();
+
+// Makes it the calling thread's GPU. A new thread starts on GPU 0, which may be someone else's.
+void select(int gpu);
+
+Memory allocate(int gpu, size_t bytes);
+
+// Host memory that kernels read at the same address.
+Memory allocate_pinned(int gpu, size_t bytes);
+
+// Returns when the bytes have arrived. Any thread may call it.
+void upload(int gpu, void* target, const void* source, size_t bytes);
+
+// These two only queue work on the stream, so a CUDA graph can capture them.
+void launch_lookup(int gpu, const TableView& table, const Request& request, Stream stream);
+void launch_zero(void* target, size_t bytes, Stream stream);
+
+}  // namespace hps::device

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "hps/device.hpp"
+#include "hps/placement.hpp"
+#include "hps/table.hpp"
+#include "hps/table_files.hpp"
+
+namespace hps {
+
+// The index and a share of the vectors in GPU memory, and the other vectors in pinned host memory.
+class LocalTable final : public Table {
+ public:
+  LocalTable(const TableFiles& files, int gpu, unsigned threads);
+
+  void lookup(const Request& request, device::Stream stream) const override {
+    device::launch_lookup(gpu_, view_, request, stream);
+  }
+
+  std::string describe() const override;
+
+  const TableView& view() const { return view_; }
+
+ private:
+  void allocate(const TableFiles& files);
+  Placement load_index(const TableFiles& files, unsigned threads);
+  void load_vectors(const TableFiles& files, const Placement& placement, uint64_t begin, uint64_t end);
+
+  int gpu_;
+  uint64_t rows_;
+  uint64_t gpu_rows_;
+  device::Memory slots_;
+  device::Memory gpu_vectors_;
+  device::Memory host_vectors_;
+  TableView view_;
+};
+
+}  // namespace hps

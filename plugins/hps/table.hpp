@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+
+#include "hps/device.hpp"
+#include "hps/lookup.hpp"
+
+namespace hps {
+
+// An embedding table that one GPU can query. A tier that lives elsewhere is another implementation.
+class Table {
+ public:
+  virtual ~Table() = default;
+
+  // Queues the work on `stream`, or throws. Any number of threads may call it at once.
+  virtual void lookup(const Request& request, device::Stream stream) const = 0;
+
+  // Its size and where it is kept, for the log.
+  virtual std::string describe() const = 0;
+};
+
+}  // namespace hps

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "hps/config.hpp"
+#include "hps/file.hpp"
+#include "hps/host_array.hpp"
+
+namespace hps {
+
+// A table's files, open and checked against each other and against ps.json.
+class TableFiles {
+ public:
+  explicit TableFiles(TableConfig config);
+
+  const TableConfig& config() const { return config_; }
+  uint64_t rows() const { return keys_.bytes() / sizeof(int64_t); }
+  uint64_t row_bytes() const { return uint64_t{config_.width} * sizeof(float); }
+
+  // Equal only if loading would give the same table.
+  std::string identity() const;
+
+  // Keys come in the form that the kernel looks for.
+  HostArray<int64_t> read_keys() const;
+  HostArray<int64_t> read_hot_keys() const;
+  void read_vectors(float* target, uint64_t first_row, uint64_t count) const;
+
+  void check_unchanged() const;
+
+ private:
+  TableConfig config_;
+  File keys_;
+  File vectors_;
+  std::optional<File> hot_keys_;
+};
+
+}  // namespace hps

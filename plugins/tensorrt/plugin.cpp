@@ -1,0 +1,174 @@
+#include "tensorrt/plugin.hpp"
+
+#include "hps/config.hpp"
+#include "hps/error.hpp"
+#include "hps/store.hpp"
+#include "tensorrt/log.hpp"
+
+namespace hps::tensorrt {
+namespace {
+
+using namespace nvinfer1;
+
+std::shared_ptr<const Table> load_table(const Attributes& attributes, const std::string& label) {
+  const auto path = ps_config_path(attributes.ps_config_file);
+  const TableConfig config =
+      read_table_config(path, attributes.model_name, static_cast<size_t>(attributes.table_id));
+  if (config.width != static_cast<uint32_t>(attributes.emb_vec_size)) {
+    throw Error("The engine expects vectors of ", attributes.emb_vec_size, " floats, but ", path, " gives ",
+                label, " vectors of ", config.width, ". Use the ps.json that the engine was built for.");
+  }
+  auto table = acquire_table(config);
+  log_info(text(label, ": ", table->describe(), ", from ", config.folder).c_str());
+  return table;
+}
+
+bool is_key_type(DataType type) { return type == DataType::kINT32 || type == DataType::kINT64; }
+
+void check_counts(int32_t inputs, int32_t outputs) {
+  if (inputs != 1 || outputs != 1) {
+    throw Error("Expected one input and one output, found ", inputs, " and ", outputs, ".");
+  }
+}
+
+void check_key_type(DataType type) {
+  if (!is_key_type(type)) throw Error("The keys should be int32 or int64. Put a Cast before the node.");
+}
+
+void check_key_rank(int32_t rank) {
+  if (rank != 2) throw Error("The keys should have the shape [batch, keys], but have rank ", rank, ".");
+}
+
+void check_formats(const PluginTensorDesc& keys, const PluginTensorDesc& vectors) {
+  check_key_type(keys.type);
+  check_key_rank(keys.dims.nbDims);
+  if (vectors.type != DataType::kFLOAT) throw Error("The output should be float32.");
+  if (keys.format != TensorFormat::kLINEAR || vectors.format != TensorFormat::kLINEAR) {
+    throw Error("The keys and the output should have the linear format.");
+  }
+}
+
+uint64_t count_keys(const PluginTensorDesc& keys, const PluginTensorDesc& vectors, int32_t width) {
+  check_formats(keys, vectors);
+  const auto* in = keys.dims.d;
+  const auto* out = vectors.dims.d;
+  if (in[0] < 0 || in[1] < 0) throw Error("The shape of the keys has not been set.");
+  if (vectors.dims.nbDims != 3 || out[0] != in[0] || out[1] != in[1] || out[2] != width) {
+    throw Error("The output should have the shape [", in[0], ", ", in[1], ", ", width, "].");
+  }
+  return static_cast<uint64_t>(in[0]) * static_cast<uint64_t>(in[1]);
+}
+
+}  // namespace
+
+Plugin::Plugin(Attributes attributes, TensorRTPhase phase)
+    : attributes_(std::move(attributes)),
+      label_(text("table ", attributes_.table_id, " of ", attributes_.model_name)),
+      table_(phase == TensorRTPhase::kBUILD ? nullptr : load_table(attributes_, label_)) {
+  if (table_) return;
+  log_info(text(label_, ": vectors of ", attributes_.emb_vec_size, " floats, to be loaded through ",
+                attributes_.ps_config_file, " when the engine is deserialized")
+               .c_str());
+}
+
+// Written out because fields_ and serialized_ must point into the copy.
+Plugin::Plugin(const Plugin& other)
+    : IPluginV3(),
+      IPluginV3OneCore(),
+      IPluginV3OneBuild(),
+      IPluginV3OneRuntime(),
+      attributes_(other.attributes_),
+      label_(other.label_),
+      table_(other.table_),
+      key_type_(other.key_type_) {}
+
+template <typename Work>
+int32_t Plugin::status_of(const Work& work) const noexcept {
+  return guarded(label_.c_str(), -1, [&] {
+    work();
+    return 0;
+  });
+}
+
+IPluginCapability* Plugin::getCapabilityInterface(PluginCapabilityType type) noexcept {
+  switch (type) {
+    case PluginCapabilityType::kCORE:
+      return static_cast<IPluginV3OneCore*>(this);
+    case PluginCapabilityType::kBUILD:
+      return static_cast<IPluginV3OneBuild*>(this);
+    case PluginCapabilityType::kRUNTIME:
+      return static_cast<IPluginV3OneRuntime*>(this);
+  }
+  return nullptr;
+}
+
+IPluginV3* Plugin::clone() noexcept {
+  return guarded<IPluginV3*>(label_.c_str(), nullptr, [&] { return new Plugin(*this); });
+}
+
+int32_t Plugin::getOutputDataTypes(DataType* output_types, int32_t output_count, const DataType* input_types,
+                                   int32_t input_count) const noexcept {
+  return status_of([&] {
+    check_counts(input_count, output_count);
+    check_key_type(input_types[0]);
+    key_type_ = input_types[0];
+    output_types[0] = DataType::kFLOAT;
+  });
+}
+
+int32_t Plugin::getOutputShapes(const DimsExprs* inputs, int32_t input_count, const DimsExprs*, int32_t,
+                                DimsExprs* outputs, int32_t output_count, IExprBuilder& builder) noexcept {
+  return status_of([&] {
+    check_counts(input_count, output_count);
+    check_key_rank(inputs[0].nbDims);
+    outputs[0].nbDims = 3;
+    outputs[0].d[0] = inputs[0].d[0];
+    outputs[0].d[1] = inputs[0].d[1];
+    outputs[0].d[2] = builder.constant(attributes_.emb_vec_size);
+  });
+}
+
+bool Plugin::supportsFormatCombination(int32_t position, const DynamicPluginTensorDesc* tensors,
+                                       int32_t input_count, int32_t output_count) noexcept {
+  if (input_count != 1 || output_count != 1 || position < 0 || position > 1) return false;
+  const PluginTensorDesc& tensor = tensors[position].desc;
+  if (tensor.format != TensorFormat::kLINEAR) return false;
+  if (position == 1) return tensor.type == DataType::kFLOAT;
+  return key_type_ ? tensor.type == *key_type_ : is_key_type(tensor.type);
+}
+
+int32_t Plugin::configurePlugin(const DynamicPluginTensorDesc* inputs, int32_t input_count,
+                                const DynamicPluginTensorDesc* outputs, int32_t output_count) noexcept {
+  return status_of([&] {
+    check_counts(input_count, output_count);
+    check_formats(inputs[0].desc, outputs[0].desc);
+  });
+}
+
+int32_t Plugin::onShapeChange(const PluginTensorDesc* inputs, int32_t input_count,
+                              const PluginTensorDesc* outputs, int32_t output_count) noexcept {
+  return status_of([&] {
+    check_counts(input_count, output_count);
+    check_formats(inputs[0], outputs[0]);
+  });
+}
+
+int32_t Plugin::enqueue(const PluginTensorDesc* input_descs, const PluginTensorDesc* output_descs,
+                        const void* const* inputs, void* const* outputs, void*,
+                        cudaStream_t stream) noexcept {
+  return status_of([&] {
+    const uint64_t count = count_keys(input_descs[0], output_descs[0], attributes_.emb_vec_size);
+    if (count == 0) return;
+    if (!inputs[0] || !outputs[0]) throw Error("The keys or the output have no address.");
+    if (!table_) {
+      // The builder is timing the layer.
+      const auto width = static_cast<uint64_t>(attributes_.emb_vec_size);
+      device::launch_zero(outputs[0], count * width * sizeof(float), stream);
+      return;
+    }
+    const KeyType key_type = input_descs[0].type == DataType::kINT32 ? KeyType::kInt32 : KeyType::kInt64;
+    table_->lookup({inputs[0], key_type, count, static_cast<float*>(outputs[0])}, stream);
+  });
+}
+
+}  // namespace hps::tensorrt

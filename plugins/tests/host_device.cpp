@@ -1,0 +1,50 @@
+#include "tests/host_device.hpp"
+
+#include <cstring>
+
+#include "hps/device.hpp"
+#include "hps/error.hpp"
+
+namespace hps::device {
+namespace {
+
+thread_local int selected = 0;
+
+Memory counted(std::atomic<size_t>& total, size_t bytes) {
+  if (bytes == 0) return nullptr;
+  total += bytes;
+  return Memory(operator new(bytes), [&total, bytes](void* address) {
+    operator delete(address);
+    total -= bytes;
+  });
+}
+
+}  // namespace
+
+int current() { return selected; }
+
+void select(int gpu) { selected = gpu; }
+
+Memory allocate(int gpu, size_t bytes) {
+  if (host::gpu_bytes + bytes > host::gpu_capacity) throw Error("GPU ", gpu, " is out of memory.");
+  return counted(host::gpu_bytes, bytes);
+}
+
+Memory allocate_pinned(int, size_t bytes) { return counted(host::pinned_bytes, bytes); }
+
+void upload(int, void* target, const void* source, size_t bytes) {
+  if (host::before_upload) host::before_upload();
+  if (bytes != 0) std::memcpy(target, source, bytes);
+}
+
+void launch_lookup(int, const TableView& table, const Request& request, Stream) {
+  dispatch_lookup(table, request, [&](auto key, auto part, const Geometry& geometry) {
+    for (uint64_t thread = 0; thread < geometry.threads; ++thread) {
+      lookup_thread<decltype(key), decltype(part)>(table, request, geometry, thread);
+    }
+  });
+}
+
+void launch_zero(void* target, size_t bytes, Stream) { std::memset(target, 0, bytes); }
+
+}  // namespace hps::device
