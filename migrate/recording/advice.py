@@ -73,5 +73,6 @@ def _about_reader(data: dict[str, Any], collections: list[dict[str, Any]]) -> It
     if static and any(sizes[:-1]):
         yield (
             "The Parquet reader adds slot offsets, and a collection's static tables count their keys from 0. "
-            "HugeCTR doesn't check keys against a table's size, so training may have read other tables' rows."
+            "For a key past a table's end HugeCTR read some other row, and the converted model gives zeros. "
+            "Compare it with predictions recorded from HugeCTR before you serve it."
         )

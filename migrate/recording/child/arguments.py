@@ -31,6 +31,11 @@ def integer(value: Any) -> int:
         raise _expected("an integer", value) from None
 
 
+def unused_integer(value: Any) -> int:
+    """Unused, but its type helps to tell one release's positional order from another's."""
+    return integer(value)
+
+
 def real(value: Any) -> float:
     """The shortest decimal for the float32 that HugeCTR would hold."""
     if not hasattr(type(value), "__float__") or not abs(float(value)) < 3.4e38:
@@ -175,7 +180,11 @@ class Signature:
         readings = [reading for reading in readings if evidence.allows(reading[0])] or readings
         evidence.narrow(frozenset().union(*(releases for releases, _ in readings)))
         meanings = [
-            {name: value for name, value in values.items() if self.parameters[name].convert is not unused}
+            {
+                name: value
+                for name, value in values.items()
+                if self.parameters[name].convert not in (unused, unused_integer)
+            }
             for _, values in readings
         ]
         if any(meaning != meanings[0] for meaning in meanings):

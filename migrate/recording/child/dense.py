@@ -122,8 +122,12 @@ class DenseLayer(Record):
     def _attention_keys(self, bottom_rank: int | None) -> Entry:
         if len(self.bottom_names) > 2:
             evidence.narrow(span("4.3", "23.08") if len(self.top_names) == 2 else span("23.09"))
-        elif "transpose_b" not in self.given and (bottom_rank == 3 or not evidence.allows(span("4.3"))):
-            # The key's absence marks the unscaled Q@K^T of v3.7 to v4.2.
+        elif (
+            "transpose_b" not in self.given
+            and evidence.allows(span("3.7", "4.2"))
+            and (bottom_rank != 4 or not evidence.allows(span("4.3")))
+        ):
+            # The key's absence marks the unscaled Q@K^T of v3.7 to v4.2. Later, two bottoms have rank 4.
             evidence.narrow(span("3.7", "4.2"))
             return {"num_attention_heads": self.num_attention_heads}
         return {"num_attention_heads": self.num_attention_heads, "transpose_b": self.transpose_b}

@@ -55,11 +55,12 @@ class Guard:
 
     def _handle(self, event: str, args: tuple[Any, ...]) -> None:
         for position, descriptor in _CHANGES.get(event, ((0, None),)):
-            path = _located(args[position], None if descriptor is None else args[descriptor])
+            name = "." if args[position] is None else args[position]
+            path = _located(name, None if descriptor is None else args[descriptor])
             if path is None:
                 continue
             if event in _VISITS:
-                self._mirror.fetch(path)
+                self._mirror.before_listing(path)
             elif event == "open":
                 self._open(path, args[2])
             elif not (event == "os.mkdir" and os.path.lexists(path)):

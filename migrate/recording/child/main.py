@@ -22,7 +22,7 @@ def main(scratch: Path) -> None:
     report.folder = scratch / "reports"
     signal.signal(signal.SIGUSR1, lambda *_: report.stop(job["timeout_message"]))
     threading.Thread(target=_end_with_parent, args=(job["parent"],), daemon=True).start()
-    threading.excepthook = lambda raised: report.fail_with(raised.exc_value or raised.exc_type())
+    threading.excepthook = lambda raised: _report_end(raised.exc_value)
 
     mirror = Mirror(scratch, script.parent, Path(job["caller_folder"]))
     report.original_path = mirror.original
@@ -39,9 +39,16 @@ def main(scratch: Path) -> None:
     try:
         _run(Path(sys.argv[0]))
     except BaseException as error:
-        if not (isinstance(error, SystemExit) and error.code in (None, 0)):
-            report.fail_with(error)
+        if _report_end(error):
             os._exit(1)
+
+
+def _report_end(error: BaseException | None) -> bool:
+    """Whether the end was a failure."""
+    if error is None or (isinstance(error, SystemExit) and error.code in (None, 0)):
+        return False
+    report.fail_with(error)
+    return True
 
 
 def _run(script: Path) -> None:

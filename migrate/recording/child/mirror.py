@@ -1,17 +1,19 @@
 """A private copy of the script's surroundings, for it to read and write by relative path.
 
-The mirror of /a/b is ROOT/a/b. It holds no links that a program could write through: a large file is an empty
+The mirror of /a/b is ROOT/a/b. A program could write through a link, so a large file is instead an empty
 placeholder of the right size until Python opens it.
 """
 
 import contextlib
+import itertools
 import os
 import shutil
 from collections import deque
+from collections.abc import Iterator
 from pathlib import Path
 
-_ENTRIES_IN_FOLDER = 5000
-_ENTRIES_AROUND_FOLDER = 1000
+_ENTRIES_IN_FOLDER = 2000
+_ENTRIES_AROUND_FOLDER = 300
 _COPY_AT_ONCE_BYTES = 2**20
 _COPY_AT_ONCE_TOTAL_BYTES = 2**26
 _COPY_ON_OPEN_BYTES = 2**28
@@ -25,13 +27,12 @@ class Mirror:
         self._caller_folder = caller_folder
         self._seen: set[Path] = set()
         self._placeholders: dict[int, Path] = {}
+        self._unlisted = {self.root / path.relative_to("/"): path for path in (folder, *folder.parents)}
         self._bytes_to_copy = _COPY_AT_ONCE_TOTAL_BYTES
         self.folder.mkdir(parents=True)
-        self._fill(folder, self.folder, _ENTRIES_IN_FOLDER)
+        self._fill(self.folder, _ENTRIES_IN_FOLDER)
         self._bytes_to_copy = 0
-        self._seen.add(self.folder)
-        if self.folder != self.root:
-            self._fill(folder.parent, self.folder.parent, _ENTRIES_AROUND_FOLDER)
+        self._fill(self.folder.parent, _ENTRIES_AROUND_FOLDER)
 
     def original(self, text: str) -> str:
         """`text` with the real paths in place of their mirrors."""
@@ -46,12 +47,17 @@ class Mirror:
             with contextlib.suppress(OSError):
                 if source.exists():
                     path.parent.mkdir(parents=True, exist_ok=True)
-                    if self._add(source, path):
-                        self._fill(source, path, _ENTRIES_AROUND_FOLDER)
+                    self._add(source, path)
+                    self._fill(path, _ENTRIES_AROUND_FOLDER)
                     return
 
-    def before_open(self, path: Path, flags: int) -> None:
+    def before_listing(self, path: Path) -> None:
         self.fetch(path)
+        for _ in self._list(path):
+            pass
+
+    def before_open(self, path: Path, flags: int) -> None:
+        self.fetch(path.parent if flags & (os.O_TRUNC | os.O_EXCL) else path)
         try:
             status = path.lstat()
         except OSError:
@@ -68,38 +74,48 @@ class Mirror:
             path.unlink()
             shutil.copyfile(source, path)
 
-    def _fill(self, source: Path, target: Path, entries: int) -> None:
-        """Breadth first, so that a huge tree still gets the files nearest its top."""
-        pending = deque([(source, target)])
-        while pending:
-            source, target = pending.popleft()
-            with contextlib.suppress(OSError), os.scandir(source) as listing:
-                for entry in listing:
-                    if (entries := entries - 1) < 0:
-                        return
-                    item, mirrored = Path(entry.path), target / entry.name
-                    if item == self._scratch or entry.name in (".git", "__pycache__") or mirrored in self._seen:
-                        continue
-                    with contextlib.suppress(OSError):
-                        if self._add(item, mirrored):
-                            pending.append((item, mirrored))
+    def _fill(self, directory: Path, entries: int) -> None:
+        """Python announces opens and listings but not stat calls, so the nearest entries are made ahead."""
+        pending = deque([directory])
+        while pending and entries:
+            added = list(itertools.islice(self._list(pending.popleft()), entries))
+            entries -= len(added)
+            pending += added
+
+    def _list(self, directory: Path) -> Iterator[Path]:
+        """Mirror the entries that `directory` still lacks, one for each item yielded."""
+        if directory not in self._unlisted:
+            return
+        with contextlib.suppress(OSError):
+            for source in self._unlisted[directory].iterdir():
+                target = directory / source.name
+                if source != self._scratch and source.name != "__pycache__" and self._add(source, target):
+                    yield target
+        del self._unlisted[directory]
 
     def _add(self, source: Path, target: Path) -> bool:
-        """Mirror one entry, and say whether it is a directory."""
-        self._seen.add(target)
-        if source.is_dir():
-            target.mkdir(exist_ok=True)
-            return True
-        if not source.is_file():
+        if target in self._seen or os.path.lexists(target):
             return False
+        with contextlib.suppress(OSError):
+            if source.is_dir():
+                target.mkdir()
+                self._unlisted[target] = source
+                self._add(source / "__init__.py", target / "__init__.py")
+            elif source.is_file():
+                self._add_file(source, target)
+            else:
+                return False
+        self._seen.add(target)
+        return True
+
+    def _add_file(self, source: Path, target: Path) -> None:
         status = source.stat()
         if status.st_size < min(_COPY_AT_ONCE_BYTES, self._bytes_to_copy):
             self._bytes_to_copy -= status.st_size
             shutil.copyfile(source, target)
             target.chmod(status.st_mode & 0o700 | 0o600)
-            return False
+            return
         target.touch(0o200)  # Unreadable, so that other programs fail rather than read zeros.
         os.truncate(target, status.st_size)
         os.utime(target, ns=(0, 0))  # A later time shows that another program has written it.
         self._placeholders[target.stat().st_ino] = source
-        return False

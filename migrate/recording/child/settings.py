@@ -14,6 +14,7 @@ from .arguments import (
     real,
     required,
     text,
+    unused_integer,
     unused_parameters,
 )
 from .releases import evidence, span
@@ -116,7 +117,7 @@ class DataReaderParams(Record):
         *unused_parameters("num_samples eval_num_samples"),
         Parameter("float_label_dense", boolean, False),
         Parameter("read_file_sequentially", since="3.8"),
-        Parameter("num_workers"),
+        Parameter("num_workers", unused_integer),
         Parameter("slot_size_array", list_of(integer), []),
         Parameter("data_source_params", since="3.8"),
         Parameter("async_param", instance_of(AsyncParam)),
