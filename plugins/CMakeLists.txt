@@ -70,5 +70,6 @@ endif()
 
 if(HPS_BENCHMARK)
   add_library(hps_benchmark MODULE benchmark/host_gather.cpp hps/index.cpp)
+  target_compile_options(hps_benchmark PRIVATE -funroll-loops) # as nvcc does unasked
   target_link_libraries(hps_benchmark PRIVATE Threads::Threads)
 endif()
