@@ -36,9 +36,11 @@ def _differences(captured: Outline, saved: Outline) -> Iterator[str]:
         facts = [{"bottom": layer.bottoms} | layer.facts for layer in (ours, theirs)]
         yield from _different_facts(_named(ours), *facts)
 
-    for tensor, width in captured.fan_outs.items():
-        widths = {"width": width}, {"width": saved.fan_outs.get(tensor, UNRECORDED)}
-        yield from _different_facts(f"The automatic Slice of {tensor.name!r}", *widths)
+    for tensor in captured.fan_outs | saved.fan_outs:
+        # HugeCTR adds a missing automatic Slice itself. One written by hand may be there to drop columns.
+        missing = None if tensor in captured.fanned_out_by_hand | saved.fanned_out_by_hand else UNRECORDED
+        widths = [{"width": outline.fan_outs.get(tensor, missing)} for outline in (captured, saved)]
+        yield from _different_facts(f"The Slice that copies {tensor.name!r}", *widths)
 
 
 def _named(layer: Layer | None) -> str:

@@ -60,6 +60,7 @@ class Outline:
         self.layers: list[Layer] = []
         self.collections: list[Facts] = []
         self.fan_outs: dict[Tensor, Any] = {}
+        self.fanned_out_by_hand: set[Tensor] = set()
         self._tensors: dict[str, Tensor] = {}
         self.data = self._data(data, layers)
         self.data["input_key_type"] = graph.get("solver", {}).get("input_key_type", UNRECORDED)
@@ -113,15 +114,24 @@ class Outline:
     def _add(self, layer: Facts) -> None:
         kind = str(_ALIASES.get(layer["type"], layer["type"]))
         bottoms, tops = [self._tensor(name) for name in _listed(layer["bottom"])], _listed(layer["top"])
-        if kind in _IDENTITIES or _fans_out(layer):
+        if kind in _IDENTITIES or (kind == "Slice" and self._take_fan_out(layer, bottoms[0])):
             self._tensors |= dict.fromkeys(tops, bottoms[0])
-            if kind == "Slice":
-                self.fan_outs[Tensor(bottoms[0].source, _listed(layer["bottom"])[0])] = _ranges(layer)[0][1]
             return
         self._name(tops, "layer", len(self.layers))
         if kind in ("FusedInnerProduct", "MLP"):
             del bottoms[1:]  # The others are buffers of the backward pass.
         self.layers.append(Layer(kind, tops[0], bottoms, _facts(kind, layer, len(bottoms))))
+
+    def _take_fan_out(self, layer: Facts, bottom: Tensor) -> bool:
+        """Note a Slice that hands the same leading columns to several readers."""
+        ranges, name = _ranges(layer), _listed(layer["bottom"])[0]
+        width = self.fan_outs.get(bottom, ranges[0][1])
+        if len(ranges) < 2 or any(columns != [0, width] for columns in ranges):
+            return False
+        self.fan_outs[bottom] = width
+        if layer["top"] != [f"{name}_slice{index}" for index in range(len(ranges))]:
+            self.fanned_out_by_hand.add(bottom)
+        return True
 
 
 def _facts(kind: str, layer: Facts, bottom_count: int) -> Facts:
@@ -171,14 +181,6 @@ def _reshape_facts(layer: Facts) -> Facts:
 
 def _splits_labels(layer: Facts) -> bool:
     return layer["type"] == "Slice" and _listed(layer["bottom"]) == [_COMBINED_LABEL]
-
-
-def _fans_out(layer: Facts) -> bool:
-    if layer["type"] != "Slice":
-        return False
-    bottom, ranges = _listed(layer["bottom"])[0], _ranges(layer)
-    copies = [f"{bottom}_slice{index}" for index in range(len(ranges))]
-    return len(ranges) > 1 and layer["top"] == copies and all(r == [0, ranges[0][1]] for r in ranges)
 
 
 def _ranges(layer: Facts) -> list[list[int]]:

@@ -96,7 +96,7 @@ def test_older_encodings_of_several_labels(captured, saved, label):
         ("flat", None, {"shape": [-1, 4]}, "shape"),
         ("flat", None, {"leading_dim": 4}, "shape is [-1, 8] in the script and [-1, 4]"),
         ("x", None, {"bottom": ["dense", "flat"]}, 'bottom is ["flat", "dense"]'),
-        ("x_slice0", None, {"ranges": [[0, 1], [0, 1]]}, "automatic Slice of 'x': width is 14"),
+        ("x_slice0", None, {"ranges": [[0, 1], [0, 1]]}, "Slice that copies 'x': width is 14"),
         ("cross", "mc_param", {"projection_dim": 0}, "projection_dim"),
         ("norm", "bn_param", {"eps": 1e-3}, "eps is 1e-05 in the script and 0.001"),
         ("difference", None, {"type": "Add"}, "Sub 'difference' where the saved graph has Add"),
@@ -111,6 +111,20 @@ def test_each_difference_is_named(captured, saved, top, holder, change, message)
     (layer[holder] if holder else layer).update(change)
     (found,) = disagreements(captured, saved)
     assert message in found
+
+
+def test_a_hand_written_slice_stands_for_the_automatic_one(captured, saved):
+    layers = by_top(saved)
+    layers["x_slice0"]["top"] = ["left", "right"]
+    layers["cross"]["bottom"], layers["difference"]["bottom"][1] = "left", "right"
+    assert disagreements(captured, saved) == []
+
+    cut = {"type": "Slice", "bottom": "mlp", "top": ["used", "spare"], "ranges": [[0, 2], [0, 2]]}
+    saved["layers"].insert(-2, cut)
+    layers["logit"]["bottom"] = "used"
+    assert disagreements(captured, saved) == [
+        "The Slice that copies 'mlp': width is absent in the script and 2 in the saved graph."
+    ]
 
 
 def test_a_missing_layer(captured, saved):
