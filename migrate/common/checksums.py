@@ -1,0 +1,71 @@
+"""File checksums that several threads can compute: XXH3-128 over the digests of fixed blocks."""
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import xxhash
+
+from migrate.errors import InputError
+
+BLOCK_BYTES = 1 << 20
+_BLOCKS_PER_TASK = 32
+
+
+def checksum(path: Path, visit: Callable[[int, memoryview], None] | None = None) -> str:
+    """Read the file once. `visit(offset, block)` sees each block, from any thread and in any order."""
+    with path.open("rb", buffering=0) as file:
+        total = os.fstat(file.fileno()).st_size
+        span = BLOCK_BYTES * _BLOCKS_PER_TASK
+
+        def digest_span(start: int) -> bytes:
+            buffer, digests = memoryview(bytearray(min(BLOCK_BYTES, total))), b""
+            for offset in range(start, min(start + span, total), BLOCK_BYTES):
+                block = buffer[: total - offset]
+                read_exactly(file.fileno(), block, offset, path)
+                digests += xxhash.xxh3_128_digest(block)
+                if visit:
+                    visit(offset, block)
+            return digests
+
+        pool = ThreadPoolExecutor(min(8, len(os.sched_getaffinity(0))))
+        try:
+            return _combined(pool.map(digest_span, range(0, total, span)))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def read_exactly(descriptor: int, buffer: memoryview, offset: int, path: Path) -> None:
+    while buffer.nbytes:
+        count = os.preadv(descriptor, [buffer], offset)
+        if not count:
+            raise InputError(f"{path} became shorter while it was being read. Is training still writing it?")
+        buffer, offset = buffer[count:], offset + count
+
+
+class RunningChecksum:
+    """The same checksum, for bytes that arrive in order and in pieces of any size."""
+
+    def __init__(self) -> None:
+        self._digests: list[bytes] = []
+        self._block = xxhash.xxh3_128()
+        self._filled = 0
+
+    def update(self, data: memoryview) -> None:
+        while data.nbytes:
+            piece = data[: BLOCK_BYTES - self._filled]
+            self._block.update(piece)
+            self._filled += piece.nbytes
+            data = data[piece.nbytes :]
+            if self._filled == BLOCK_BYTES:
+                self._digests.append(self._block.digest())
+                self._block.reset()
+                self._filled = 0
+
+    def result(self) -> str:
+        return _combined([*self._digests, self._block.digest() if self._filled else b""])
+
+
+def _combined(digests: Iterable[bytes]) -> str:
+    return xxhash.xxh3_128_hexdigest(b"".join(digests))

@@ -1,0 +1,83 @@
+"""Results that print well in a terminal, in a notebook and as JSON."""
+
+import html
+import json
+import shlex
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from migrate.common.text import printable
+
+
+@dataclass(frozen=True)
+class Grid:
+    header: Sequence[str]
+    rows: Sequence[Sequence[object]]
+
+
+@dataclass(frozen=True)
+class Command:
+    """A shell command, already quoted."""
+
+    line: str
+
+
+Block = str | Grid | Command
+
+
+def command_line(*words: object) -> str:
+    return shlex.join(map(str, words))
+
+
+def noted(notes: Iterable[str]) -> Iterator[Block]:
+    return (f"Note: {note}" for note in notes)
+
+
+class Report(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True, protected_namespaces=(), ser_json_inf_nan="null")
+
+    @abstractmethod
+    def blocks(self) -> Iterator[Block]:
+        """The paragraphs, tables and commands that a person should see."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        parsed: dict[str, Any] = json.loads(self.model_dump_json())
+        return parsed
+
+    def __str__(self) -> str:
+        return printable("\n\n".join(map(_as_text, self.blocks())))
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        return "\n".join(map(_as_html, self.blocks()))
+
+
+def _as_text(block: Block) -> str:
+    if isinstance(block, Command):
+        return f"    {block.line}"
+    if isinstance(block, Grid):
+        rows = [[str(cell) for cell in row] for row in (block.header, *block.rows)]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        return "\n".join(("  " + "  ".join(map(str.ljust, row, widths))).rstrip() for row in rows)
+    return block
+
+
+def _as_html(block: Block) -> str:
+    if isinstance(block, Command):
+        return f"<pre>{html.escape(block.line)}</pre>"
+    if isinstance(block, Grid):
+        rows = [_html_row("th", block.header), *(_html_row("td", row) for row in block.rows)]
+        return f"<table>{''.join(rows)}</table>"
+    return f"<p>{html.escape(block)}</p>"
+
+
+def _html_row(tag: str, cells: Sequence[object]) -> str:
+    inner = "".join(f'<{tag} style="text-align:left">{html.escape(str(cell))}</{tag}>' for cell in cells)
+    return f"<tr>{inner}</tr>"
