@@ -1,0 +1,1 @@
+"""HugeCTR's files, of any release, become a Model."""

@@ -1,0 +1,84 @@
+"""The choices that shape a converted model. A manifest records them, so that `update` can repeat them."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, field_validator, model_validator
+
+from migrate.common.schema import Index, Integer, OneOrMany, Real, Schema, Size, parse
+from migrate.errors import InputError
+
+Backend = Literal["tensorrt", "cpu"]
+LookupMode = Literal["hps", "embedded"]
+Plugin = Literal["bundled", "merlin"]
+Precision = Literal["fp32", "fp16"]
+TableMode = Literal["copy", "reference"]
+
+_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,99}")
+
+
+class Options(Schema):
+    backend: Backend = "tensorrt"
+    lookup: LookupMode = "hps"
+    plugin: Plugin = "bundled"
+    precision: Precision = "fp32"
+    max_batch_size: Size = 1024
+    slot_sizes: OneOrMany[Index] | None = None
+    dense_log1p: bool = False
+    key_bits: Literal[32, 64] | None = None
+    nnz_per_slot: OneOrMany[Size] | None = None
+    padding_key: Annotated[Integer, Field(ge=-(2**63), lt=2**63)] = -1
+    gpus: Annotated[OneOrMany[Annotated[Index, Field(lt=1024)]], Field(min_length=1)] = (0,)
+    instances: Annotated[Size, Field(le=1024)] = 1
+    gpu_cache: Annotated[Real, Field(ge=0, le=1)] = 1.0
+    tables: TableMode = "copy"
+    redis: OneOrMany[str] | None = None
+
+    @property
+    def key_dtype(self) -> Literal["int32", "int64"]:
+        return "int32" if self.plugin == "merlin" else "int64"
+
+    @field_validator("gpus")
+    @classmethod
+    def _each_gpu_once(cls, gpus: tuple[int, ...]) -> tuple[int, ...]:
+        if len(set(gpus)) < len(gpus):
+            raise ValueError("should name each GPU once")
+        return gpus
+
+    @model_validator(mode="after")
+    def _fit_together(self) -> "Options":
+        if self.lookup == "embedded":
+            clashes = {
+                "--plugin merlin": self.plugin == "merlin",
+                "--tables reference": self.tables == "reference",
+                "--gpu-cache": self.gpu_cache != 1,
+            }
+            for option, given in clashes.items():
+                if given:
+                    raise ValueError(f"--lookup embedded keeps whole tables inside the model, so {option} can't apply")
+        limit = 2 ** (31 if self.plugin == "merlin" else 63)
+        if not -limit <= self.padding_key < limit:
+            raise ValueError(f"--padding-key {self.padding_key} doesn't fit the INT32 keys of --plugin merlin")
+        if sum(self.slot_sizes or ()) >= limit:
+            raise ValueError(f"--slot-sizes add up to more than {self.key_dtype.upper()} keys can hold")
+        return self
+
+
+def make_options(**values: Any) -> Options:
+    """Validate options, naming a bad one as the command line does."""
+    plain = {key: value.tolist() if hasattr(value, "tolist") else value for key, value in values.items()}
+    return parse(Options, plain, "Bad options", lambda field: "--" + field.split("[")[0].replace("_", "-"))
+
+
+def check_name(name: str) -> str:
+    if not _NAME.fullmatch(name):
+        raise InputError(
+            f"{name!r} can't name a model: HPS takes only letters, digits, _ and -, up to 100 of them, and the "
+            "first can't be -. Choose another with --name."
+        )
+    return name
+
+
+def usable_name(text: str) -> str:
+    """What is left of `text` as a model name. May be empty."""
+    return re.sub(r"[^A-Za-z0-9_-]+", "_", text).strip("_-")[:100]

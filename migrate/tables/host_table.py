@@ -1,0 +1,53 @@
+"""The CPU's stand-in for HPS: exact lookups in a table folder."""
+
+from pathlib import Path
+
+import numpy as np
+
+from migrate.common.arrays import Array
+from migrate.tables.key_index import KeyIndex
+from migrate.tables.scan import ScanningLookup
+from migrate.tables.table import open_folder
+
+_SMALL_BYTES = 32 << 20
+_SCANS_WORTH_AN_INDEX = 8
+_KEYS_WORTH_AN_INDEX = 1 << 21
+
+
+class HostTable:
+    """A large table answers its first few lookups by scanning, so one-off use never pays for an index."""
+
+    def __init__(self, folder: Path, width: int, default: float = 0.0) -> None:
+        self._table = open_folder(folder, width)
+        self._default = default
+        self._scanner = ScanningLookup(self._table)
+        self._indexed: tuple[KeyIndex, Array] | None = None
+        if self._table.records * (8 + self._table.vectors.row_bytes) <= _SMALL_BYTES:
+            self.build_index()
+
+    def build_index(self) -> None:
+        """Index every key, at 16 to 20 bytes each, and map the vectors."""
+        if self._indexed is None:
+            table = self._table
+            keys = np.concatenate([block.keys for block in table.key_blocks()])
+            vectors = np.memmap(table.vectors.path, "<f4", "r", shape=(table.records, table.width))
+            self._indexed = KeyIndex(keys), np.asarray(vectors)
+            self._scanner = ScanningLookup(table)
+
+    def holds(self, keys: Array) -> Array:
+        indexed = self._index_for(keys)
+        return (indexed[0] if indexed else self._scanner).find(keys) >= 0
+
+    def lookup(self, keys: Array) -> Array:
+        if not (indexed := self._index_for(keys)):
+            return self._scanner.lookup(keys, self._default)
+        index, stored = indexed
+        rows = index.find(keys)
+        vectors: Array = stored.take(rows, axis=0, mode="clip")
+        vectors[rows < 0] = self._default
+        return vectors
+
+    def _index_for(self, keys: Array) -> tuple[KeyIndex, Array] | None:
+        if self._scanner.scans >= _SCANS_WORTH_AN_INDEX or keys.size >= _KEYS_WORTH_AN_INDEX:
+            self.build_index()
+        return self._indexed
