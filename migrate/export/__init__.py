@@ -1,0 +1,1 @@
+"""A Model becomes ONNX."""

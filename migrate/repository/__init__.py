@@ -1,0 +1,1 @@
+"""The Triton repository: its files, and publishing them whole."""

@@ -1,0 +1,54 @@
+"""Which of a model's versions is served, which came before it, and which can go."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from migrate.common.files import locked
+from migrate.errors import MachineError
+from migrate.repository.triton_config import serve_version
+from migrate.repository.versions import Version, served_version, versions_of
+
+
+@contextmanager
+def changing(version: Version) -> Iterator[None]:
+    """Keep any other update, rollback or build away from this model."""
+    with ExitStack() as held:
+        try:
+            held.enter_context(locked(version.folder.parent, wait=False))
+        except BlockingIOError:
+            raise MachineError(f"Another command is changing {version.name}. Try again when it has ended.") from None
+        yield
+
+
+def waiting_version(repository: Path, name: str) -> Version | None:
+    """The newest version, if it is verified and lacks only an engine to be served."""
+    newest = versions_of(repository, name)[-1]
+    is_new = newest != served_version(repository, name) and newest.manifest.replaces is None
+    return newest if is_new and newest.lacks_engine else None
+
+
+def promote(version: Version) -> None:
+    version.amend(replaces=served_version(version.repository, version.name).number)
+    serve_version(version.config_path, version.number)
+
+
+def predecessor(version: Version) -> Version | None:
+    """What was served before it, which skips any version that was rolled back or never served."""
+    earlier = Version(version.repository, version.name, version.manifest.replaces or 0)
+    return (
+        earlier
+        if earlier.number < version.number and earlier in versions_of(version.repository, version.name)
+        else None
+    )
+
+
+def surplus_versions(repository: Path, name: str, keep: int) -> list[Version]:
+    """All but `keep`. The one served and one waiting always stay, then those that rollbacks would reach."""
+    served, waiting = served_version(repository, name), waiting_version(repository, name)
+    needed = [served, waiting] if waiting else [served]
+    ranked, current = list(needed), served
+    while earlier := predecessor(current):
+        ranked.append(current := earlier)
+    ranked += [version for version in reversed(versions_of(repository, name)) if version not in ranked]
+    return sorted(ranked[max(keep, len(needed)) :], key=lambda version: version.number)

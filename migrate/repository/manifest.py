@@ -1,0 +1,95 @@
+"""What a model version was made from, and how."""
+
+from pathlib import Path
+
+from migrate.common.files import replace_text
+from migrate.common.json_files import read_json
+from migrate.common.schema import Schema, parse
+from migrate.errors import InputError
+from migrate.options import Options
+from migrate.repository.interface import TensorSpec
+
+FORMAT_VERSION = 1
+
+
+class SlotRecord(Schema):
+    """One slot of a sparse input: its columns, the offset that the model adds, and the tables that it reads."""
+
+    input: str
+    start: int
+    width: int
+    offset: int
+    tables: tuple[int, ...]
+    trained_keys: tuple[int, int] | None
+    """Its lowest and highest stored key, where the table has a slot_id file."""
+
+
+class FileStamp(Schema):
+    bytes: int
+    mtime_ns: int
+
+
+class TableRecord(Schema):
+    folder: str
+    """Relative to the version's folder, or absolute for a table left in the checkpoint."""
+    rows: int
+    width: int
+    stamps: dict[str, FileStamp] | None = None
+    spot_checksum: str | None = None
+    """These two tell whether a table left in the checkpoint has changed."""
+
+
+class SourceRecord(Schema):
+    folder: str
+    iteration: int | None
+    graph: str | None
+    graph_given: bool
+    """Whether the user named the graph or a training script."""
+    train_script: str | None
+    dense: str
+    sparse: tuple[str, ...]
+    ntp: str | None
+    checksums: dict[str, str]
+    """Of the dense file, the ntp file and the training script, by those fields' names."""
+
+
+class EngineRecord(Schema):
+    tensorrt: str
+    gpu: str
+    compute_capability: str
+    checksum: str
+    plugin_library: str | None
+    """As the server will see it."""
+
+
+class Manifest(Schema):
+    format_version: int = FORMAT_VERSION
+    written_by: str
+    source: SourceRecord
+    options: Options
+    serve_root: str
+    serve_root_given: bool
+    """False where it is merely where the repository was."""
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    slots: tuple[SlotRecord, ...]
+    mixes_samples: bool
+    tables: tuple[TableRecord, ...]
+    checksums: dict[str, str]
+    """By path within the version's folder."""
+    engine: EngineRecord | None = None
+    replaces: int | None = None
+    """The version that was being served before this one, which `rollback` returns to."""
+
+
+def read_manifest(path: Path) -> Manifest:
+    document = read_json(path)
+    found = document.get("format_version") if isinstance(document, dict) else None
+    if found != FORMAT_VERSION:
+        advice = "Upgrade hps-migrate." if isinstance(found, int) and found > FORMAT_VERSION else "It is damaged."
+        raise InputError(f"{path} has format version {found!r}; this release reads {FORMAT_VERSION}. {advice}")
+    return parse(Manifest, document, str(path))
+
+
+def write_manifest(path: Path, manifest: Manifest) -> None:
+    replace_text(path, manifest.model_dump_json(indent=2) + "\n")

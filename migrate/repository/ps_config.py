@@ -1,0 +1,135 @@
+"""ps.json, in the schema of HPS 24.06."""
+
+import json
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from migrate.common.files import replace_text
+from migrate.common.json_files import read_json
+from migrate.common.schema import OneOrMany, Real, Schema, Size, parse
+from migrate.errors import InputError
+from migrate.repository.versions import PS_FILE, Version, model_names, versions_of
+
+PsDocument = dict[str, Any]
+
+
+class PsEntry(Schema):
+    """What a lookup needs of one of the `models`."""
+
+    sparse_files: OneOrMany[str]
+    embedding_vecsize_per_table: OneOrMany[Size]
+    default_value_for_each_table: OneOrMany[Real]
+
+
+def ps_document(version: Version) -> PsDocument:
+    """A ps.json for this version alone."""
+    manifest = version.manifest
+    options, tables = manifest.options, manifest.tables
+    keys_per_sample = [sum(slot.width for slot in manifest.slots if n in slot.tables) for n in range(len(tables))]
+    entry = {
+        "model": version.ps_name,
+        "sparse_files": table_paths(version, manifest.serve_root),
+        "embedding_table_names": [f"table{number}" for number in range(len(tables))],
+        "embedding_vecsize_per_table": [table.width for table in tables],
+        "maxnum_catfeature_query_per_table_per_sample": [max(1, count) for count in keys_per_sample],
+        "default_value_for_each_table": [0.0] * len(tables),
+        "max_batch_size": options.max_batch_size,
+        "deployed_device_list": list(options.gpus),
+        "num_of_worker_buffer_in_pool": options.instances,
+        "num_of_refresher_buffer_in_pool": 1,
+        "gpucache": options.gpu_cache > 0,
+        "gpucacheper": options.gpu_cache,
+        "embedding_cache_type": "dynamic",
+        "cache_refresh_percentage_per_iteration": 0.2,
+        # Below 1, HPS answers a trained key with the default value whenever enough of the batch was cached.
+        "hit_rate_threshold": 1.0,
+        # With no GPU cache, HPS would read keys that the engine hasn't finished computing.
+        "use_context_stream": options.gpu_cache > 0,
+    }
+    if any(table.stamps for table in tables):
+        entry["sparse_file_stamps"] = [table.model_dump()["stamps"] for table in tables]
+    return {"supportlonglong": options.plugin != "merlin", "fuse_embedding_table": False, "models": [entry]}
+
+
+def table_paths(version: Version, serve_root: str) -> list[str]:
+    """Merlin's plugin resolves a relative path against its working directory, so it gets absolute ones."""
+    root = Path(serve_root if version.manifest.options.plugin == "merlin" else "")
+    return [str(root / version.name / str(version.number) / table.folder) for table in version.manifest.tables]
+
+
+def read_ps(repository: Path) -> PsDocument | None:
+    path = repository / PS_FILE
+    if not path.exists():
+        return None
+    document = read_json(path)
+    models = document.get("models") if isinstance(document, dict) else None
+    if not isinstance(models, list) or not all(isinstance(entry, dict) for entry in models):
+        raise InputError(f'{path} is not a parameter server file: expected an object with a list of "models".')
+    return dict(document)
+
+
+def write_ps(repository: Path, document: PsDocument) -> None:
+    """HPS refuses a file with no models, so there is then no file."""
+    if document["models"]:
+        replace_text(repository / PS_FILE, json.dumps(document, indent=2) + "\n")
+    else:
+        (repository / PS_FILE).unlink(missing_ok=True)
+
+
+def merged(existing: PsDocument | None, added: PsDocument, repository: Path) -> PsDocument:
+    if existing is None:
+        return added
+    check_plugin(existing, added["supportlonglong"], repository)
+    kept = without(existing, [entry["model"] for entry in added["models"]])
+    return kept | {"models": kept["models"] + added["models"]}
+
+
+def check_plugin(existing: PsDocument | None, int64_keys: bool, repository: Path) -> None:
+    if existing is None:
+        return
+    found = existing.get("supportlonglong")
+    if not isinstance(found, bool) or existing.get("fuse_embedding_table"):
+        raise InputError(
+            f"{repository / PS_FILE} is not one that an HPS_TRT plugin can use: it needs a boolean supportlonglong "
+            "and no fuse_embedding_table. Convert into another folder."
+        )
+    if found != int64_keys:
+        present = "bundled" if found else "merlin"
+        raise InputError(
+            f"{repository} uses the {present} plugin, and one repository can't use both. "
+            f"Pass --plugin {present}, or convert into another folder."
+        )
+
+
+def without(document: PsDocument, names: Collection[str]) -> PsDocument:
+    return document | {"models": [entry for entry in document["models"] if entry.get("model") not in names]}
+
+
+def find_entry(repository: Path, name: str) -> PsEntry:
+    path, document = repository / PS_FILE, read_ps(repository)
+    if document is None:
+        raise InputError(f"{path} is missing. It says where the tables are; copy it along with the models.")
+    for entry in document["models"]:
+        if entry.get("model") == name:
+            return parse(PsEntry, entry, f"{path}, model {name!r}")
+    raise InputError(f"{path} has no entry for {name!r}. Restore it, or convert the model again.")
+
+
+def local_folder(version: Version, listed: str) -> Path:
+    """Where a path in ps.json is on this machine, which may not see the repository at its serve root."""
+    own = Path(version.manifest.serve_root, version.name, str(version.number))
+    path = Path(listed)
+    return version.folder / path.relative_to(own) if path.is_relative_to(own) else version.repository / path
+
+
+def move_serve_root(repository: Path, serve_root: Path) -> None:
+    """Point every entry's absolute paths at `serve_root`. Merlin's plugin loads all entries, or none."""
+    if (document := read_ps(repository)) is None:
+        return
+    versions = {each.ps_name: each for name in model_names(repository) for each in versions_of(repository, name)}
+    for entry in document["models"]:
+        if version := versions.get(entry.get("model")):
+            entry["sparse_files"] = table_paths(version, str(serve_root))
+            version.amend(serve_root=str(serve_root))
+    write_ps(repository, document)

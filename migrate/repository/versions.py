@@ -1,0 +1,104 @@
+"""The layout of a repository, and finding a model version in one."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from migrate.common.files import StrPath, absolute
+from migrate.common.text import listing
+from migrate.errors import InputError, os_errors_as
+from migrate.repository.manifest import Manifest, read_manifest, write_manifest
+from migrate.repository.triton_config import CONFIG_FILE, read_config
+
+PS_FILE = "ps.json"
+PLUGIN_FILE = "libhps_plugin.so"
+MANIFEST_FILE = "manifest.json"
+ONNX_FILE = "model.onnx"
+PLAN_FILE = "model.plan"
+RTX_FILE = "model.rtx"
+GRAPH_FILE = "graph.json"
+PROBE_FILE = "probe.npz"
+DIRECT_SUFFIX = "_direct"
+"""A migrated old model's name belongs to its adapter, and the converted model has this after it."""
+
+
+@dataclass(frozen=True)
+class Version:
+    repository: Path
+    name: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"{self.name} version {self.number}"
+
+    @property
+    def folder(self) -> Path:
+        return self.repository / self.name / str(self.number)
+
+    @property
+    def config_path(self) -> Path:
+        return self.repository / self.name / CONFIG_FILE
+
+    @property
+    def ps_name(self) -> str:
+        return f"{self.name}-v{self.number}"
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        return read_manifest(self.folder / MANIFEST_FILE)
+
+    @property
+    def serve_root(self) -> Path:
+        """Where the server will see the repository."""
+        return Path(self.manifest.serve_root) if self.manifest.serve_root_given else self.repository
+
+    @property
+    def lacks_engine(self) -> bool:
+        return self.manifest.options.backend == "tensorrt" and not (self.folder / PLAN_FILE).is_file()
+
+    def amend(self, **fields: object) -> None:
+        write_manifest(self.folder / MANIFEST_FILE, self.manifest.model_copy(update=fields))
+        del self.__dict__["manifest"]
+
+
+def versions_of(repository: Path, name: str) -> list[Version]:
+    """The versions that this package wrote, oldest first."""
+    folders = (path.parent.name for path in (repository / name).glob(f"*/{MANIFEST_FILE}"))
+    numbers = sorted(int(folder) for folder in folders if folder.isascii() and folder.isdigit())
+    return [Version(repository, name, number) for number in numbers]
+
+
+def model_names(repository: Path) -> list[str]:
+    with os_errors_as(InputError, "open the repository"):
+        return sorted(path.name for path in repository.iterdir() if versions_of(repository, path.name))
+
+
+def served_version(repository: Path, name: str) -> Version:
+    """The version that Triton gives a client who asks for none."""
+    versions = versions_of(repository, name)
+    listed = read_config(versions[0].config_path).version_policy.specific.versions
+    served = [version for version in versions if not listed or version.number in listed]
+    if not served:
+        raise InputError(
+            f"{versions[0].config_path} serves version {listing(listed)}, but there is only "
+            f"{listing(version.number for version in versions)}. Correct its version_policy."
+        )
+    return served[-1]
+
+
+def open_version(repository: StrPath, name: str | None = None, number: int | None = None) -> Version:
+    root = absolute(repository)
+    names = model_names(root)
+    if not names:
+        raise InputError(f"{root} holds no converted model. Name the folder that was given to convert with -o.")
+    if name is None and len(names) > 1:
+        raise InputError(f"{root} holds several models: {listing(names)}. Choose one with --name.")
+    chosen = names[0] if name is None else name if name in names else name + DIRECT_SUFFIX
+    if chosen not in names:
+        raise InputError(f"{root} has no converted model named {name!r}. It has: {listing(names)}.")
+    if number is None:
+        return served_version(root, chosen)
+    versions = versions_of(root, chosen)
+    if (version := Version(root, chosen, number)) not in versions:
+        raise InputError(f"{chosen} has no version {number}. It has: {listing(v.number for v in versions)}.")
+    return version
