@@ -1,0 +1,1 @@
+"""The steps from a checkpoint to a verified model version."""

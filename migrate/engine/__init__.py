@@ -1,0 +1,1 @@
+"""TensorRT: finding it, building engines and the plugin. Nothing else imports it."""

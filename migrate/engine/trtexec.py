@@ -1,0 +1,82 @@
+"""Builds and runs engines with trtexec, for images that have TensorRT but not its Python bindings."""
+
+import json
+import os
+import subprocess
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from migrate.common.arrays import Tensors
+from migrate.common.progress import progress
+from migrate.engine.builder import batch_profile
+from migrate.engine.toolkit import Toolkit
+from migrate.errors import InputError, MachineError
+
+
+def build_arguments(
+    toolkit: Toolkit, onnx_path: Path, target: Path, widths: Mapping[str, int], max_batch_size: int, *, half: bool
+) -> list[str]:
+    if half and toolkit.major < 10:
+        raise MachineError(
+            f"trtexec {toolkit.version} can't keep part of a model in float32. Install TensorRT's Python bindings "
+            "and cuda-python, or convert with --precision fp32."
+        )
+    shapes = [
+        f"--{bound}Shapes={_by_name({name: f'{rows}x{width}' for name, width in widths.items()})}"
+        for bound, rows in zip(("min", "opt", "max"), batch_profile(max_batch_size), strict=True)
+    ]
+    typed = ["--stronglyTyped"] if toolkit.major >= 10 else []
+    return [f"--onnx={onnx_path}", f"--saveEngine={target}", *shapes, *typed, "--noTF32", "--skipInference"]
+
+
+def timing_cache_arguments(path: Path) -> list[str]:
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    return [f"--timingCacheFile={path}"] if os.access(path.parent, os.W_OK) else []
+
+
+def run_arguments(plan: Path, inputs: Tensors, scratch: Path) -> list[str]:
+    """Write the inputs into `scratch`, where the run leaves its outputs."""
+    files = {name: str(scratch / f"input{number}") for number, name in enumerate(inputs)}
+    for name, array in inputs.items():
+        array.tofile(files[name])
+    shapes = {name: "x".join(map(str, array.shape)) for name, array in inputs.items()}
+    return [
+        f"--loadEngine={plan}",
+        f"--shapes={_by_name(shapes)}",
+        f"--loadInputs={_by_name(files)}",
+        f"--exportOutput={scratch / 'outputs.json'}",
+        "--iterations=1",
+        "--warmUp=0",
+        "--duration=0",
+    ]
+
+
+def read_outputs(scratch: Path) -> Tensors:
+    try:
+        return {
+            tensor["name"]: np.array(tensor["values"], np.float32).reshape(*map(int, tensor["dimensions"].split("x")))
+            for tensor in json.loads((scratch / "outputs.json").read_text())
+        }
+    except (OSError, ValueError, KeyError) as error:
+        raise MachineError(f"trtexec gave no readable outputs, which may mean NaN: {error}") from error
+
+
+def run(toolkit: Toolkit, arguments: Sequence[str], device: int, plugin: Path | None) -> None:
+    command = [toolkit.trtexec, *arguments, f"--device={device}", *([f"--staticPlugins={plugin}"] if plugin else [])]
+    with progress("Running trtexec"):
+        done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace")
+    if done.returncode:
+        lines = done.stdout.splitlines()
+        shown = [line for line in lines if "[E]" in line] or lines
+        raise MachineError("trtexec failed:" + "".join(f"\n  {line}" for line in shown[-10:]))
+
+
+def _by_name(values: Mapping[str, str]) -> str:
+    for text in (*values, *values.values()):
+        if "," in text or "'" in text:
+            raise InputError(f"trtexec can't take {text!r}, for its comma or quote. Use TensorRT's Python bindings.")
+    return ",".join(f"'{name}':{value}" for name, value in values.items())

@@ -1,0 +1,1 @@
+"""Ways to get a model's answers, behind one interface."""

@@ -1,0 +1,34 @@
+"""Picks the runner that --device and --url ask for."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Literal
+
+from migrate.errors import InputError
+from migrate.repository.versions import Version
+from migrate.runners.base import Runner
+
+Device = Literal["cpu", "gpu"]
+
+
+@contextmanager
+def open_runner(version: Version, device: Device = "cpu", url: str | None = None) -> Iterator[Runner]:
+    runner: Runner
+    if device not in ("cpu", "gpu"):
+        raise InputError(f"--device should be cpu or gpu, not {device!r}.")
+    if url is not None and device == "gpu":
+        raise InputError("Give --url or --device gpu, not both: a server chooses its own device.")
+    if url is not None:
+        from migrate.runners.triton import TritonRunner
+
+        runner = TritonRunner(version, url)
+    elif device == "gpu":
+        from migrate.runners.gpu import open_published_engine
+
+        runner = open_published_engine(version)
+    else:
+        from migrate.runners.cpu import CpuRunner
+
+        runner = CpuRunner(version)
+    with closing(runner):
+        yield runner

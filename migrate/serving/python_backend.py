@@ -1,0 +1,72 @@
+"""The model that Triton's Python backend runs for --backend cpu."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import triton_python_backend_utils as triton
+
+from migrate.common.arrays import Tensors, join_rows, row_count, take_rows
+from migrate.errors import MigrateError
+from migrate.repository.versions import Version
+from migrate.runners.base import conforming
+from migrate.runners.cpu import CpuRunner
+
+
+class TritonPythonModel:
+    def initialize(self, args: dict[str, str]) -> None:
+        _refuse_a_corrupting_stub()
+        folder = Path(args["model_repository"])
+        version = Version(folder.parent, folder.name, int(args["model_version"]))
+        instances = sum(group["count"] for group in json.loads(args["model_config"])["instance_group"])
+        try:
+            self._manifest = version.manifest
+            self._runner = CpuRunner(version, threads=max(1, len(os.sched_getaffinity(0)) // instances))
+            self._runner.prepare_to_serve()
+        except MigrateError as error:
+            raise triton.TritonModelException(str(error)) from None
+
+    def execute(self, requests: list[Any]) -> list[Any]:
+        responses, accepted = {}, {}
+        for number, request in enumerate(requests):
+            try:
+                given = {tensor.name(): tensor.as_numpy() for tensor in request.inputs()}
+                accepted[number] = conforming(given, self._manifest)
+            except MigrateError as error:
+                responses[number] = _failure(error, triton.TritonError.INVALID_ARG)
+        batches = [[number] for number in accepted] if self._manifest.mixes_samples else [list(accepted)]
+        for batch in filter(None, batches):
+            responses.update(zip(batch, self._answer([accepted[number] for number in batch]), strict=True))
+        return [responses[number] for number in range(len(requests))]
+
+    def finalize(self) -> None:
+        self._runner.close()
+
+    def _answer(self, requests: list[Tensors]) -> list[Any]:
+        try:
+            outputs = self._runner.predict(join_rows(requests))
+        except MigrateError as error:
+            return [_failure(error, triton.TritonError.INTERNAL) for _ in requests]
+        responses, start = [], 0
+        for request in requests:
+            own = take_rows(outputs, start, start := start + row_count(request))
+            responses.append(triton.InferenceResponse([triton.Tensor(name, array) for name, array in own.items()]))
+        return responses
+
+
+def _failure(error: MigrateError, code: Any) -> Any:
+    return triton.InferenceResponse(error=triton.TritonError(str(error), code))
+
+
+def _refuse_a_corrupting_stub() -> None:
+    """A stub built for NumPy 1 loads under NumPy 2, and then garbles tensors without an error."""
+    sent = np.arange(1, 7, dtype=np.float32).reshape(2, 3)
+    # Through DLPack, the stub builds the array itself, as it does for a request.
+    received = triton.Tensor.from_dlpack("probe", triton.Tensor("probe", sent).to_dlpack()).as_numpy()
+    if not np.array_equal(received, sent):
+        raise triton.TritonModelException(
+            f"This Triton's Python backend corrupts tensors under NumPy {np.__version__}. "
+            "Install 'numpy<2' in the server's Python environment, or use a newer Triton."
+        )
