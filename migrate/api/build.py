@@ -1,0 +1,127 @@
+"""`build` and `build-plugin`: the steps that belong on the GPU host."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+from migrate.checking.comparison import Comparison
+from migrate.common.files import StrPath, absolute
+from migrate.common.reports import Block, Command, Report, command_line
+from migrate.common.text import counted, size
+from migrate.conversion.engines import add_engine, build_with_rtx, find_workshop
+from migrate.engine import plugin_build
+from migrate.errors import InputError
+from migrate.repository.history import changing, promote, waiting_version
+from migrate.repository.staging import staging
+from migrate.repository.versions import PLAN_FILE, RTX_FILE, Version, open_version
+from migrate.serving.launcher import next_command, tritonserver_command
+
+Runtime = Literal["tensorrt", "rtx"]
+
+
+class Build(Report):
+    name: str
+    version: int
+    runtime: Runtime
+    runtime_version: str
+    engine: Path | None
+    """None where TensorRT-RTX only checked that the network builds."""
+    engine_bytes: int
+    plugin_nodes_cut: int
+    comparison: Comparison | None
+    next_commands: tuple[str, ...]
+
+    def blocks(self) -> Iterator[Block]:
+        builder = f"{'TensorRT-RTX' if self.runtime == 'rtx' else 'TensorRT'} {self.runtime_version}"
+        yield f"{builder} built {self.name} version {self.version}: {size(self.engine_bytes)}."
+        if self.engine is None:
+            yield (
+                f"It has no plugins, so {counted(self.plugin_nodes_cut, 'HPS_TRT node')} had to be cut out. This shows "
+                "that the rest of the network builds. The engine was not run or saved."
+            )
+        elif self.runtime == "rtx":
+            yield f"Saved the whole engine as {self.engine}. It has not been run, and Triton can't load it."
+        if self.comparison:
+            yield from self.comparison.blocks()
+            yield f"Saved {self.engine}. Next, start Triton:"
+        elif self.next_commands:
+            yield "For Triton's engine, run this on the GPU host, inside the serving image:"
+        yield from map(Command, self.next_commands)
+
+
+class PluginBuild(Report):
+    library: Path
+    tensorrt_major: int | None
+
+    def blocks(self) -> Iterator[Block]:
+        yield f"Built {self.library} for TensorRT {self.tensorrt_major}. Use it with:"
+        yield Command(command_line("hps-migrate", "build", "REPO", "--plugin-library", self.library))
+
+
+def build(
+    repository: StrPath,
+    *,
+    name: str | None = None,
+    model_version: int | None = None,
+    runtime: Runtime = "tensorrt",
+    serve_root: StrPath | None = None,
+    plugin_library: StrPath | None = None,
+) -> Build:
+    """Build a model's engine, verify it and publish it.
+
+    By default that is the version that `update` left waiting for an engine, which is then served, or else the
+    one being served. `runtime="rtx"` needs no GPU, and checks that the network builds.
+    """
+    if runtime not in ("tensorrt", "rtx"):
+        raise InputError(f"--runtime should be tensorrt or rtx, not {runtime!r}.")
+    version = open_version(repository, name, model_version)
+    waiting = waiting_version(version.repository, version.name)
+    version = waiting if waiting and model_version is None else version
+    if runtime == "rtx":
+        return _check_with_rtx(version)
+    if version.manifest.options.backend == "cpu":
+        raise InputError(f"{version} was converted with --backend cpu, which needs no engine. Run hps-migrate serve.")
+
+    root = absolute(serve_root) if serve_root else version.serve_root
+    with changing(version), staging(version.repository) as scratch:
+        library = absolute(plugin_library) if plugin_library else None
+        workshop = find_workshop(version.manifest.options, version.repository, scratch, library)
+        comparison = add_engine(version, workshop, root, scratch)
+        if serve_root:
+            version.amend(serve_root_given=True)
+        if version == waiting:
+            promote(version)
+    plan = version.folder / PLAN_FILE
+    return Build(
+        name=version.name,
+        version=version.number,
+        runtime=runtime,
+        runtime_version=workshop.toolkit.version,
+        engine=plan,
+        engine_bytes=plan.stat().st_size,
+        plugin_nodes_cut=0,
+        comparison=comparison,
+        next_commands=(tritonserver_command(version),),
+    )
+
+
+def build_plugin(output: StrPath, *, tensorrt_include: StrPath | None = None) -> PluginBuild:
+    """Compile the bundled HPS_TRT plugin into `output`/libhps_plugin.so."""
+    library = plugin_build.build_plugin(absolute(output), absolute(tensorrt_include) if tensorrt_include else None)
+    return PluginBuild(library=library, tensorrt_major=plugin_build.plugin_tensorrt_major(library))
+
+
+def _check_with_rtx(version: Version) -> Build:
+    with staging(version.repository) as scratch:
+        rtx_version, engine_bytes, cut = build_with_rtx(version, scratch)
+    return Build(
+        name=version.name,
+        version=version.number,
+        runtime="rtx",
+        runtime_version=rtx_version,
+        engine=None if cut else version.folder / RTX_FILE,
+        engine_bytes=engine_bytes,
+        plugin_nodes_cut=cut,
+        comparison=None,
+        next_commands=(next_command(version),) if version.lacks_engine else (),
+    )

@@ -1,0 +1,59 @@
+"""`capture`: a complete graph from a training script."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from migrate.checkpoint.dense import dense_bytes
+from migrate.checkpoint.graph import read_graph
+from migrate.common.files import StrPath, absolute, replace_text
+from migrate.common.json_files import read_json
+from migrate.common.reports import Block, Command, Report, command_line, noted
+from migrate.common.text import counted
+from migrate.errors import InputError, MachineError, os_errors_as
+from migrate.recording import disagreements, format_graph, record_script
+
+
+class Capture(Report):
+    graph: Path
+    layers: int
+    dense_bytes: int | None
+    """The size that the checkpoint's dense file must have. None where the graph can't be converted."""
+    notes: tuple[str, ...]
+
+    def blocks(self) -> Iterator[Block]:
+        weights = "" if self.dense_bytes is None else f", for a dense file of {self.dense_bytes:,} bytes"
+        yield f"Wrote {self.graph}: {counted(self.layers, 'layer')}{weights}."
+        yield from noted(self.notes)
+        yield "Next:"
+        yield Command(command_line("hps-migrate", "convert", "CHECKPOINT", "-o", "REPO", "--graph", self.graph))
+
+
+def capture(
+    script: StrPath, output: StrPath, args: Sequence[str] = (), *, nodes: int = 1, timeout: float = 120
+) -> Capture:
+    """Run a training script against a recording stand-in for HugeCTR, and write its graph.
+
+    This runs the script's code, in a child process. It trains nothing and needs no GPU.
+    """
+    source, target = absolute(script), absolute(output)
+    if not target.parent.is_dir() or target.is_dir():
+        raise InputError(f"The output {target} should be a file in a folder that exists.")
+    recording = record_script(source, args, nodes=nodes, timeout=timeout)
+    if target.exists() and not _describes(target, recording.graph):
+        raise InputError(f"{target} exists and is not this model's graph. Remove it, or choose another output.")
+    with os_errors_as(MachineError, f"write {target}"):
+        replace_text(target, format_graph(recording.graph))
+
+    notes, weights = list(recording.warnings), None
+    try:
+        weights = dense_bytes(read_graph(recording.graph, str(target)))
+    except InputError as error:
+        notes.append(f"convert will refuse it. {error}")
+    return Capture(graph=target, layers=len(recording.graph["layers"]), dense_bytes=weights, notes=tuple(notes))
+
+
+def _describes(path: Path, graph: dict[str, object]) -> bool:
+    try:
+        return not disagreements(graph, read_json(path))
+    except InputError:
+        return False

@@ -1,0 +1,188 @@
+"""`inspect`: what a checkpoint holds, and what its files don't record."""
+
+from collections.abc import Iterator, Sequence
+from math import prod
+from pathlib import Path
+from typing import Literal
+
+from migrate.checkpoint.dense import dense_bytes, weight_count
+from migrate.checkpoint.loading import Checkpoint, Source, load_checkpoint
+from migrate.checkpoint.preflight import advice, check_slot_sizes, obstacles
+from migrate.common.files import StrPath
+from migrate.common.reports import Block, Grid, Report, noted
+from migrate.common.schema import Schema
+from migrate.common.text import size
+from migrate.layers import show_shape
+from migrate.model import Model
+from migrate.options import Options, make_options
+from migrate.repository.interface import TensorSpec, interface, interface_grid
+from migrate.tables.writing import folder_bytes
+
+_EMBEDDED_UP_TO = 2_000_000_000
+_ONE_GPU_UP_TO = 60_000_000_000
+_INDEX_BYTES_PER_ROW = 32
+
+
+class LayerSummary(Schema):
+    type: str
+    inputs: tuple[str, ...]
+    outputs: dict[str, str]
+    """Each tensor's shape, such as "[26B, 8]", where B is the batch size."""
+    weights: int
+
+
+class TableSummary(Schema):
+    path: Path
+    rows: int
+    width: int
+    lowest_key: int
+    highest_key: int
+    repeated_keys: int
+    bytes: int
+
+
+class MemoryEstimate(Schema):
+    """For serving on one GPU with one instance."""
+
+    lookup: Literal["hps", "embedded"]
+    gpu_cache: float
+    gpu_bytes: int
+    host_bytes: int
+    """For `embedded`, while the engine is built."""
+    recommended: bool
+
+
+class Inspection(Report):
+    name: str
+    source: Path
+    iteration: int | None
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    layers: tuple[LayerSummary, ...]
+    dense_bytes: int
+    tables: tuple[TableSummary, ...]
+    memory: tuple[MemoryEstimate, ...]
+    notes: tuple[str, ...]
+    obstacles: tuple[str, ...]
+    """Why `convert` would refuse it with these options."""
+
+    def blocks(self) -> Iterator[Block]:
+        snapshot = "" if self.iteration is None else f", iteration {self.iteration}"
+        yield f"{self.name}: {self.source}{snapshot}, with {self.dense_bytes:,} bytes of dense weights."
+        yield interface_grid(self.inputs, self.outputs)
+        yield Grid(
+            ("layer", "reads", "writes", "weights"),
+            [
+                (
+                    layer.type,
+                    ", ".join(layer.inputs[:3]) + (", ..." if len(layer.inputs) > 3 else ""),
+                    ", ".join(f"{name} {shape}" for name, shape in layer.outputs.items()),
+                    f"{layer.weights:,}" if layer.weights else "",
+                )
+                for layer in self.layers
+            ],
+        )
+        yield Grid(
+            ("table", "rows", "width", "keys", "repeated", "size"),
+            [
+                (
+                    t.path.name,
+                    f"{t.rows:,}",
+                    t.width,
+                    f"{t.lowest_key} to {t.highest_key}",
+                    t.repeated_keys,
+                    size(t.bytes),
+                )
+                for t in self.tables
+            ],
+        )
+        yield Grid(
+            ("options", "GPU memory", "host memory", ""),
+            [
+                (
+                    f"--lookup {mode.lookup}" + (f" --gpu-cache {mode.gpu_cache:g}" if mode.gpu_cache < 1 else ""),
+                    f"about {size(mode.gpu_bytes)}",
+                    f"about {size(mode.host_bytes)}" + (" to build" if mode.lookup == "embedded" else ""),
+                    "recommended" if mode.recommended else "",
+                )
+                for mode in self.memory
+            ],
+        )
+        yield from noted(self.notes)
+        yield from (f"convert will refuse: {obstacle}" for obstacle in self.obstacles)
+
+
+def inspect(
+    source: StrPath,
+    *,
+    iteration: int | None = None,
+    graph: StrPath | None = None,
+    dense: StrPath | None = None,
+    sparse: StrPath | Sequence[StrPath] | None = None,
+    ntp: StrPath | None = None,
+    train_script: StrPath | None = None,
+    slot_sizes: Sequence[int] | None = None,
+    key_bits: Literal[32, 64] | None = None,
+    nnz_per_slot: int | Sequence[int] | None = None,
+) -> Inspection:
+    """Describe a checkpoint: layers, shapes, tables, memory, and what its files don't record."""
+    options = make_options(slot_sizes=slot_sizes, key_bits=key_bits, nnz_per_slot=nnz_per_slot)
+    files = Source.of(source, iteration, sparse, graph=graph, dense=dense, ntp=ntp, train_script=train_script)
+    checkpoint = load_checkpoint(files, options)
+    model = checkpoint.model
+    inputs, outputs = interface(model, options)
+    return Inspection(
+        name=checkpoint.default_name,
+        source=files.folder,
+        iteration=checkpoint.source.iteration,
+        inputs=inputs,
+        outputs=outputs,
+        layers=tuple(_layers(checkpoint)),
+        dense_bytes=dense_bytes(checkpoint.graph),
+        tables=tuple(
+            TableSummary(
+                path=stored.table.path,
+                rows=stored.keys.rows,
+                width=stored.table.width,
+                lowest_key=stored.keys.lowest,
+                highest_key=stored.keys.highest,
+                repeated_keys=stored.keys.repeated,
+                bytes=folder_bytes(stored.keys.rows, stored.table.width),
+            )
+            for stored in model.tables
+        ),
+        memory=tuple(_memory(model, dense_bytes(checkpoint.graph), options)),
+        notes=(*checkpoint.notes, *check_slot_sizes(checkpoint, options.slot_sizes), *advice(checkpoint, options)),
+        obstacles=tuple(obstacles(checkpoint, options)),
+    )
+
+
+def _layers(checkpoint: Checkpoint) -> Iterator[LayerSummary]:
+    for layer in checkpoint.graph.embedding_layers:
+        for embedding in layer.embeddings:
+            inputs = tuple(dict.fromkeys(lookup.input.name for lookup in embedding.lookups))
+            yield LayerSummary(
+                type=layer.type, inputs=inputs, outputs={embedding.top: show_shape(embedding.shape)}, weights=0
+            )
+    for node in checkpoint.graph.nodes:
+        outputs = {name: show_shape(shape) for name, shape in node.outputs.items()}
+        yield LayerSummary(type=node.layer.type, inputs=node.inputs, outputs=outputs, weights=weight_count(node))
+
+
+def _memory(model: Model, weights: int, options: Options) -> Iterator[MemoryEstimate]:
+    rows = sum(stored.keys.rows for stored in model.tables)
+    vectors = sum(4 * stored.keys.rows * stored.table.width for stored in model.tables)
+    network = weights + 4 * options.max_batch_size * sum(map(prod, model.shapes.values()))
+    index = _INDEX_BYTES_PER_ROW * rows
+    small, fits = vectors <= _EMBEDDED_UP_TO, vectors + index <= _ONE_GPU_UP_TO
+    whole = network + vectors + 12 * rows
+    yield MemoryEstimate(lookup="embedded", gpu_cache=1, gpu_bytes=whole, host_bytes=3 * whole, recommended=small)
+    shares = [1.0] if fits else [1.0, max(0.0, (_ONE_GPU_UP_TO - index) * 20 // vectors / 20)]
+    for share in shares:
+        yield MemoryEstimate(
+            lookup="hps",
+            gpu_cache=share,
+            gpu_bytes=network + index + int(share * vectors),
+            host_bytes=weights + index + int((1 - share) * vectors),
+            recommended=not small and share == shares[-1],
+        )

@@ -1,0 +1,81 @@
+"""`predict`: a converted model's answers."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import ArrayLike
+from pydantic import Field
+
+from migrate.common.arrays import Tensors, read_npz, row_count, write_npz
+from migrate.common.files import StrPath, absolute
+from migrate.common.reports import Block, Grid, Report
+from migrate.common.text import counted
+from migrate.errors import InputError
+from migrate.repository.versions import open_version
+from migrate.runners.base import conforming, predict_in_batches
+from migrate.runners.choosing import Device, open_runner
+
+Arrays = StrPath | Mapping[str, ArrayLike]
+"""An .npz file, or arrays by name."""
+
+
+class Prediction(Report):
+    name: str
+    version: int
+    runner: str
+    rows: int
+    output: Path | None
+    outputs: dict[str, Any] = Field(exclude=True)
+    """A float32 array of shape [rows, width] for each output."""
+
+    def blocks(self) -> Iterator[Block]:
+        saved = f", saved in {self.output}" if self.output else ""
+        yield f"{counted(self.rows, 'prediction')} from {self.name} version {self.version} ({self.runner}){saved}."
+        yield Grid(
+            ("output", "shape", "least", "mean", "most"),
+            [
+                (name, list(array.shape), *(f"{value:.4g}" for value in (array.min(), array.mean(), array.max())))
+                for name, array in self.outputs.items()
+            ],
+        )
+
+
+def as_arrays(arrays: Arrays) -> Mapping[str, ArrayLike]:
+    return arrays if isinstance(arrays, Mapping) else read_npz(absolute(arrays))
+
+
+def predict(
+    repository: StrPath,
+    inputs: Arrays,
+    output: StrPath | None = None,
+    *,
+    name: str | None = None,
+    model_version: int | None = None,
+    device: Device = "cpu",
+    url: str | None = None,
+) -> Prediction:
+    """Run the version being served: its ONNX on the CPU, its engine with `device="gpu"`, or a Triton at `url`."""
+    version = open_version(repository, name, model_version)
+    tensors = conforming(as_arrays(inputs), version.manifest)
+    target = None if output is None else _writable(absolute(output), inputs)
+    with open_runner(version, device, url) as runner:
+        outputs: Tensors = predict_in_batches(runner, tensors, version.manifest.options.max_batch_size)
+    if target:
+        write_npz(target, outputs)
+    return Prediction(
+        name=version.name,
+        version=version.number,
+        runner=runner.description,
+        rows=row_count(tensors),
+        output=target,
+        outputs=outputs,
+    )
+
+
+def _writable(target: Path, inputs: Arrays) -> Path:
+    if not target.parent.is_dir() or (target.exists() and not target.is_file()):
+        raise InputError(f"--output {target} should be a file in a folder that exists.")
+    if target.exists() and not isinstance(inputs, Mapping) and target.samefile(absolute(inputs)):
+        raise InputError(f"--output {target} would overwrite the inputs.")
+    return target

@@ -1,0 +1,152 @@
+"""`serve`: a repository on a running Triton."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from pydantic import PrivateAttr
+
+from migrate.checking.comparison import compare
+from migrate.checking.probe import read_probe
+from migrate.common.files import StrPath, absolute
+from migrate.common.progress import progress
+from migrate.common.reports import Block, Grid, Report
+from migrate.engine.toolkit import EngineUnavailableError, find_toolkit, find_trtexec
+from migrate.errors import CheckError, InputError, MachineError, os_errors_as
+from migrate.repository.integrity import check_referenced_tables
+from migrate.repository.versions import PLUGIN_FILE, PROBE_FILE, PS_FILE, Version, model_names, served_version
+from migrate.runners.gpu import PS_OVERRIDE
+from migrate.runners.triton import TritonRunner
+from migrate.serving.launcher import Launcher, find_launcher, next_command, plugin_settings
+from migrate.serving.process import TritonProcess, free_ports
+
+
+class Server(Report):
+    """A running Triton. Use it in a `with` block, or call `stop`."""
+
+    repository: Path
+    models: dict[str, int]
+    """The version of each converted model, all of which have answered a request correctly."""
+    http_url: str
+    grpc_url: str
+    metrics_url: str
+    log: Path
+    """Removed when the server stops."""
+
+    _process: TritonProcess = PrivateAttr()
+    _resources: ExitStack = PrivateAttr()
+
+    def blocks(self) -> Iterator[Block]:
+        models = ", ".join(f"{name} version {number}" for name, number in self.models.items())
+        yield f"Triton is serving {self.repository}. Answered a request correctly: {models}."
+        rows = ("HTTP", self.http_url), ("gRPC", self.grpc_url), ("metrics", self.metrics_url), ("log", self.log)
+        yield Grid(("service", "where"), rows)
+
+    def wait(self) -> None:
+        """Block for as long as Triton runs."""
+        self._process.wait()
+
+    def stop(self) -> None:
+        self._resources.close()
+
+    def __enter__(self) -> "Server":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+
+def serve(
+    repository: StrPath,
+    *,
+    host: str = "127.0.0.1",
+    http_port: int = 8000,
+    grpc_port: int = 8001,
+    metrics_port: int = 8002,
+    timeout: float = 300,
+) -> Server:
+    """Start Triton, and return once every converted model has answered a request. Port 0 picks a free one."""
+    root = absolute(repository)
+    versions = [served_version(root, name) for name in model_names(root)]
+    if not versions:
+        raise InputError(f"{root} holds no converted model. Name the folder that was given to convert with -o.")
+    for version in versions:
+        _check_loadable(version)
+    ports = free_ports(host, http_port, grpc_port, metrics_port)
+
+    with os_errors_as(MachineError, "start Triton"), ExitStack() as resources:
+        scratch = Path(resources.enter_context(tempfile.TemporaryDirectory(prefix="hps-migrate-")))
+        process = TritonProcess(_launcher(root, versions, scratch), root, ports, scratch / "triton.log")
+        try:
+            with progress("Waiting for Triton to load the models"):
+                process.wait_until_ready(timeout)
+        except BaseException:
+            process.stop(gently=False)
+            raise
+        resources.callback(process.stop)
+        server = Server(
+            repository=root,
+            models={version.name: version.number for version in versions},
+            http_url=f"http://{ports.client_host}:{ports.http}",
+            grpc_url=f"grpc://{ports.client_host}:{ports.grpc}",
+            metrics_url=f"http://{ports.client_host}:{ports.metrics}/metrics",
+            log=process.log,
+        )
+        for version in versions:
+            check_answers(version, server.http_url)
+        server._process, server._resources = process, resources.pop_all()
+    return server
+
+
+def check_answers(version: Version, url: str) -> None:
+    """Send the probe's smaller requests, whose right answers are known."""
+    with closing(TritonRunner(version, url)) as runner:
+        comparison = compare(version, runner, read_probe(version.folder / PROBE_FILE)[-2:], "the checkpoint's answers")
+    if not comparison.passed:
+        raise CheckError(f"Triton loaded {version}, but answers wrongly.\n{comparison}")
+
+
+def _check_loadable(version: Version) -> None:
+    if version.lacks_engine:
+        raise InputError(
+            f"{version} has no engine, so Triton can't load it. On the GPU host, run: {next_command(version)}\n"
+            "To try it without a GPU, convert with --backend cpu."
+        )
+    if version.manifest.options.backend == "cpu" and not (version.folder / "model.py").is_file():
+        raise InputError(f"{version.folder / 'model.py'} is missing, which would hang Triton. Convert the model again.")
+    check_referenced_tables(version)
+
+
+def _launcher(repository: Path, versions: list[Version], scratch: Path) -> Launcher:
+    launcher = find_launcher(scratch)
+    command, environment = list(launcher.command), launcher.environment | {PS_OVERRIDE: str(repository / PS_FILE)}
+    for version in (version for version in versions if version.manifest.options.backend == "tensorrt"):
+        engine, merlin = version.manifest.engine, version.manifest.options.plugin == "merlin"
+        if engine is None:
+            raise InputError(f"The engine of {version} was not verified by hps-migrate. Run hps-migrate build.")
+        if (installed := _servers_tensorrt()) not in (None, engine.tensorrt):
+            raise InputError(
+                f"The engine of {version} was built by TensorRT {engine.tensorrt}, and this machine has {installed}. "
+                "Run hps-migrate build again here."
+            )
+        if launcher.python_only:
+            raise MachineError(
+                f"{version} has an engine from TensorRT {engine.tensorrt}, and the `triton` extra's server has no "
+                "TensorRT. Run this inside the Triton image that built it."
+            )
+        library = engine.plugin_library and (engine.plugin_library if merlin else str(repository / PLUGIN_FILE))
+        if library and not Path(library).is_file():
+            raise InputError(f"The plugin library {library} is missing. Run hps-migrate build again.")
+        variables, flags = plugin_settings(library, merlin=merlin)
+        command += [flag for flag in flags if flag not in command]
+        environment |= variables
+    return Launcher(command, environment)
+
+
+def _servers_tensorrt() -> str | None:
+    """trtexec comes with the server's TensorRT, whereas Python bindings may bring their own."""
+    try:
+        return (find_trtexec() or find_toolkit()).version
+    except EngineUnavailableError:
+        return None

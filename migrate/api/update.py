@@ -1,0 +1,212 @@
+"""`update` and `rollback`: changing the version that is served."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+
+from migrate.api.convert import ConvertedModel
+from migrate.api.serve import check_answers
+from migrate.checking.scoring import DataScore, DataSet, score
+from migrate.checkpoint.loading import Source
+from migrate.common.files import StrPath
+from migrate.common.reports import Block, Command, Report, noted
+from migrate.common.text import listing, size
+from migrate.conversion.engines import EngineMode
+from migrate.conversion.job import Job
+from migrate.conversion.successor import load_successor
+from migrate.errors import CheckError, InputError, MachineError, MigrateError, os_errors_as
+from migrate.repository.history import changing, predecessor, promote, surplus_versions
+from migrate.repository.integrity import check_referenced_tables
+from migrate.repository.staging import check_output, publish_version, remove_version, staging
+from migrate.repository.triton_config import serve_version
+from migrate.repository.versions import Version, open_version, served_version, versions_of
+from migrate.runners.choosing import open_runner
+from migrate.runners.triton import Connection
+from migrate.serving.launcher import next_command
+from migrate.serving.reloading import load_version
+from migrate.tables.writing import folder_bytes
+
+
+class Update(Report):
+    repository: Path
+    model: ConvertedModel
+    data: DataScore | None
+    served_version: int
+    """What the repository now serves, which is still the old version while the new one lacks an engine."""
+    loaded: bool
+    """Whether the Triton at `url` has taken up the change."""
+    removed_versions: tuple[int, ...]
+    overlap_bytes: int
+    """The tables of both versions, which a running Triton holds together while it changes over."""
+    notes: tuple[str, ...]
+    next_commands: tuple[str, ...]
+
+    def blocks(self) -> Iterator[Block]:
+        yield f"Added {self.model.name} version {self.model.version} to {self.repository}"
+        yield from self.model.blocks()
+        yield from self.data.blocks() if self.data else ()
+        yield from noted(self.notes)
+        if self.removed_versions:
+            yield f"Removed version {listing(self.removed_versions)}."
+        yield _overlap(self.overlap_bytes)
+        if self.model.servable:
+            yield _now_serving(self.served_version, self.loaded)
+        else:
+            yield f"Version {self.served_version} stays in service until the new one has an engine. On a GPU, run:"
+            yield from map(Command, self.next_commands)
+
+
+class Rollback(Report):
+    name: str
+    withdrawn_version: int
+    served_version: int
+    loaded: bool
+    overlap_bytes: int
+    notes: tuple[str, ...]
+
+    def blocks(self) -> Iterator[Block]:
+        yield f"Withdrew {self.name} version {self.withdrawn_version}. Its files stay."
+        yield from noted(self.notes)
+        yield _overlap(self.overlap_bytes)
+        yield _now_serving(self.served_version, self.loaded)
+
+
+def update(
+    repository: StrPath,
+    source: StrPath,
+    *,
+    name: str | None = None,
+    iteration: int | None = None,
+    graph: StrPath | None = None,
+    dense: StrPath | None = None,
+    sparse: StrPath | Sequence[StrPath] | None = None,
+    ntp: StrPath | None = None,
+    train_script: StrPath | None = None,
+    data: StrPath | None = None,
+    min_auc: float | None = None,
+    label_columns: Sequence[str] | None = None,
+    dense_columns: Sequence[str] | None = None,
+    key_columns: Sequence[str] | None = None,
+    keep: int | None = None,
+    engine: EngineMode = "auto",
+    plugin_library: StrPath | None = None,
+    url: str | None = None,
+    timeout: float = 300,
+) -> Update:
+    """Add a retrained checkpoint as a model's next version, with the options of the last.
+
+    It is served only once it is verified, has passed `min_auc` and, for TensorRT, has its engine.
+    """
+    model = open_version(repository, name)
+    root = model.repository
+    files = Source.of(source, iteration, sparse, graph=graph, dense=dense, ntp=ntp, train_script=train_script)
+    data_set = DataSet.of(data, min_auc, label_columns, dense_columns, key_columns)
+    check_output(root, files.folder)
+    if keep is not None and keep < 1:
+        raise InputError(f"--keep should be 1 or more, not {keep}.")
+
+    with os_errors_as(MachineError, f"write {root}"), changing(model), ExitStack() as resources:
+        connection = resources.enter_context(closing(Connection(url, timeout))) if url else None
+        old, last = served_version(root, model.name), versions_of(root, model.name)[-1]
+        checkpoint, notes = load_successor(last, files)
+        with staging(root) as stage:
+            job = Job(stage, root, last.serve_root if last.manifest.serve_root_given else None, engine, plugin_library)
+            staged = job.write(model.name, _next_number(last), checkpoint, last.manifest.options)
+            scored = _gate(staged, data_set) if data_set else None
+            publish_version(staged, root)
+            (written,) = job.finish()
+
+        new = written.version
+        if not new.lacks_engine:
+            promote(new)
+        loaded = not new.lacks_engine and _change_over(connection, old, new, notes)
+        # A Triton that wasn't told still serves the old version.
+        in_use = old if connection and not loaded else None
+        removed = [each for each in (surplus_versions(root, model.name, keep) if keep else ()) if each != in_use]
+        overlap = _table_bytes(old) + _table_bytes(new)
+        for version in removed:
+            remove_version(version)
+    return Update(
+        repository=root,
+        model=ConvertedModel.of(written),
+        data=scored,
+        served_version=served_version(root, model.name).number,
+        loaded=loaded,
+        removed_versions=tuple(version.number for version in removed),
+        overlap_bytes=overlap,
+        notes=(*notes, *job.notes),
+        next_commands=(next_command(new),) if new.lacks_engine else (),
+    )
+
+
+def rollback(repository: StrPath, *, name: str | None = None, url: str | None = None, timeout: float = 300) -> Rollback:
+    """Serve again the version that was served before the present one."""
+    model, notes = open_version(repository, name), list[str]()
+    with os_errors_as(MachineError, f"write {model.config_path}"), changing(model), ExitStack() as resources:
+        current = served_version(model.repository, model.name)
+        if (earlier := predecessor(current)) is None:
+            raise InputError(f"{current} is being served, and the repository has no version that was served before it.")
+        if earlier.lacks_engine:
+            raise InputError(
+                f"{earlier} has no engine, so Triton could not load it. "
+                f"Run this first: {next_command(earlier)} --model-version {earlier.number}"
+            )
+        check_referenced_tables(earlier)
+        connection = resources.enter_context(closing(Connection(url, timeout))) if url else None
+        serve_version(earlier.config_path, earlier.number)
+        loaded = _change_over(connection, current, earlier, notes)
+    return Rollback(
+        name=model.name,
+        withdrawn_version=current.number,
+        served_version=earlier.number,
+        loaded=loaded,
+        overlap_bytes=_table_bytes(current) + _table_bytes(earlier),
+        notes=tuple(notes),
+    )
+
+
+def _next_number(last: Version) -> int:
+    """Past every numbered folder, ours or not."""
+    names = (path.name for path in last.folder.parent.iterdir())
+    return 1 + max(int(name) for name in names if name.isascii() and name.isdigit())
+
+
+def _gate(staged: Version, data_set: DataSet) -> DataScore:
+    with open_runner(staged) as runner:
+        scored = score(staged, runner, data_set)
+    if not scored.passed:
+        raise CheckError(f"{staged} failed on the data and was not published.\n\n{scored}")
+    return scored
+
+
+def _change_over(connection: Connection | None, old: Version, new: Version, notes: list[str]) -> bool:
+    """Have Triton load `new`, which config.pbtxt already names. If it can't, name `old` again."""
+    options = new.manifest.options
+    if options.plugin == "merlin" and options.backend == "tensorrt":
+        notes.append("Merlin's plugin reads ps.json once, so Triton must be restarted to serve this change.")
+        return False
+    if connection is None:
+        return False
+    try:
+        load_version(connection, new)
+        check_answers(new, connection.url)
+    except MigrateError as error:
+        serve_version(old.config_path, old.number)
+        with suppress(MigrateError):
+            load_version(connection, old)
+        raise MachineError(f"{error}\nThe repository goes on serving version {old.number}.") from error
+    return True
+
+
+def _table_bytes(version: Version) -> int:
+    return sum(folder_bytes(table.rows, table.width) for table in version.manifest.tables)
+
+
+def _overlap(table_bytes: int) -> str:
+    return f"While it changes over, a running Triton holds the tables of both versions in memory: {size(table_bytes)}."
+
+
+def _now_serving(number: int, loaded: bool) -> str:
+    if loaded:
+        return f"Triton is now serving version {number}."
+    return f"The repository now serves version {number}. A running Triton follows on a reload (--url) or a restart."

@@ -1,0 +1,143 @@
+"""`verify`: whether a converted model gives the right answers."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from migrate.api.predict import Arrays, as_arrays
+from migrate.checking.comparison import Comparison, compare
+from migrate.checking.probe import Batch, make_probe, read_probe
+from migrate.checking.scoring import DataScore, DataSet, score
+from migrate.checkpoint.loading import Source, load_checkpoint
+from migrate.common.arrays import Tensors, row_count
+from migrate.common.files import StrPath
+from migrate.common.reports import Block, Report, noted
+from migrate.common.text import listing
+from migrate.conversion.writer import source_checksums
+from migrate.errors import CheckError, InputError
+from migrate.model import Model
+from migrate.repository.integrity import changed_files
+from migrate.repository.versions import GRAPH_FILE, PROBE_FILE, Version, open_version
+from migrate.runners.base import Runner, conforming
+from migrate.runners.choosing import Device, open_runner
+from migrate.runners.reference import ReferenceRunner
+
+
+class Verification(Report):
+    name: str
+    version: int
+    passed: bool
+    comparison: Comparison | None
+    """None where files have changed so much that the model no longer runs."""
+    changed_files: tuple[Path, ...]
+    data: DataScore | None
+    notes: tuple[str, ...]
+
+    def blocks(self) -> Iterator[Block]:
+        for part in filter(None, (self.comparison, self.data)):
+            yield from part.blocks()
+        if self.changed_files:
+            yield f"Missing or changed since the conversion: {listing(self.changed_files)}."
+        yield from noted(self.notes)
+        yield f"{self.name} version {self.version} {'passed' if self.passed else 'FAILED'}."
+
+
+def verify(
+    repository: StrPath,
+    *,
+    name: str | None = None,
+    model_version: int | None = None,
+    device: Device = "cpu",
+    url: str | None = None,
+    inputs: Arrays | None = None,
+    expected: Arrays | None = None,
+    tolerance: float | None = None,
+    data: StrPath | None = None,
+    min_auc: float | None = None,
+    label_columns: Sequence[str] | None = None,
+    dense_columns: Sequence[str] | None = None,
+    key_columns: Sequence[str] | None = None,
+) -> Verification:
+    """Check a model against its checkpoint's forward pass, or against `inputs` and `expected` from HugeCTR.
+
+    `data` also scores labelled Parquet data. A mismatch raises nothing: read the result's `passed`.
+    """
+    version = open_version(repository, name, model_version)
+    data_set = DataSet.of(data, min_auc, label_columns, dense_columns, key_columns)
+    if expected is not None and inputs is None:
+        raise InputError("--expected needs the --input that it was recorded from.")
+    if tolerance is not None and not 0 <= tolerance < np.inf:
+        raise InputError(f"--tolerance should be a number from 0 up, not {tolerance}.")
+    given = None if inputs is None else conforming(as_arrays(inputs), version.manifest)
+    recorded = None if given is None or expected is None else _recorded_batch(version, given, expected)
+
+    changed, notes = changed_files(version), list[str]()
+    comparison = scored = None
+    try:
+        with open_runner(version, device, url) as runner:
+            if recorded:
+                comparison = compare(version, runner, [recorded], "the recorded predictions", tolerance=tolerance)
+            else:
+                comparison = _against_checkpoint(version, runner, given, tolerance, changed, notes)
+            scored = score(version, runner, data_set) if data_set else None
+    except (InputError, CheckError) as error:
+        if not changed:
+            raise
+        notes.append(str(error))
+    return Verification(
+        name=version.name,
+        version=version.number,
+        passed=not changed and all(part.passed for part in (comparison, scored) if part),
+        comparison=comparison,
+        changed_files=tuple(changed),
+        data=scored,
+        notes=tuple(notes),
+    )
+
+
+def _recorded_batch(version: Version, inputs: Tensors, expected: Arrays) -> Batch:
+    arrays, answers, rows = as_arrays(expected), {}, row_count(inputs)
+    for spec in version.manifest.outputs:
+        if spec.name not in arrays:
+            raise InputError(f"--expected lacks the output {spec.name!r}. It has: {listing(map(repr, arrays))}.")
+        array = np.asarray(arrays[spec.name])
+        if array.dtype.kind != "f" or array.shape not in ((rows, spec.width), (rows * spec.width,)):
+            found = f"{array.dtype} {list(array.shape)}"
+            raise InputError(f"--expected has {spec.name!r} as {found}; expected floats [{rows}, {spec.width}].")
+        answers[spec.name] = array.reshape(rows, spec.width)
+    return Batch(inputs, answers)
+
+
+def _against_checkpoint(
+    version: Version,
+    runner: Runner,
+    inputs: Tensors | None,
+    tolerance: float | None,
+    changed: list[Path],
+    notes: list[str],
+) -> Comparison:
+    options = version.manifest.options
+    if model := _checkpoint_model(version, changed):
+        reference = ReferenceRunner(model, options)
+        batches = [Batch(inputs, reference.predict(inputs))] if inputs else make_probe(model, options, reference)
+        return compare(version, runner, batches, reference.description, tolerance=tolerance, layers=(model, reference))
+    absent = f"The checkpoint is no longer at {version.manifest.source.folder}"
+    if inputs:
+        raise InputError(f"{absent}, so --input needs --expected.")
+    notes.append(f"{absent}, so the answers that it gave at conversion stand in for it.")
+    probe = read_probe(version.folder / PROBE_FILE)
+    return compare(version, runner, probe, "the checkpoint's saved answers", tolerance=tolerance)
+
+
+def _checkpoint_model(version: Version, changed: list[Path]) -> Model | None:
+    """None if the checkpoint is gone. Weights that are there but different are added to `changed`."""
+    record = version.manifest.source
+    source = Source.of(
+        record.folder, None, record.sparse, graph=version.folder / GRAPH_FILE, dense=record.dense, ntp=record.ntp
+    )
+    if not all(Path(path).exists() for path in (record.folder, record.dense, *record.sparse, record.ntp) if path):
+        return None
+    differing = [role for role, digest in source_checksums(source).items() if digest != record.checksums[role]]
+    changed += [getattr(source, role) for role in differing]
+    return load_checkpoint(source, version.manifest.options).model

@@ -1,0 +1,168 @@
+"""Commands that read a checkpoint or build from it."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+import migrate
+from migrate.cli import arguments as arg
+from migrate.cli.arguments import option
+from migrate.cli.output import reporting, show
+
+
+def inspect(
+    context: typer.Context,
+    source: arg.Checkpoint,
+    iteration: arg.Iteration = None,
+    graph: arg.Graph = None,
+    dense: arg.Dense = None,
+    sparse: arg.Sparse = None,
+    ntp: arg.Ntp = None,
+    train_script: arg.TrainScript = None,
+    slot_sizes: arg.SlotSizes = None,
+    key_bits: arg.KeyBits = None,
+    nnz_per_slot: arg.NnzPerSlot = None,
+    as_json: arg.Json = False,
+) -> None:
+    """Show a checkpoint's layers, tables and open questions."""
+    with reporting(as_json):
+        result = migrate.inspect(
+            source,
+            iteration=iteration,
+            graph=graph,
+            dense=dense,
+            sparse=arg.table_paths(sparse, context.args),
+            ntp=ntp,
+            train_script=train_script,
+            slot_sizes=arg.integers(slot_sizes, "--slot-sizes"),
+            key_bits=arg.bits(key_bits),
+            nnz_per_slot=arg.integers(nnz_per_slot, "--nnz-per-slot"),
+        )
+        show(result, as_json)
+
+
+def convert(
+    context: typer.Context,
+    source: arg.Checkpoint,
+    output: Annotated[Path, option("--output", "-o", metavar="REPO", help="The repository to create or add to.")],
+    name: Annotated[str | None, option("--name", metavar="NAME", help="Default: from the checkpoint.")] = None,
+    iteration: arg.Iteration = None,
+    graph: arg.Graph = None,
+    dense: arg.Dense = None,
+    sparse: arg.Sparse = None,
+    ntp: arg.Ntp = None,
+    train_script: arg.TrainScript = None,
+    slot_sizes: arg.SlotSizes = None,
+    dense_log1p: Annotated[
+        bool, option("--dense-log1p", help="Requests carry raw counts, and the model takes log(x+1).")
+    ] = False,
+    key_bits: arg.KeyBits = None,
+    nnz_per_slot: arg.NnzPerSlot = None,
+    padding_key: Annotated[int, option(metavar="KEY", help="What requests pad short slots with.")] = -1,
+    backend: Annotated[
+        Literal["tensorrt", "cpu"], option(help="cpu serves through Triton's Python backend, with no GPU.")
+    ] = "tensorrt",
+    lookup: Annotated[
+        Literal["hps", "embedded"], option(help="embedded puts the tables in the model, which needs no plugin.")
+    ] = "hps",
+    plugin: Annotated[
+        Literal["bundled", "merlin"], option(help="merlin is NVIDIA's, for TensorRT 8.6 and INT32 keys.")
+    ] = "bundled",
+    precision: Annotated[Literal["fp32", "fp16"], option(help="fp16 covers the matrix products only.")] = "fp32",
+    max_batch_size: Annotated[int | None, option(metavar="N", help="Default: 1024.")] = None,
+    gpus: Annotated[str | None, option(metavar="N[,N...]", help="The devices to serve on. Default: 0.")] = None,
+    instances: Annotated[int | None, option(metavar="N", help="Triton instances on each. Default: 1.")] = None,
+    gpu_cache: Annotated[
+        float | None, option(metavar="SHARE", help="The share of each table in GPU memory. Default: 1.")
+    ] = None,
+    tables: Annotated[
+        Literal["copy", "reference"], option(help="reference leaves them in the checkpoint, which must not change.")
+    ] = "copy",
+    redis: Annotated[
+        str | None, option(metavar="HOST:PORT,...", help="Serve the tables from this Redis Cluster.")
+    ] = None,
+    engine: arg.Engine = "auto",
+    plugin_library: arg.PluginLibrary = None,
+    serve_root: arg.ServeRoot = None,
+    as_json: arg.Json = False,
+) -> None:
+    """Turn a checkpoint into a verified Triton model."""
+    with reporting(as_json):
+        result = migrate.convert(
+            source,
+            output,
+            name=name,
+            iteration=iteration,
+            graph=graph,
+            dense=dense,
+            sparse=arg.table_paths(sparse, context.args),
+            ntp=ntp,
+            train_script=train_script,
+            slot_sizes=arg.integers(slot_sizes, "--slot-sizes"),
+            dense_log1p=dense_log1p,
+            key_bits=arg.bits(key_bits),
+            nnz_per_slot=arg.integers(nnz_per_slot, "--nnz-per-slot"),
+            padding_key=padding_key,
+            backend=backend,
+            lookup=lookup,
+            plugin=plugin,
+            precision=precision,
+            max_batch_size=max_batch_size,
+            gpus=arg.integers(gpus, "--gpus"),
+            instances=instances,
+            gpu_cache=gpu_cache,
+            tables=tables,
+            redis=arg.names(redis),
+            engine=engine,
+            plugin_library=plugin_library,
+            serve_root=serve_root,
+        )
+        show(result, as_json)
+
+
+def capture(
+    script: Annotated[Path, typer.Argument(metavar="TRAIN.py", help="The training script. It is run.")],
+    output: Annotated[Path, option("--output", "-o", metavar="GRAPH.json", help="The graph to write.")],
+    args: Annotated[list[str] | None, typer.Argument(metavar="[-- ARGS]", help="The script's arguments.")] = None,
+    nodes: Annotated[int, option(metavar="N", help="How many MPI ranks the script should see.")] = 1,
+    timeout: Annotated[float, option(metavar="SECONDS", help="How long the script may run.")] = 120,
+    as_json: arg.Json = False,
+) -> None:
+    """Write a complete graph from a training script."""
+    with reporting(as_json):
+        show(migrate.capture(script, output, args or (), nodes=nodes, timeout=timeout), as_json)
+
+
+def build(
+    repository: arg.Repository,
+    name: arg.Name = None,
+    model_version: arg.ModelVersion = None,
+    runtime: Annotated[
+        Literal["tensorrt", "rtx"], option(help="rtx needs no GPU, and checks that the network builds.")
+    ] = "tensorrt",
+    serve_root: arg.ServeRoot = None,
+    plugin_library: arg.PluginLibrary = None,
+    as_json: arg.Json = False,
+) -> None:
+    """Build and verify the engine, inside the serving image."""
+    with reporting(as_json):
+        result = migrate.build(
+            repository,
+            name=name,
+            model_version=model_version,
+            runtime=runtime,
+            serve_root=serve_root,
+            plugin_library=plugin_library,
+        )
+        show(result, as_json)
+
+
+def build_plugin(
+    output: Annotated[Path, option("--output", "-o", metavar="DIR", help="Where to put libhps_plugin.so.")],
+    tensorrt_include: Annotated[Path | None, option(metavar="DIR", help="TensorRT's headers.")] = None,
+    as_json: arg.Json = False,
+) -> None:
+    """Compile the bundled HPS_TRT plugin."""
+    with reporting(as_json):
+        show(migrate.build_plugin(output, tensorrt_include=tensorrt_include), as_json)
