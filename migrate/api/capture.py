@@ -1,16 +1,17 @@
 """`capture`: a complete graph from a training script."""
 
+import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from migrate.checkpoint.dense import dense_bytes
 from migrate.checkpoint.graph import read_graph
 from migrate.common.files import StrPath, absolute, replace_text
-from migrate.common.json_files import read_json
+from migrate.common.json_files import read_text
 from migrate.common.reports import Block, Command, Report, command_line, noted
 from migrate.common.text import counted
 from migrate.errors import InputError, MachineError, os_errors_as
-from migrate.recording import disagreements, format_graph, record_script
+from migrate.recording import format_graph, record_script
 
 
 class Capture(Report):
@@ -38,9 +39,9 @@ def capture(
     source, target = absolute(script), absolute(output)
     if not target.parent.is_dir() or target.is_dir():
         raise InputError(f"The output {target} should be a file in a folder that exists.")
+    if target.exists() and not _is_replaceable(target):
+        raise InputError(f"{target} exists, and capture didn't write it. Remove it, or choose another output.")
     recording = record_script(source, args, nodes=nodes, timeout=timeout)
-    if target.exists() and not _describes(target, recording.graph):
-        raise InputError(f"{target} exists and is not this model's graph. Remove it, or choose another output.")
     with os_errors_as(MachineError, f"write {target}"):
         replace_text(target, format_graph(recording.graph))
 
@@ -52,8 +53,10 @@ def capture(
     return Capture(graph=target, layers=len(recording.graph["layers"]), dense_bytes=weights, notes=tuple(notes))
 
 
-def _describes(path: Path, graph: dict[str, object]) -> bool:
+def _is_replaceable(path: Path) -> bool:
+    """An earlier capture is. A graph that HugeCTR or a person wrote is not."""
     try:
-        return not disagreements(graph, read_json(path))
-    except InputError:
+        text = read_text(path)
+        return not text or format_graph(json.loads(text)) == text
+    except (InputError, ValueError, TypeError, LookupError, AttributeError, RecursionError):
         return False

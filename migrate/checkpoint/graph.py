@@ -101,7 +101,8 @@ def _refuse_unsupported(entries: list[dict[str, Any]], places: list[str], origin
             if refusal := LAYERS[kind].refusal:
                 problems.append(f"{place}: {refusal}")
         elif kind not in EMBEDDING_TYPES:
-            similar = difflib.get_close_matches(kind[:100], [*LAYERS, *EMBEDDING_TYPES], 1, 0.8)
+            known = {name.lower(): name for name in (*LAYERS, *EMBEDDING_TYPES)}
+            similar = [known[name] for name in difflib.get_close_matches(kind[:100].lower(), known, 1, 0.8)]
             problems.append(f"{place}: unknown layer type" + (f"; is it {similar[0]}?" if similar else ""))
     if problems:
         lines = "".join(f"\n  {problem}" for problem in problems[:100])

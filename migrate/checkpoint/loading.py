@@ -93,15 +93,28 @@ def _graph_document(source: Source, saved: Path | None) -> tuple[Any, str, Seque
                 f"{source.folder} has no graph JSON; HugeCTR writes one only if the script calls graph_to_json. "
                 "Name it with --graph, or pass the training script with --train-script."
             )
-        return read_json(saved), str(saved), ()
+        document = read_json(saved)
+        return document, str(saved), _differences_from_saved(document, source) if source.graph else ()
 
     from migrate.recording import disagreements, record_script
 
-    recording = record_script(source.train_script)
+    recording = record_script(source.train_script, read_only=[source.folder])
     if saved is not None and (differences := disagreements(recording.graph, read_json(saved))):
         lines = "".join(f"\n  {difference}" for difference in differences)
         raise InputError(f"{source.train_script} builds another model than {saved} describes:{lines}")
     return recording.graph, str(source.train_script), recording.warnings
+
+
+def _differences_from_saved(given: Any, source: Source) -> list[str]:
+    """A graph named with --graph wins, but it may have been captured with other arguments than training had."""
+    from migrate.recording import disagreements
+
+    try:
+        saved = find_graph(source.folder)
+        differences = disagreements(given, read_json(saved)) if saved and saved != source.graph else []
+    except InputError:
+        return []
+    return [f"{source.graph} differs from the checkpoint's own {saved}: {differences[0]}"] if differences else []
 
 
 def _needed_part(graph: Graph, weights: list[list[Array]], loaded: LoadedTables) -> Model:

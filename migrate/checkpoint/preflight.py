@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import accumulate, pairwise
 from math import prod
 
+from migrate.checkpoint.embedding_layers import COLLECTION
 from migrate.checkpoint.loading import Checkpoint
 from migrate.common.text import commas, counted, listing
 from migrate.errors import InputError
@@ -64,6 +65,7 @@ def check_slot_sizes(checkpoint: Checkpoint, sizes: tuple[int, ...] | None) -> l
         raise InputError(
             f"--slot-sizes gives other offsets than training used: {checkpoint.graph.origin} has {commas(recorded)}."
         )
+    _check_collection_offsets(model, sizes)
     misfits = list(_slots_outside_their_range(model, sizes))
     if misfits and not recorded:
         raise InputError(
@@ -78,6 +80,18 @@ def check_slot_sizes(checkpoint: Checkpoint, sizes: tuple[int, ...] | None) -> l
         for stored in model.tables
         if not stored.keys.slots and not 0 <= stored.keys.lowest <= stored.keys.highest < sum(sizes)
     ]
+
+
+def _check_collection_offsets(model: Model, sizes: tuple[int, ...]) -> None:
+    offsets = model.inputs.slot_offsets(sizes)
+    for lookup in (lookup for each in model.embeddings if each.type == COLLECTION for lookup in each.lookups):
+        stored, (offset,) = model.tables[lookup.table], offsets[lookup.input.name]
+        if offset > stored.keys.highest >= 0 and stored.keys.rows == stored.keys.highest + 1:
+            raise InputError(
+                f"--slot-sizes moves the ids of {lookup.input.name!r} to {offset:,} and up, past the last row of "
+                f"{stored.table.path}. HugeCTR then reads some other table's rows, which can't be reproduced. "
+                "A collection's static tables each count from 0: leave --slot-sizes out."
+            )
 
 
 def _slots_outside_their_range(model: Model, sizes: tuple[int, ...]) -> Iterator[str]:

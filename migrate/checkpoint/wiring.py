@@ -45,12 +45,14 @@ class Wiring:
         for name in layer.bottom:
             if name not in self._names and name not in self._labels:
                 raise self._unknown_tensor(name, place)
-        self._claim(layer.top, place)
 
         bottoms = layer.data_bottoms
         if not isinstance(layer, Loss) and self._labels.issuperset(bottoms):
+            # From v3.5 to v3.8, the Data layer declares one of the labels that a Slice then produces.
+            self._claim([name for name in layer.top if name not in self._labels], place)
             self._labels.update(layer.top)
             return
+        self._claim(layer.top, place)
         if isinstance(layer, Concat | Identity):
             bottoms = tuple(name for name in bottoms if name not in self._empty)
             if not bottoms:

@@ -49,11 +49,16 @@ def parse_network(trt: Any, onnx_path: Path) -> ParsedNetwork:
     return ParsedNetwork(builder, network, parser, strongly_typed)
 
 
-def configure(trt: Any, parsed: ParsedNetwork, max_batch_size: int, *, half: bool) -> Any:
-    config, profile = parsed.builder.create_builder_config(), parsed.builder.create_optimization_profile()
+def optimization_profile(parsed: ParsedNetwork, max_batch_size: int) -> Any:
+    profile = parsed.builder.create_optimization_profile()
     for tensor in map(parsed.network.get_input, range(parsed.network.num_inputs)):
         profile.set_shape(tensor.name, *((rows, *tuple(tensor.shape)[1:]) for rows in batch_profile(max_batch_size)))
-    config.add_optimization_profile(profile)
+    return profile
+
+
+def configure(trt: Any, parsed: ParsedNetwork, max_batch_size: int, *, half: bool) -> Any:
+    config = parsed.builder.create_builder_config()
+    config.add_optimization_profile(optimization_profile(parsed, max_batch_size))
     # TF32 is on by default and costs about 1e-3. What an fp16 graph leaves in float32 needs that accuracy too.
     if hasattr(trt.BuilderFlag, "TF32"):
         config.clear_flag(trt.BuilderFlag.TF32)
