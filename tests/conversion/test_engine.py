@@ -1,0 +1,105 @@
+import importlib.util
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import migrate
+from migrate.engine import trtexec
+from migrate.engine.builder import build_engine, configure, optimization_profile, parse_network
+from migrate.engine.toolkit import Toolkit, banner_version, find_trtexec, import_rtx
+from tests.support.cases import cli
+from tests.support.converting import convert, refusal
+
+no_tensorrt = pytest.mark.skipif(
+    bool(importlib.util.find_spec("tensorrt") or find_trtexec()), reason="is about machines without TensorRT"
+)
+
+
+@pytest.fixture
+def whole_onnx(checkpoint, repo):
+    convert(checkpoint, repo, lookup="embedded")
+    return repo / "m/1/model.onnx"
+
+
+def test_profile_runs_from_one_row_to_the_maximum_with_tf32_off(whole_onnx):
+    rtx = import_rtx()
+    parsed = parse_network(rtx, whole_onnx)
+    config = configure(rtx, parsed, 1000, half=False)
+    assert config.num_optimization_profiles == 1
+    assert not hasattr(rtx.BuilderFlag, "TF32") or not config.get_flag(rtx.BuilderFlag.TF32)
+    profile = optimization_profile(parsed, 1000)
+    for name in "dense", "keys":
+        assert [tuple(shape) for shape in profile.get_shape(name)] == [(1, 3), (256, 3), (1000, 3)]
+
+
+def test_parser_errors_are_shown(checkpoint, repo):
+    convert(checkpoint, repo)
+    with pytest.raises(migrate.MachineError, match=r"(?s)could not parse.*Plugin not found"):
+        build_engine(import_rtx(), repo / "m/1/model.onnx", None, 8, half=False)
+
+
+@pytest.mark.filterwarnings("ignore:.*Timing cache")
+def test_a_damaged_timing_cache_does_not_stop_a_build(whole_onnx, tmp_path):
+    cache = tmp_path / "timing.cache"
+    cache.write_bytes(b"not a cache")
+    assert build_engine(import_rtx(), whole_onnx, None, 8, half=False, timing_cache=cache) > 1000
+
+
+def test_a_changed_onnx_is_not_built(whole_onnx, repo):
+    whole_onnx.write_bytes(whole_onnx.read_bytes()[:-1])
+    assert "changed since it was verified" in refusal("build", repo, "--runtime", "rtx", status=1)
+
+
+@no_tensorrt
+def test_auto_says_that_the_repository_cannot_be_served_and_prints_the_command(checkpoint, tmp_path):
+    result = cli("convert", checkpoint, "-o", tmp_path / "my repo")
+    assert result.exit_code == 0
+    assert "can't be served yet" in result.stdout
+    assert f"hps-migrate build '{tmp_path}/my repo'" in result.stdout
+
+
+@no_tensorrt
+def test_required_fails_and_writes_nothing(checkpoint, repo, tmp_path):
+    assert "TensorRT is not installed" in refusal("convert", checkpoint, "-o", repo, "--engine", "required", status=1)
+    assert list(tmp_path.iterdir()) == [checkpoint]
+
+
+@no_tensorrt
+def test_build_and_the_gpu_device_say_what_is_missing(checkpoint, repo):
+    convert(checkpoint, repo)
+    assert "TensorRT is not installed" in refusal("build", repo, status=1)
+    assert "not a file" in refusal("build", repo, "--plugin-library", repo / "absent.so")
+    assert "hps-migrate build" in refusal("verify", repo, "--device", "gpu")
+    assert not list(repo.rglob("model.plan"))
+
+
+@pytest.mark.parametrize(("banner", "version"), [("v8601", "8.6.1"), ("v100300", "10.3.0"), ("v101601", "10.16.1")])
+def test_trtexec_banner(banner, version):
+    assert banner_version(f"&&&& RUNNING TensorRT.trtexec [TensorRT {banner}] [b11] # trtexec --help") == version
+
+
+def test_trtexec_arguments():
+    def arguments(version, widths, half=False):
+        return trtexec.build_arguments(Toolkit(version), Path("m.onnx"), Path("m.plan"), widths, 512, half=half)
+
+    assert arguments("10.16.1", {"dense": 13, "a:b": 26}) == [
+        "--onnx=m.onnx",
+        "--saveEngine=m.plan",
+        "--minShapes='dense':1x13,'a:b':1x26",
+        "--optShapes='dense':256x13,'a:b':256x26",
+        "--maxShapes='dense':512x13,'a:b':512x26",
+        "--stronglyTyped",
+        "--noTF32",
+        "--skipInference",
+    ]
+    assert "--stronglyTyped" not in arguments("8.6.1", {"dense": 1})
+    with pytest.raises(migrate.MachineError, match="float32"):
+        arguments("8.6.1", {"dense": 1}, half=True)
+    with pytest.raises(migrate.InputError, match="comma"):
+        arguments("10.0.1", {"a,b": 1})
+
+
+def test_trtexec_outputs_are_read(tmp_path):
+    (tmp_path / "outputs.json").write_text('[{"name": "label", "dimensions": "2x1", "values": [0.25, 1e-05]}]')
+    np.testing.assert_array_equal(trtexec.read_outputs(tmp_path)["label"], np.float32([[0.25], [1e-5]]))
