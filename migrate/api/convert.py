@@ -1,17 +1,22 @@
-"""`convert`: a checkpoint becomes a verified model in a Triton repository."""
+"""`convert`: a checkpoint or an old repository becomes verified models in a Triton repository."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
+from pydantic import computed_field
+
 from migrate.checking.comparison import Comparison
 from migrate.checkpoint.loading import Source, load_checkpoint
 from migrate.common.files import StrPath, absolute
 from migrate.common.reports import Block, Command, Grid, Report, noted
-from migrate.common.text import size
+from migrate.common.text import listing, size
 from migrate.conversion.engines import EngineMode
 from migrate.conversion.job import Job, Written
 from migrate.conversion.writer import preflight
+from migrate.errors import InputError
+from migrate.legacy.migration import Migration, plan_migration
+from migrate.legacy.old_repository import find_old_repository
 from migrate.options import Backend, LookupMode, Plugin, Precision, TableMode, check_name, make_options
 from migrate.repository.interface import TensorSpec, interface_grid
 from migrate.repository.staging import check_name_is_free, check_output, publish_models, staging
@@ -58,21 +63,51 @@ class ConvertedModel(Report):
             yield from comparison.blocks()
 
 
+class OldName(Report):
+    """A model of an old repository, whose clients go on calling it as they did."""
+
+    name: str
+    direct_name: str
+    served_versions: tuple[int, ...]
+
+    def blocks(self) -> Iterator[Block]:
+        yield (
+            f"{self.name} answers the old protocol with version {listing(self.served_versions)}. "
+            f"New clients can call {self.direct_name}."
+        )
+
+
 class Conversion(Report):
     repository: Path
     models: tuple[ConvertedModel, ...]
+    """One for each version."""
+    old_names: tuple[OldName, ...] = ()
+    copied: tuple[str, ...] = ()
+    """An old repository's other models."""
     notes: tuple[str, ...]
+    problems: tuple[str, ...] = ()
+    """What was written although it won't load or answer rightly, and what was left out."""
     next_commands: tuple[str, ...]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def passed(self) -> bool:
+        return not self.problems
 
     def blocks(self) -> Iterator[Block]:
         for model in self.models:
             yield f"Wrote {model.name} version {model.version} into {self.repository}"
             yield from model.blocks()
+        for old in self.old_names:
+            yield from old.blocks()
+        if self.copied:
+            yield f"Copied {listing(self.copied, 100)}."
         yield from noted(self.notes)
-        if all(model.servable for model in self.models):
-            yield "Next, start Triton:"
-        else:
+        yield from (f"Problem: {problem}" for problem in self.problems)
+        if not all(model.servable for model in self.models):
             yield "The repository can't be served yet: it has no engine. In the serving image, on a GPU, run:"
+        else:
+            yield "Next, start Triton:" if self.passed else "Mend that and convert into an empty folder. Then:"
         yield from map(Command, self.next_commands)
 
 
@@ -87,6 +122,7 @@ def convert(
     sparse: StrPath | Sequence[StrPath] | None = None,
     ntp: StrPath | None = None,
     train_script: StrPath | None = None,
+    ps: StrPath | None = None,
     slot_sizes: Sequence[int] | None = None,
     dense_log1p: bool = False,
     key_bits: Literal[32, 64] | None = None,
@@ -106,13 +142,14 @@ def convert(
     plugin_library: StrPath | None = None,
     serve_root: StrPath | None = None,
 ) -> Conversion:
-    """Convert a checkpoint and add it to the repository `output`, which appears whole or not at all.
+    """Convert a checkpoint or an old repository, and add it to `output`, which appears whole or not at all.
 
     The arguments are the command's options. Raises InputError for a checkpoint that can't be converted
     faithfully, CheckError if the numbers don't match, and MachineError if the disk or the builder fails.
+    An old ensemble that won't load raises nothing: read the result's `passed` and `problems`.
     """
     deployment = {"max_batch_size": max_batch_size, "gpus": gpus, "instances": instances, "gpu_cache": gpu_cache}
-    options = make_options(
+    given = dict(
         slot_sizes=slot_sizes,
         dense_log1p=dense_log1p,
         key_bits=key_bits,
@@ -126,9 +163,19 @@ def convert(
         redis=redis,
         **{option: value for option, value in deployment.items() if value is not None},
     )
+    options = make_options(**given)
     files = Source.of(source, iteration, sparse, graph=graph, dense=dense, ntp=ntp, train_script=train_script)
-    repository = absolute(output)
+    repository, root = absolute(output), absolute(serve_root) if serve_root else None
     check_output(repository, files.folder, *(files.sparse or ()))
+    if old := find_old_repository(files.folder, weights_named=dense is not None):
+        migration = plan_migration(old, repository, name, absolute(ps) if ps else None, files, given)
+        with staging(repository) as stage:
+            job = Job(stage, repository, root, engine, plugin_library)
+            migration.write(job, stage)
+            publish_models(stage, repository, migration.order)
+            return _migrated(migration, job.finish(), job.notes)
+    if ps is not None:
+        raise InputError(f"--ps is for a repository of the hugectr backend, and {files.folder} has no such model.")
     if name is not None:
         check_name_is_free(repository, check_name(name))
 
@@ -137,7 +184,7 @@ def convert(
     check_name_is_free(repository, name)
     notes = preflight(checkpoint, options)
     with staging(repository) as stage:
-        job = Job(stage, repository, absolute(serve_root) if serve_root else None, engine, plugin_library)
+        job = Job(stage, repository, root, engine, plugin_library)
         job.write(name, 1, checkpoint, options)
         publish_models(stage, repository)
         written = job.finish()
@@ -146,4 +193,24 @@ def convert(
         models=tuple(map(ConvertedModel.of, written)),
         notes=(*notes, *job.notes),
         next_commands=tuple(dict.fromkeys(next_command(each.version) for each in written)),
+    )
+
+
+def _migrated(migration: Migration, written: list[Written], notes: list[str]) -> Conversion:
+    served = {model.old.direct_name: model.old.served for model in migration.models.values()}
+    commands = []
+    for version in (each.version for each in written if each.version.number in served[each.version.name]):
+        other = version.lacks_engine and version.number != served[version.name][-1]
+        commands.append(next_command(version) + (f" --model-version {version.number}" if other else ""))
+    return Conversion(
+        repository=migration.repository,
+        models=tuple(map(ConvertedModel.of, written)),
+        old_names=tuple(
+            OldName(name=name, direct_name=model.old.direct_name, served_versions=tuple(model.old.served))
+            for name, model in migration.models.items()
+        ),
+        copied=tuple(migration.others),
+        notes=(*migration.notes, *notes),
+        problems=tuple(migration.problems),
+        next_commands=tuple(dict.fromkeys(commands)),
     )

@@ -12,6 +12,7 @@ from migrate.common.files import StrPath, absolute
 from migrate.common.reports import Block, Grid, Report
 from migrate.common.text import counted
 from migrate.errors import InputError
+from migrate.legacy.answering import OldRequest, is_old_request
 from migrate.repository.versions import open_version
 from migrate.runners.base import conforming, predict_in_batches
 from migrate.runners.choosing import Device, open_runner
@@ -27,7 +28,7 @@ class Prediction(Report):
     rows: int
     output: Path | None
     outputs: dict[str, Any] = Field(exclude=True)
-    """A float32 array of shape [rows, width] for each output."""
+    """A float32 array of shape [rows, width] for each output. The old protocol's one output is flat."""
 
     def blocks(self) -> Iterator[Block]:
         saved = f", saved in {self.output}" if self.output else ""
@@ -55,16 +56,25 @@ def predict(
     device: Device = "cpu",
     url: str | None = None,
 ) -> Prediction:
-    """Run the version being served: its ONNX on the CPU, its engine with `device="gpu"`, or a Triton at `url`."""
-    version = open_version(repository, name, model_version)
-    tensors = conforming(as_arrays(inputs), version.manifest)
+    """Run the version being served: its ONNX on the CPU, its engine with `device="gpu"`, or a Triton at `url`.
+
+    A model from an old repository also takes DES, CATCOLUMN and ROWINDEX, and then answers in the old protocol.
+    """
+    version, arrays = open_version(repository, name, model_version), as_arrays(inputs)
+    request = OldRequest(arrays, version) if is_old_request(arrays, version) else None
+    tensors = request.inputs if request else conforming(arrays, version.manifest)
     target = None if output is None else _writable(absolute(output), inputs)
     with open_runner(version, device, url) as runner:
-        outputs: Tensors = predict_in_batches(runner, tensors, version.manifest.options.max_batch_size)
+        outputs: Tensors
+        if request and url is not None:
+            outputs = request.send(url, model_version)
+        else:
+            outputs = predict_in_batches(runner, tensors, version.manifest.options.max_batch_size)
+            outputs = request.reply(outputs) if request else outputs
     if target:
         write_npz(target, outputs)
     return Prediction(
-        name=version.name,
+        name=request.name if request else version.name,
         version=version.number,
         runner=runner.description,
         rows=row_count(tensors),

@@ -44,15 +44,23 @@ def inspect(
 
 def convert(
     context: typer.Context,
-    source: arg.Checkpoint,
+    source: Annotated[
+        Path, typer.Argument(metavar="SOURCE", help="A checkpoint folder, or a repository for the hugectr backend.")
+    ],
     output: Annotated[Path, option("--output", "-o", metavar="REPO", help="The repository to create or add to.")],
-    name: Annotated[str | None, option("--name", metavar="NAME", help="Default: from the checkpoint.")] = None,
+    name: Annotated[
+        str | None,
+        option(
+            "--name", metavar="NAME", help="Default: from the checkpoint. In an old repository, the one to migrate."
+        ),
+    ] = None,
     iteration: arg.Iteration = None,
     graph: arg.Graph = None,
     dense: arg.Dense = None,
     sparse: arg.Sparse = None,
     ntp: arg.Ntp = None,
     train_script: arg.TrainScript = None,
+    ps: Annotated[Path | None, option(metavar="FILE", help="An old repository's ps.json. Default: found.")] = None,
     slot_sizes: arg.SlotSizes = None,
     dense_log1p: Annotated[
         bool, option("--dense-log1p", help="Requests carry raw counts, and the model takes log(x+1).")
@@ -70,11 +78,15 @@ def convert(
         Literal["bundled", "merlin"], option(help="merlin is NVIDIA's, for TensorRT 8.6 and INT32 keys.")
     ] = "bundled",
     precision: Annotated[Literal["fp32", "fp16"], option(help="fp16 covers the matrix products only.")] = "fp32",
-    max_batch_size: Annotated[int | None, option(metavar="N", help="Default: 1024.")] = None,
-    gpus: Annotated[str | None, option(metavar="N[,N...]", help="The devices to serve on. Default: 0.")] = None,
-    instances: Annotated[int | None, option(metavar="N", help="Triton instances on each. Default: 1.")] = None,
+    max_batch_size: Annotated[int | None, option(metavar="N", help="Default: the old one, or 1024.")] = None,
+    gpus: Annotated[
+        str | None, option(metavar="N[,N...]", help="The devices to serve on. Default: the old ones, or 0.")
+    ] = None,
+    instances: Annotated[
+        int | None, option(metavar="N", help="Triton instances on each. Default: as before, or 1.")
+    ] = None,
     gpu_cache: Annotated[
-        float | None, option(metavar="SHARE", help="The share of each table in GPU memory. Default: 1.")
+        float | None, option(metavar="SHARE", help="The share of each table in GPU memory. Default: as before, or 1.")
     ] = None,
     tables: Annotated[
         Literal["copy", "reference"], option(help="reference leaves them in the checkpoint, which must not change.")
@@ -87,7 +99,7 @@ def convert(
     serve_root: arg.ServeRoot = None,
     as_json: arg.Json = False,
 ) -> None:
-    """Turn a checkpoint into a verified Triton model."""
+    """Turn a checkpoint or an old repository into verified Triton models."""
     with reporting(as_json):
         result = migrate.convert(
             source,
@@ -99,6 +111,7 @@ def convert(
             sparse=arg.table_paths(sparse, context.args),
             ntp=ntp,
             train_script=train_script,
+            ps=ps,
             slot_sizes=arg.integers(slot_sizes, "--slot-sizes"),
             dense_log1p=dense_log1p,
             key_bits=arg.bits(key_bits),

@@ -1,13 +1,16 @@
 """Which of a model's versions is served, which came before it, and which can go."""
 
+import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from migrate.common.files import locked
 from migrate.errors import MachineError
-from migrate.repository.triton_config import serve_version
-from migrate.repository.versions import Version, served_version, versions_of
+from migrate.repository.triton_config import CONFIG_FILE, read_config, serve_version, write_config
+from migrate.repository.versions import DIRECT_SUFFIX, Version, served_version, versions_of
+
+ADAPTER_FILE = "adapter.json"
 
 
 @contextmanager
@@ -30,7 +33,36 @@ def waiting_version(repository: Path, name: str) -> Version | None:
 
 def promote(version: Version) -> None:
     version.amend(replaces=served_version(version.repository, version.name).number)
+    put_in_service(version)
+
+
+def put_in_service(version: Version) -> None:
+    """Make it the version that is served, under a migrated model's old name too."""
     serve_version(version.config_path, version.number)
+    if adapter := adapter_folder(version):
+        _serve_through(adapter, version)
+
+
+def adapter_folder(version: Version) -> Path | None:
+    """The model that answers the old protocol for this one."""
+    folder = version.repository / version.name.removesuffix(DIRECT_SUFFIX)
+    return folder if version.name.endswith(DIRECT_SUFFIX) and (folder / ADAPTER_FILE).is_file() else None
+
+
+def _serve_through(adapter: Path, version: Version) -> None:
+    """An adapter's highest version follows whichever is served. Clients that name a version need its namesake."""
+    numbers = [int(path.name) for path in adapter.iterdir() if path.name.isascii() and path.name.isdigit()]
+    follower, own = max(numbers), adapter / str(version.number)
+    if not own.exists():
+        partial = adapter / ".new-version"
+        shutil.rmtree(partial, ignore_errors=True)
+        shutil.copytree(adapter / str(follower), partial, ignore=shutil.ignore_patterns("__pycache__"))
+        partial.rename(own)
+    config = read_config(adapter / CONFIG_FILE)
+    config.version_policy.specific.versions[:] = [version.number, follower]
+    write_config(adapter / CONFIG_FILE, config)
+    for number in set(numbers) - {follower, *(each.number for each in versions_of(version.repository, version.name))}:
+        shutil.rmtree(adapter / str(number))
 
 
 def predecessor(version: Version) -> Version | None:

@@ -1,0 +1,1 @@
+"""Migrates a Triton repository that was made for the removed `hugectr` backend."""

@@ -1,0 +1,74 @@
+"""`predict` for a request in the old protocol."""
+
+from collections.abc import Mapping
+from contextlib import closing
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from migrate.common.arrays import Array, Tensors
+from migrate.common.text import listing
+from migrate.errors import InputError
+from migrate.legacy.adapter import Adapter, read_adapter
+from migrate.legacy.standalone.old_protocol import INPUTS, RequestError, Translator, scores
+from migrate.repository.triton_config import CONFIG_FILE, read_config
+from migrate.repository.versions import Version
+from migrate.runners.base import conforming
+from migrate.runners.triton import Connection
+
+
+def is_old_request(arrays: Mapping[str, ArrayLike], version: Version) -> bool:
+    fits = all(spec.name in arrays for spec in version.manifest.inputs)
+    return not fits and any(name in arrays for name in INPUTS)
+
+
+class OldRequest:
+    def __init__(self, arrays: Mapping[str, ArrayLike], version: Version) -> None:
+        adapter = read_adapter(version)
+        if adapter is None:
+            raise InputError(
+                f"The inputs are in the old protocol, but {version.name} was not migrated from an old repository. "
+                f"It takes: {listing(repr(spec.name) for spec in version.manifest.inputs)}."
+            )
+        self.name, self._adapter, self._version = adapter.name, adapter, version
+        self._arrays = _in_wire_types(arrays, adapter)
+        try:
+            self.inputs = conforming(Translator(adapter.layout).inputs(*self._arrays.values()), version.manifest)
+        except RequestError as error:
+            raise InputError(str(error)) from None
+
+    def reply(self, outputs: Tensors) -> Tensors:
+        """The old protocol's form of the converted model's `outputs`."""
+        return {self._adapter.output: scores([outputs[name] for name in self._adapter.layout.outputs]).reshape(-1)}
+
+    def send(self, url: str, number: int | None) -> Tensors:
+        """To the old name, as an old client would."""
+        batching = read_config(self._version.repository / self.name / CONFIG_FILE).max_batch_size > 0
+        arrays = {name: array[None] if batching else array for name, array in self._arrays.items()}
+        with closing(Connection(url)) as connection:
+            return connection.infer(self.name, arrays, [self._adapter.output], number)
+
+
+def _in_wire_types(arrays: Mapping[str, ArrayLike], adapter: Adapter) -> Tensors:
+    given = dict(arrays) if adapter.layout.dense_width else {"DES": np.empty(0), **arrays}
+    if missing := [name for name in INPUTS if name not in given]:
+        raise InputError(f"A request in the old protocol lacks {listing(missing)}. It has: {listing(arrays)}.")
+    types = ("float32", adapter.key_dtype, "int32")
+    return {name: _cast(name, given[name], dtype) for name, dtype in zip(INPUTS, types, strict=True)}
+
+
+def _cast(name: str, value: ArrayLike, dtype: str) -> Array:
+    """A key or pointer that a cast would change is refused."""
+    try:
+        array = np.asarray(value).reshape(-1)
+    except ValueError:
+        raise InputError(f"{name} has rows of different lengths; expected one flat array.") from None
+    is_dense = dtype == "float32"
+    if array.size and array.dtype.kind not in ("fiub" if is_dense else "iu"):
+        raise InputError(f"{name} is {array.dtype}; expected {'numbers' if is_dense else 'integers'}.")
+    if array.size and not is_dense:
+        limits = np.iinfo(dtype)
+        if not limits.min <= int(array.min()) <= int(array.max()) <= limits.max:
+            raise InputError(f"{name} has values that don't fit {dtype}, its type in the old protocol.")
+    with np.errstate(over="ignore"):
+        return array.astype(dtype)

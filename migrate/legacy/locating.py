@@ -1,0 +1,138 @@
+"""Maps the old machine's paths onto the files at hand, for each version of a model."""
+
+import re
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from pathlib import Path, PurePosixPath
+
+from migrate.checkpoint.discovery import find_graph
+from migrate.checkpoint.loading import Source
+from migrate.common.json_files import read_json
+from migrate.common.schema import OneOrMany, Schema, parse
+from migrate.errors import InputError
+from migrate.legacy.old_repository import OldModel
+
+
+class _Inference(Schema):
+    dense_model_file: str | None = None
+    sparse_model_file: OneOrMany[str] = ()
+
+
+class _ServingGraph(Schema):
+    """Before ps.json, the graph named the weights."""
+
+    inference: _Inference | None = None
+
+
+@dataclass(frozen=True)
+class _Named:
+    """Paths as the old server's files spell them."""
+
+    graph: str | None
+    dense: str | None
+    sparse: tuple[str, ...]
+
+
+def source_of(model: OldModel, number: int, given: Source, notes: list[str]) -> Source:
+    """The files of one version. Those in `given` win: the graph for every version, the weights for the one served."""
+    folder, current = model.versions[number], number == model.served[-1]
+    own = replace(given, folder=folder) if current else Source(folder, None, given.graph)
+    own = replace(own, train_script=given.train_script)
+    named = _named_files(model, own)
+    home = _version_named(model, named.dense)
+    has_weights = bool(_snapshots(folder))
+    if own.dense or own.iteration is not None:
+        return replace(own, graph=own.graph or _own_graph(model, own, named))
+
+    if named.dense and (not has_weights or home == number or (home is None and current)):
+        graph = own.graph or (None if own.train_script else _graph(model, named, folder))
+        sparse = own.sparse or tuple(_required(model, path, folder, "--sparse") for path in named.sparse)
+        return replace(own, graph=graph, dense=_required(model, named.dense, folder, "--dense"), sparse=sparse or None)
+
+    if named.dense and number in model.served:
+        notes.append(
+            f"The old server loaded {named.dense} for every version. Version {number} now has the weights in its own "
+            "folder, so its answers may change."
+        )
+    same_name = folder / PurePosixPath(named.dense or ".").name
+    dense = same_name if same_name.is_file() else None
+    if dense is None and len(_snapshots(folder)) > 1:
+        if number in model.served and not current:
+            notes.append(f"No file says which snapshot version {number} served. It has the latest.")
+        elif current:
+            raise InputError(f"{folder} has several snapshots, and no file says which was served. Pass --iteration.")
+    return replace(own, graph=own.graph or _own_graph(model, own, named), dense=dense)
+
+
+def _named_files(model: OldModel, own: Source) -> _Named:
+    parameters, entry = model.parameters, model.entry
+    listed = tuple(filter(None, map(str.strip, (parameters.sparse_files or "").split(","))))
+    named = _Named(
+        parameters.config or entry.network_file, parameters.dense_file or entry.dense_file, listed or entry.sparse_files
+    )
+    if named.dense or (graph := own.graph or _own_graph(model, own, named)) is None:
+        return named
+    block = parse(_ServingGraph, read_json(graph), str(graph)).inference or _Inference()
+    return _Named(named.graph, block.dense_model_file, named.sparse or block.sparse_model_file)
+
+
+def _snapshots(folder: Path) -> list[Path]:
+    return [path for path in folder.glob("*_dense_*.model") if "_opt_dense_" not in path.name]
+
+
+def _graph(model: OldModel, named: _Named, folder: Path) -> Path | None:
+    return _required(model, named.graph, folder, "--graph") if named.graph else None
+
+
+def _own_graph(model: OldModel, own: Source, named: _Named) -> Path | None:
+    """The one in the version's folder, or else the one that the old server used for all."""
+    if named.graph and (same_name := own.folder / PurePosixPath(named.graph).name).is_file():
+        return same_name
+    return find_graph(own.folder) or (_locate(model, named.graph, own.folder) if named.graph else None)
+
+
+def _version_named(model: OldModel, path: str | None) -> int | None:
+    """The version folder that a path leads through, which need not be at hand."""
+    parts = PurePosixPath(path or "").parts
+    for parent, part in reversed(list(pairwise(parts))):
+        if parent in (model.name, model.folder.name) and re.fullmatch("0|[1-9][0-9]{0,18}", part):
+            return int(part)
+    return next((number for number in model.versions if parts[-2:-1] == (str(number),)), None)
+
+
+def _locate(model: OldModel, path: str, folder: Path) -> Path | None:
+    """The longest end of `path` that is at hand, or the path itself, or a file of that name nearby.
+
+    Snapshots of different runs have the same names, so a path through one version never leads into another.
+    """
+    parts = [part for part in PurePosixPath(path).parts if part not in ("/", "..")]
+    home = _version_named(model, path)
+    roots = [model.folder.parent, model.folder.parent.parent, *([model.ps.path.parent] if model.ps else ())]
+    if home is None:
+        shortest, nearby = 2, [folder, model.folder, *roots]
+    else:
+        after = next(n for n, part in enumerate(reversed(parts)) if part == str(home))
+        shortest, nearby = after + 2, [model.versions[home]] if home in model.versions else []
+    tails = [Path(*parts[start:]) for start in range(len(parts))]
+    candidates = [
+        *(root / tail for tail in tails if len(tail.parts) >= shortest for root in roots),
+        *([Path(path)] if PurePosixPath(path).is_absolute() else ()),
+        *(root / tail for tail in tails for root in nearby),
+    ]
+    return next(filter(_exists, candidates), None)
+
+
+def _exists(path: Path) -> bool:
+    try:
+        return path.exists()
+    except OSError:
+        return False
+
+
+def _required(model: OldModel, path: str, folder: Path, option: str) -> Path:
+    if found := _locate(model, path, folder):
+        return found
+    raise InputError(
+        f"The old server loaded {path} for {model.name}, and no such file is in or near {model.folder}. "
+        f"Copy it into {folder}, or name it with {option}."
+    )
