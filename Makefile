@@ -2,16 +2,22 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest
+NVTABULAR_VENV ?= $(VENV)-nvtabular
 SAMPLE := sample_models/dlrm
 CXX_SOURCES = $(shell find plugins -name '*.cpp' -o -name '*.hpp' -o -name '*.cu' -o -name '*.cuh' -o -name '*.h')
 
-.PHONY: demo test lint gpu-test clean
+.PHONY: demo demo-serve test lint gpu-test nvtabular-test clean
 
 demo: $(VENV)/.demo
 	rm -rf build/demo
 	$(BIN)/hps-migrate convert $(SAMPLE) -o build/demo --slot-sizes $$(cat $(SAMPLE)/slot_sizes.txt)
 	$(BIN)/hps-migrate verify build/demo --input $(SAMPLE)/heldout/slot_ids.npz --expected $(SAMPLE)/heldout/expected.npz
 	$(BIN)/hps-migrate build build/demo --runtime rtx
+
+demo-serve: $(VENV)/.demo-serve
+	rm -rf build/demo-serve
+	$(BIN)/hps-migrate convert sample_models/legacy_repository -o build/demo-serve --backend cpu
+	$(BIN)/python sample_models/old_client.py build/demo-serve
 
 test: lint
 	$(PYTEST) -n 2 --dist loadgroup
@@ -26,8 +32,11 @@ lint: $(VENV)/.test
 gpu-test: $(VENV)/.test
 	$(PYTEST) -m gpu -s
 
+nvtabular-test: $(NVTABULAR_VENV)/.installed
+	HPS_MIGRATE_REQUIRE_ALL=1 $(NVTABULAR_VENV)/bin/python -m pytest -m slow tests/legacy/test_nvtabular.py
+
 clean:
-	rm -rf build $(VENV)
+	rm -rf build $(VENV) $(NVTABULAR_VENV)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -36,6 +45,17 @@ $(VENV)/.demo: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[rtx]'
 	touch $@
 
+$(VENV)/.demo-serve: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[triton]'
+	touch $@
+
 $(VENV)/.test: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[dev,rtx,triton,redis,parquet]'
+	touch $@
+
+# NVTabular needs old pandas and Python 3.10 or 3.11. Its own requirements would bring in CUDA packages.
+$(NVTABULAR_VENV)/.installed: pyproject.toml tests/legacy/nvtabular-requirements.txt
+	$(PYTHON) -m venv $(NVTABULAR_VENV)
+	$(NVTABULAR_VENV)/bin/python -m pip install --quiet --editable '.[triton]' -r tests/legacy/nvtabular-requirements.txt
+	$(NVTABULAR_VENV)/bin/python -m pip install --quiet --no-deps nvtabular==23.8.0 merlin-core==23.8.0 merlin-dataloader==23.8.0
 	touch $@
