@@ -40,8 +40,12 @@ def read_exactly(descriptor: int, buffer: memoryview, offset: int, path: Path) -
     while buffer.nbytes:
         count = os.preadv(descriptor, [buffer], offset)
         if not count:
-            raise InputError(f"{path} became shorter while it was being read. Is training still writing it?")
+            raise shortened(path)
         buffer, offset = buffer[count:], offset + count
+
+
+def shortened(path: Path) -> InputError:
+    return InputError(f"{path} became shorter while it was being read. Is training still writing it?")
 
 
 class RunningChecksum:

@@ -1,5 +1,6 @@
 """A table in any of HugeCTR's layouts, read a block at a time."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from migrate.common.arrays import Array
-from migrate.common.checksums import read_exactly
+from migrate.common.checksums import read_exactly, shortened
 from migrate.errors import InputError, os_errors_as
 
 KEY_FILE = "key"
@@ -44,11 +45,13 @@ class Column:
 
     def take(self, rows: Array) -> Array:
         """Read scattered rows. A memory map would pull in their neighbours too."""
-        taken = np.empty((len(rows), self.row_bytes), np.uint8)
         with os_errors_as(InputError, "read a table"), self.path.open("rb", buffering=0) as file:
-            for row, target in zip(rows.tolist(), taken, strict=True):
-                read_exactly(file.fileno(), target.data, self.offset + row * self.stride, self.path)
-        return taken.view(self.dtype)
+            descriptor, length = file.fileno(), self.row_bytes
+            offsets = (self.offset + rows * self.stride).tolist()
+            taken = b"".join([os.pread(descriptor, length, offset) for offset in offsets])
+        if len(taken) != len(rows) * length:
+            raise shortened(self.path)
+        return np.frombuffer(taken, self.dtype).reshape(len(rows), self.width)
 
 
 class KeyBlock(NamedTuple):
