@@ -12,6 +12,7 @@ from migrate.options import Options
 Block = dict[str, Any]
 
 _REDIS = ("redis_cluster", "redis")
+_TLS = "rediss://"
 _HASH_MAPS = ("hash_map", "hashmap", "parallel_hash_map", "parallel_hashmap", "multi_process_hash_map")
 _OFF = ("disabled", "disable", "none", "null", "")
 _ADDRESS = re.compile(r"[A-Za-z0-9_.-]+:[0-9]{1,5}|\[[0-9A-Fa-f:]+\]:[0-9]{1,5}")
@@ -76,14 +77,16 @@ def _carry_redis(result: Databases, ps: OldPs, block: Block, options: Options) -
         return
     text = block.get("address", "127.0.0.1:7000")
     addresses = tuple(filter(None, re.split(r"[\s,;]+", text))) if isinstance(text, str) else ()
-    if options.redis and set(options.redis).isdisjoint(addresses):
+    given = tuple(address.removeprefix(_TLS) for address in options.redis or ())
+    if given and set(given).isdisjoint(addresses):
         # Its password must not go to another cluster.
         result.notes.append("Dropped the old Redis Cluster and its settings, since --redis names another.")
         return
     if not addresses or not all(map(_ADDRESS.fullmatch, addresses)):
         raise InputError(f"{ps.path}: the Redis address should be HOST:PORT,HOST:PORT. Correct it, or pass --redis.")
-    result.redis = options.redis or addresses
-    result.blocks["volatile_db"] = block | {"type": "redis_cluster", "address": ",".join(result.redis)}
+    addresses, tls = given or addresses, bool(block.get("enable_tls")) or given != (options.redis or ())
+    result.redis = tuple(_TLS * tls + address for address in addresses)
+    result.blocks["volatile_db"] = block | {"type": "redis_cluster", "address": ",".join(addresses), "enable_tls": tls}
     result.notes.append(
         f"Kept the Redis Cluster at {listing(result.redis)}. The new models' tables have other names there: "
         "load them with hps-migrate tables push."

@@ -28,6 +28,13 @@ def test_redis_is_found_in_every_dialect(settings):
     assert carried(settings).redis == ("a.invalid:1", "b.invalid:2")
 
 
+@pytest.mark.parametrize(("old_tls", "given"), [("true", None), (True, "a.invalid:1"), (False, "rediss://a.invalid:1")])
+def test_tls_stays_on_whoever_asks_for_it(old_tls, given):
+    result = carried({"volatile_db": REDIS | {"address": "a.invalid:1", "enable_tls": old_tls}}, redis=given)
+    assert result.redis == ("rediss://a.invalid:1",)
+    assert result.blocks["volatile_db"].items() >= {"address": "a.invalid:1", "enable_tls": True}.items()
+
+
 def test_a_password_does_not_follow_to_another_cluster_or_an_embedded_model():
     for options in {"redis": ["c.invalid:3"]}, {"lookup": "embedded"}:
         result = carried({"volatile_db": REDIS}, **options)
