@@ -9,38 +9,50 @@ from typing import TYPE_CHECKING, Any
 from migrate.errors import CheckError, InputError, MachineError, MigrateError
 
 if TYPE_CHECKING:
+    from migrate.api.bench import Benchmark, bench
     from migrate.api.build import Build, PluginBuild, build, build_plugin
     from migrate.api.capture import Capture, capture
     from migrate.api.convert import Conversion, convert
+    from migrate.api.doctor import Diagnosis, doctor
     from migrate.api.inspect import Inspection, inspect
+    from migrate.api.load import LoadedModel, load
     from migrate.api.predict import Prediction, predict
     from migrate.api.serve import Server, serve
+    from migrate.api.tables import Push, push_tables
     from migrate.api.update import Rollback, Update, rollback, update
     from migrate.api.verify import Verification, verify
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Benchmark",
     "Build",
     "Capture",
     "CheckError",
     "Conversion",
+    "Diagnosis",
     "InputError",
     "Inspection",
+    "LoadedModel",
     "MachineError",
     "MigrateError",
     "PluginBuild",
     "Prediction",
+    "Push",
     "Rollback",
     "Server",
     "Update",
     "Verification",
+    "bench",
     "build",
     "build_plugin",
     "capture",
     "convert",
+    "doctor",
     "inspect",
+    "load",
     "predict",
+    "push_tables",
     "rollback",
     "serve",
     "update",
@@ -49,12 +61,16 @@ __all__ = [
 
 # Imported on first use, so that `--help` and `inspect` don't wait for ONNX Runtime.
 _NAMES_BY_MODULE = {
+    "bench": ("Benchmark", "bench"),
     "build": ("Build", "PluginBuild", "build", "build_plugin"),
     "capture": ("Capture", "capture"),
     "convert": ("Conversion", "convert"),
+    "doctor": ("Diagnosis", "doctor"),
     "inspect": ("Inspection", "inspect"),
+    "load": ("LoadedModel", "load"),
     "predict": ("Prediction", "predict"),
     "serve": ("Server", "serve"),
+    "tables": ("Push", "push_tables"),
     "update": ("Rollback", "Update", "rollback", "update"),
     "verify": ("Verification", "verify"),
 }

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import migrate
-from migrate.cli import checking, converting, operating
+from migrate.cli import checking, converting, diagnosing, operating, tables
 
 app = typer.Typer(
     name="hps-migrate",
@@ -29,6 +29,9 @@ app.command()(checking.verify)
 app.command()(operating.serve)
 app.command(context_settings=_SEVERAL_TABLES)(operating.update)
 app.command()(operating.rollback)
+app.add_typer(tables.app, name="tables")
+app.command()(diagnosing.doctor)
+app.command()(diagnosing.bench)
 
 
 def _print_version(asked: bool) -> None:

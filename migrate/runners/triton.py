@@ -6,10 +6,13 @@ from contextlib import contextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
+from google.protobuf import json_format
+from tritonclient.grpc import model_config_pb2 as pb
 from tritonclient.utils import np_to_triton_dtype
 
 from migrate.common.arrays import Tensors
 from migrate.errors import InputError, MachineError
+from migrate.repository.triton_config import ModelConfig
 from migrate.repository.versions import Version
 
 DEADLINE_SECONDS = 60.0
@@ -50,13 +53,28 @@ class Connection:
         with self._errors():
             return getattr(self._client, method)(*args, **kwargs)
 
-    def infer(self, model: str, inputs: Tensors, outputs: list[str], version: int | None = None) -> Tensors:
+    def index(self) -> list[dict[str, str]]:
+        """A name for each model, and a version, state and reason for each version that Triton has tried to load."""
+        reply = self.call("get_model_repository_index")
+        return list(reply.get("models", []) if isinstance(reply, dict) else reply)
+
+    def model_config(self, model: str) -> ModelConfig:
+        """The configuration in force, with whatever Triton has filled in."""
+        reply = self.call("get_model_config", model)
+        with self._errors():
+            return json_format.ParseDict(reply.get("config", reply), pb.ModelConfig(), ignore_unknown_fields=True)
+
+    def encode(self, inputs: Tensors) -> list[Any]:
+        """The inputs as `call("infer", ...)` takes them."""
         tensors = []
         for name, array in inputs.items():
             tensors.append(self.module.InferInput(name, list(array.shape), np_to_triton_dtype(array.dtype)))
             tensors[-1].set_data_from_numpy(array)
+        return tensors
+
+    def infer(self, model: str, inputs: Tensors, outputs: list[str], version: int | None = None) -> Tensors:
         wanted = [self.module.InferRequestedOutput(name) for name in outputs]
-        reply = self.call("infer", model, tensors, model_version=str(version or ""), outputs=wanted)
+        reply = self.call("infer", model, self.encode(inputs), model_version=str(version or ""), outputs=wanted)
         return {name: reply.as_numpy(name) for name in outputs}
 
     def close(self) -> None:
@@ -65,7 +83,11 @@ class Connection:
     def _connect(self, scheme: str) -> None:
         self.protocol = "grpc" if scheme == "grpc" else "http"
         self.module: Any = importlib.import_module(f"tritonclient.{self.protocol}")
-        limits = {"ssl": scheme == "https", "connection_timeout": 10.0, "network_timeout": self.deadline}
+        limits = {
+            "ssl": scheme == "https",
+            "connection_timeout": min(10.0, self.deadline),
+            "network_timeout": self.deadline,
+        }
         with self._errors():
             self._client = self.module.InferenceServerClient(self.address, **({} if scheme == "grpc" else limits))
         try:

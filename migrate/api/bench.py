@@ -1,0 +1,201 @@
+"""`bench`: latency, throughput and achieved batch size under load."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from numbers import Integral
+from pathlib import Path
+from typing import Literal, get_args
+
+from migrate.api.predict import Arrays, as_arrays
+from migrate.benchmarking.client_load import ClientLoad
+from migrate.benchmarking.exporting import check_export_folder, export_files
+from migrate.benchmarking.keys import Distribution
+from migrate.benchmarking.load import Generator, Plan, SharedMemory
+from migrate.benchmarking.measurements import Bottleneck, Measurement, sweep_grid
+from migrate.benchmarking.page import render_page
+from migrate.benchmarking.perf_analyzer import PerfAnalyzerLoad, find_perf_analyzer
+from migrate.benchmarking.sweep import send_one_request, sweep
+from migrate.benchmarking.workload import Workload, choose_model, make_workload, parts
+from migrate.common.files import StrPath, absolute, replace_text
+from migrate.common.reports import Block, Command, Report, noted
+from migrate.common.text import listing
+from migrate.diagnosis.models import read_models
+from migrate.errors import InputError, MachineError, os_errors_as
+from migrate.runners.triton import Connection
+
+GeneratorChoice = Literal["auto", "perf_analyzer", "tritonclient"]
+
+_BATCH_SIZES = (1, 32, 1024)
+_CONCURRENCIES = (1, 4, 16)
+_MOST_CONCURRENCY = 1024
+_MOST_ROWS = 1 << 20
+
+
+class Benchmark(Report):
+    name: str
+    requests: str
+    """What they were made of."""
+    url: str | None
+    generator: str | None
+    shared_memory: SharedMemory
+    passed: bool
+    failure: str | None
+    """Why the sweep ended early."""
+    measurements: tuple[Measurement, ...]
+    bottleneck: Bottleneck | None
+    """At the highest throughput."""
+    page: Path | None
+    exported: Path | None
+    commands: tuple[str, ...]
+    """Those that use the exported files."""
+    notes: tuple[str, ...]
+
+    def blocks(self) -> Iterator[Block]:
+        if self.url:
+            memory = "" if self.shared_memory == "none" else f" through {self.shared_memory} shared memory"
+            yield f"{self.name} at {self.url}, under load from {self.generator}{memory}. Requests: {self.requests}."
+        if best := _best(self.measurements):
+            yield sweep_grid(self.measurements)
+            yield f"At the highest throughput, with batch size {best.batch_size} and concurrency {best.concurrency}:"
+            yield from best.blocks()
+        if self.failure:
+            yield f"FAILED. {self.failure}"
+        yield from noted(self.notes)
+        if self.page:
+            yield f"The plot is in {self.page}"
+        if self.exported:
+            yield f"Wrote requests for {self.name} ({self.requests}) into {self.exported}. Against a running Triton:"
+            yield Command(self.commands[0])
+            yield "Model Analyzer starts a Triton of its own:"
+            yield Command(self.commands[1])
+
+
+def bench(
+    repository: StrPath,
+    *,
+    url: str | None = None,
+    name: str | None = None,
+    batch_sizes: Sequence[int] | None = None,
+    concurrency: Sequence[int] | None = None,
+    distribution: Distribution = "power-law",
+    inputs: Arrays | None = None,
+    shared_memory: SharedMemory = "none",
+    generator: GeneratorChoice = "auto",
+    seconds: float = 3,
+    timeout: float = 30,
+    html: StrPath | None = None,
+    export: StrPath | None = None,
+) -> Benchmark:
+    """Measure a model on the Triton at `url`, write files for NVIDIA's profilers into `export`, or both.
+
+    Each pair of a batch size and a concurrency runs for `seconds`, and a request may take `timeout`. Raises CheckError
+    if the first request fails. A failure under load raises nothing: read the result's `passed`.
+    """
+    if url is None and export is None:
+        raise InputError("Give bench --url URL to measure a running Triton, or --export DIR for NVIDIA's profilers.")
+    _check_options(distribution, shared_memory, generator, seconds, timeout)
+    concurrencies = _counts(_CONCURRENCIES if concurrency is None else concurrency, "--concurrency", _MOST_CONCURRENCY)
+    root, folder = absolute(repository), None if export is None else absolute(export)
+    page = absolute(html) if html is not None and url is not None else None
+    models = read_models(root)
+    model, given = choose_model(models, name), None if inputs is None else as_arrays(inputs)
+    if folder:
+        check_export_folder(folder, root)
+    if page and (not page.parent.is_dir() or page.is_dir()):
+        raise InputError(f"--html {page} should be a file in a folder that exists.")
+
+    notes, measurements, commands = list[str](), list[Measurement](), list[str]()
+    failure = load = None
+    with ExitStack() as resources:
+        connection = None if url is None else resources.enter_context(closing(Connection(url, timeout)))
+        if connection:
+            url = connection.url if "://" in connection.url else f"{connection.protocol}://{connection.url}"
+            load = _generator(generator, Plan(url, shared_memory, seconds, timeout), notes)
+            # The files may say less than the server knows, or have changed since it read them.
+            for part in (part for part in parts(model, models) if part in models):
+                models[part] = replace(models[part], config=connection.model_config(part))
+        workload = make_workload(models[model.name], models, given, distribution)
+        sizes = _batch_sizes(batch_sizes, workload)
+        if connection and load:
+            send_one_request(connection, workload)
+            try:
+                for each in sweep(connection, load, workload, models, sizes, concurrencies):
+                    measurements.append(each)
+            except MachineError as error:
+                failure = f"{error}{_hint(str(error))}"
+    if folder:
+        commands = export_files(folder, root, workload, models, sizes, concurrencies, url)
+
+    best = _best(measurements)
+    if best and best.bottleneck and best.bottleneck.part == "transport" and isinstance(load, ClientLoad):
+        notes.append("Python threads made this load, and may be the limit. Install perf_analyzer to find out.")
+    result = Benchmark(
+        name=model.name,
+        requests=workload.description,
+        url=url,
+        generator=load.name if load else None,
+        shared_memory=shared_memory,
+        passed=failure is None,
+        failure=failure,
+        measurements=tuple(measurements),
+        bottleneck=best.bottleneck if best else None,
+        page=None,
+        exported=folder,
+        commands=tuple(commands),
+        notes=tuple(notes),
+    )
+    if page and measurements:
+        with os_errors_as(MachineError, f"write {page}"):
+            replace_text(page, render_page(f"{model.name} under load", result._repr_html_(), measurements))
+        return result.model_copy(update={"page": page})
+    return result
+
+
+def _best(measurements: Sequence[Measurement]) -> Measurement | None:
+    return max(measurements, key=lambda each: each.rows_per_second, default=None)
+
+
+def _check_options(distribution: str, shared_memory: str, generator: str, seconds: float, timeout: float) -> None:
+    for flag, value, choices in (
+        ("--distribution", distribution, get_args(Distribution)),
+        ("--shared-memory", shared_memory, get_args(SharedMemory)),
+        ("--generator", generator, get_args(GeneratorChoice)),
+    ):
+        if value not in choices:
+            raise InputError(f"{flag} should be one of {listing(choices)}, not {value!r}.")
+    for flag, duration in ("--seconds", seconds), ("--timeout", timeout):
+        if not 0 < duration <= 86_400:
+            raise InputError(f"{flag} should be above 0 and at most a day, not {duration:g}.")
+
+
+def _counts(values: Sequence[int], flag: str, most: int) -> list[int]:
+    if not len(values) or not all(isinstance(value, Integral) and 0 < value <= most for value in values):
+        raise InputError(f"{flag} should be whole numbers from 1 to {most:,}; found {listing(values) or 'none'}.")
+    return sorted(set(map(int, values)))
+
+
+def _batch_sizes(asked: Sequence[int] | None, workload: Workload) -> list[int]:
+    if asked is None:
+        return sorted({min(size, workload.most_rows) for size in _BATCH_SIZES})
+    return _counts(asked, f"For {workload.model.name}, --batch-sizes", min(workload.most_rows, _MOST_ROWS))
+
+
+def _generator(choice: GeneratorChoice, plan: Plan, notes: list[str]) -> Generator:
+    program, reason = (None, "--generator rules it out.") if choice == "tritonclient" else find_perf_analyzer()
+    if program:
+        return PerfAnalyzerLoad(program, plan)
+    if choice == "perf_analyzer" or plan.shared_memory == "cuda":
+        need = "--generator perf_analyzer" if choice == "perf_analyzer" else "--shared-memory cuda"
+        raise MachineError(f"{need} needs perf_analyzer, which is in Triton's SDK image. {reason}")
+    if "doesn't run" in reason:
+        notes.append(reason)
+    return ClientLoad(plan)
+
+
+def _hint(failure: str) -> str:
+    if "Exceeds maximum queue size" in failure:
+        return "\nThe model's max_queue_size is below this concurrency. Raise or remove it, or lower --concurrency."
+    if "No valid requests" in failure or "stable measurement" in failure:
+        return "\nToo few requests ended in that time. Raise --seconds."
+    return ""

@@ -1,0 +1,60 @@
+"""`load`: a converted model that stays in memory, for serving from a Python process."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from threading import Lock
+
+from numpy.typing import ArrayLike
+
+from migrate.common.arrays import Tensors
+from migrate.common.files import StrPath
+from migrate.errors import InputError
+from migrate.repository.versions import Version, open_version
+from migrate.runners.base import conforming, predict_in_batches
+from migrate.runners.choosing import Device, open_runner
+from migrate.runners.cpu import CpuRunner
+
+
+class LoadedModel:
+    """Use it in a `with` block, or call `close`. Calls from several threads take turns."""
+
+    def __init__(self, version: Version, device: Device) -> None:
+        manifest = version.manifest
+        self.name, self.version = version.name, version.number
+        self.inputs, self.outputs = manifest.inputs, manifest.outputs
+        """The name, dtype and width of each tensor."""
+        self.max_batch_size = manifest.options.max_batch_size
+        self.mixes_samples = manifest.mixes_samples
+        """If so, a score depends on the other rows of its batch, and requests must not be merged."""
+        self._manifest, self._turn, self._is_open = manifest, Lock(), True
+        with ExitStack() as resources:
+            self._runner = resources.enter_context(open_runner(version, device))
+            if isinstance(self._runner, CpuRunner):
+                self._runner.prepare_to_serve()
+            self._resources = resources.pop_all()
+
+    def predict(self, inputs: Mapping[str, ArrayLike]) -> Tensors:
+        """A float32 array of shape [rows, width] for each output."""
+        tensors = conforming(inputs, self._manifest)
+        with self._turn:
+            if not self._is_open:
+                raise InputError(f"{self.name} has been closed. Load it again.")
+            return predict_in_batches(self._runner, tensors, self.max_batch_size)
+
+    def close(self) -> None:
+        with self._turn:
+            self._is_open = False
+            self._resources.close()
+
+    def __enter__(self) -> "LoadedModel":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def load(
+    repository: StrPath, *, name: str | None = None, model_version: int | None = None, device: Device = "cpu"
+) -> LoadedModel:
+    """Load the version being served: its ONNX on the CPU, or its engine with `device="gpu"`."""
+    return LoadedModel(open_version(repository, name, model_version), device)

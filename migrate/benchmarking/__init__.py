@@ -1,0 +1,1 @@
+"""Putting a served model under load, and saying where its time goes."""

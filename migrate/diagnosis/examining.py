@@ -1,0 +1,41 @@
+"""Runs the rules, and orders what they find."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from migrate.diagnosis.case import Case
+from migrate.diagnosis.findings import SEVERITIES, Finding, Problem
+from migrate.diagnosis.rules import RULES
+from migrate.errors import InputError, os_errors_as
+
+
+def examine(case: Case) -> list[Finding]:
+    """Errors first, and a cause before its consequences."""
+    with os_errors_as(InputError, "read the repository"):
+        for rule in RULES:
+            for problem in list(_without_repeats(rule.check(case))):
+                finding = Finding(
+                    rule=rule.id,
+                    severity="warning" if problem.mild else rule.severity,
+                    model=problem.model,
+                    cause=problem.cause,
+                    fix=problem.fix,
+                    command=problem.command,
+                    evidence=problem.evidence,
+                )
+                case.found.append(finding)
+    return sorted(case.found, key=lambda finding: SEVERITIES.index(finding.severity))
+
+
+def _without_repeats(problems: Iterable[Problem]) -> Iterator[Problem]:
+    """A log tells of one failure several times, with and without the model's name, and the files may show it too."""
+    by_model: dict[str | None, list[Problem]] = {}
+    for problem in dict.fromkeys(problems):
+        by_model.setdefault(problem.model, []).append(problem)
+    for model, own in by_model.items():
+        logged = [problem for problem in own if problem.evidence]
+        if direct := [problem for problem in own if not problem.evidence]:
+            yield replace(direct[0], evidence=logged[0].evidence if logged else None)
+            yield from direct[1:]
+        elif model is not None or len(by_model) == 1:
+            yield logged[0]

@@ -1,0 +1,113 @@
+"""Searching a log's messages, wherever their lines were broken."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, islice
+
+LOAD_FAILURE = (
+    r"(?:failed to load '(?P<model>[^']{1,200})' (?:version \d+: | ,)"
+    r"| poll failed for model directory '(?P<polled>[^']{1,200})':"
+    r"| load failed for model '(?P<asked>[^']{1,200})':"
+    r"| model '(?P<member>[^']{1,200})' loading failed with error:)"
+)
+_MODEL_GROUPS = ("model", "polled", "asked", "member")
+_SHOWN = 400
+
+
+@dataclass(frozen=True)
+class Hit:
+    groups: dict[str, str]
+    position: int
+    model: str | None
+    """The one whose failure to load the message reports."""
+    quote: str
+    """The message, or the part of a long one that matched."""
+    before: str
+    rest: str
+    """The message's words on either side of the match."""
+
+    def __getitem__(self, group: str) -> str:
+        return self.groups[group]
+
+    def word(self, group: str) -> str:
+        """A name or a number, without the gap that a wrapped line leaves in it."""
+        return self.groups[group].replace(" ", "")
+
+
+class Log:
+    """A line can break anywhere, even within a word, so patterns match with no regard to spaces.
+
+    Write them in lower case, with spaces for legibility. They don't reach from one message into the next.
+    """
+
+    def __init__(self, messages: Sequence[str] = ()) -> None:
+        self.messages = messages
+        squeezed = [_squeezed(message) for message in messages]
+        self._starts = [0, *accumulate(len(message) + 1 for message in squeezed)]
+        self._text = "\n".join(squeezed)
+
+    def find(self, *patterns: str, most: int = 200) -> Iterator[Hit]:
+        for pattern in patterns:
+            for match in islice(re.finditer(pattern, self._text, re.VERBOSE), most):
+                if "\n" not in match[0]:
+                    yield self._hit(match)
+
+    def first(self, *patterns: str) -> Hit | None:
+        return next(self.find(*patterns), None)
+
+    def last_before(self, hit: Hit, pattern: str) -> Hit | None:
+        matches = list(re.compile(pattern, re.VERBOSE).finditer(self._text, 0, hit.position))
+        return self._hit(matches[-1]) if matches else None
+
+    def blamed(self, hit: Hit) -> str | None:
+        """TensorRT and backends log a cause without the model's name, just before Triton reports the failure."""
+        return hit.model or next((name for position, name in self._failures if position > hit.position), None)
+
+    @cached_property
+    def _failures(self) -> list[tuple[int, str]]:
+        found = []
+        for match in islice(re.finditer(LOAD_FAILURE, self._text, re.VERBOSE), 2000):
+            group = next(group for group in _MODEL_GROUPS if match[group])
+            found.append((match.start(), self._original(*match.span(group)).replace(" ", "")))
+        return found
+
+    def _hit(self, match: re.Match[str]) -> Hit:
+        number = bisect_right(self._starts, match.start()) - 1
+        start, end = self._starts[number], self._starts[number + 1] - 1
+        quote = self.messages[number]
+        if len(quote) > _SHOWN:
+            quote = self._original(match.start(), min(end, match.start() + _SHOWN))[:_SHOWN] + "..."
+        subjects = [name for position, name in self._failures if start <= position <= match.start()]
+        return Hit(
+            groups={name: self._original(*match.span(name)) for name in match.re.groupindex},
+            position=match.start(),
+            model=subjects[-1] if subjects else None,
+            quote=quote,
+            before=self._original(max(start, match.start() - _SHOWN), match.start()),
+            rest=self._original(match.end(), min(end, match.end() + _SHOWN)),
+        )
+
+    def _original(self, start: int, end: int) -> str:
+        """The text, with its spaces and capitals, that a span of the squeezed text came from."""
+        if start >= end:
+            return ""
+        number = bisect_right(self._starts, start) - 1
+        message, base = self.messages[number], self._starts[number]
+        first = _unsqueezed(message, start - base)
+        return message[first : first + _unsqueezed(message[first : first + 2 * (end - start)], end - start - 1) + 1]
+
+
+def _squeezed(message: str) -> str:
+    # Only ASCII is lowered, since other letters can change in length.
+    return message.replace(" ", "").encode(errors="replace").lower().decode()
+
+
+def _unsqueezed(message: str, index: int) -> int:
+    """Where the character with this index among those that aren't spaces is."""
+    position, spaces = index, message.count(" ", 0, index + 1)
+    while spaces:
+        position, spaces = position + spaces, message.count(" ", position + 1, position + spaces + 1)
+    return position

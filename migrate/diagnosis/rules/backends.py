@@ -1,0 +1,173 @@
+"""Models whose backend is gone, doesn't fit the server, or can't import its code."""
+
+import ast
+from collections.abc import Iterator
+from pathlib import Path
+
+from migrate.common.json_files import read_text
+from migrate.common.reports import command_line
+from migrate.diagnosis.case import Case
+from migrate.diagnosis.findings import Problem
+from migrate.diagnosis.log import Hit
+from migrate.diagnosis.releases import Api, releases_with
+from migrate.diagnosis.rules.base import Rules
+from migrate.errors import InputError
+
+rules = Rules()
+
+_NO_BACKEND = (
+    r"unable to find (?:backend library)? 'libtriton_(?P<backend>\w+)\.so'",
+    r"unable to find backend library for backend '(?P<backend>[^']+)'",
+)
+_NO_MODULE = r"no module named ['\"`](?P<module>[\w.]+)['\"`]"
+_SERVER_API = r"triton tritonbackend api version: (?P<server>\d{1,2}\.\d{1,2})"
+_BACKEND_API = r"'(?P<backend>[^']{1,80})' tritonbackend api version: (?P<api>\d{1,2}\.\d{1,2})"
+_CONVERT = "Convert the repository. Its clients and ensembles keep working."
+_BUILD_TAGS = ("TRITON_COMMON_REPO_TAG", "TRITON_CORE_REPO_TAG", "TRITON_BACKEND_REPO_TAG")
+
+
+@rules.add("hugectr-backend", "error")
+def hugectr_backend(case: Case) -> Iterator[Problem]:
+    cause = "It needs the hugectr backend, which was removed after release 23.08."
+    for model in case.models:
+        if model.backend == "hugectr":
+            yield Problem(model.name, cause, _CONVERT, _convert_command(case))
+    for hit in case.log.find(*_NO_BACKEND):
+        if hit.word("backend") == "hugectr":
+            yield Problem(hit.model, cause, _CONVERT, _convert_command(case), hit.quote)
+
+
+@rules.add("hps-with-hugectr-inputs", "error")
+def hps_with_hugectr_inputs(case: Case) -> Iterator[Problem]:
+    cause = (
+        "It has the hugectr backend's inputs (DES, CATCOLUMN, ROWINDEX) on the hps backend, which takes KEYS and "
+        "NUMKEYS, only looks up embeddings, and runs no dense network."
+    )
+    for model in case.models:
+        if model.backend == "hps" and model.takes_legacy_inputs:
+            yield Problem(model.name, cause, _CONVERT, _convert_command(case))
+    for hit in case.log.find(r"expect 2 input, got 3", r"keys and numkeys, but got (?:des|catcolumn|rowindex)"):
+        yield Problem(case.log.blamed(hit), cause, _CONVERT, _convert_command(case), hit.quote)
+
+
+@rules.add("backend-api-version", "error")
+def backend_api_version(case: Case) -> Iterator[Problem]:
+    for hit in case.log.find(rf"{_SERVER_API} does not support {_BACKEND_API}"):
+        yield _api_problem(case, hit, _api(hit, "server"), hit)
+    for hit in case.log.find(r"backend api version does not support this backend"):
+        # Every backend logs both versions as it starts, those that fit too.
+        served = case.log.last_before(hit, _SERVER_API)
+        server = _api(served, "server") if served else None
+        backends = [each for each in case.log.find(_BACKEND_API) if each.position < hit.position]
+        misfits = [each for each in backends if not (server and _fits(_api(each, "api"), server))]
+        yield _api_problem(case, hit, server, misfits[-1] if misfits else None)
+
+
+@rules.add("backend-missing", "error")
+def backend_missing(case: Case) -> Iterator[Problem]:
+    for hit in case.log.find(*_NO_BACKEND):
+        if (backend := hit.word("backend")) != "hugectr":
+            fix = "Use an image that has it, or name the folder that holds it with --backend-directory."
+            yield Problem(hit.model, f"This Triton has no {backend} backend.", fix, evidence=hit.quote)
+
+
+@rules.add("python-imports-hugectr", "error")
+def python_imports_hugectr(case: Case) -> Iterator[Problem]:
+    fix = (
+        "Don't install hugectr. If the file is the training script, which Merlin's example also names model.py, put "
+        "back the model.py that NVTabular exported. If it runs the network, replace it with a converted model."
+    )
+    for model in case.models:
+        for folder in model.served.values() if model.backend == "python" else ():
+            path = folder / (model.config.default_model_filename or "model.py")
+            if (tree := _parsed(path)) and (line := next(_hugectr_imports(tree), None)):
+                served = "TritonPythonModel" in ast.dump(tree)
+                guess = "" if served else " It defines no TritonPythonModel, so it is probably the training script."
+                cause = f"{path}, line {line}, imports hugectr, which Triton's images don't have.{guess}"
+                yield Problem(model.name, cause, fix)
+    for hit in case.log.find(_NO_MODULE, r"no module named (?P<module>hugectr)(?![2_])"):
+        if _package(hit) == "hugectr":
+            cause = "A Python model imports hugectr, which this server doesn't have."
+            yield Problem(hit.model or _traceback_model(hit), cause, fix, evidence=hit.quote)
+
+
+@rules.add("python-module-missing", "error")
+def python_module_missing(case: Case) -> Iterator[Problem]:
+    for hit in case.log.find(_NO_MODULE):
+        if (package := _package(hit)) != "hugectr" and (model := hit.model or _traceback_model(hit)):
+            what = "hps-migrate" if package == "migrate" else "the package that provides it"
+            cause = f"Its code imports {hit.word('module')}, which the server's Python doesn't have."
+            fix = f"Install {what} for the first python3 on the server's PATH, or in the model's EXECUTION_ENV_PATH."
+            yield Problem(model, cause, fix, evidence=hit.quote)
+
+
+def _convert_command(case: Case) -> str:
+    if case.repository is None:
+        return command_line("hps-migrate", "convert", "OLD_REPO", "-o", "NEW_REPO")
+    return command_line("hps-migrate", "convert", case.repository, "-o", f"{case.repository.resolve()}-converted")
+
+
+def _api(hit: Hit, group: str) -> Api:
+    major, minor = hit.word(group).split(".")
+    return int(major), int(minor)
+
+
+def _fits(backend: Api, server: Api) -> bool:
+    return backend[0] == server[0] and backend[1] <= server[1]
+
+
+def _api_problem(case: Case, hit: Hit, server: Api | None, backend: Hit | None) -> Problem:
+    name = backend.word("backend") if backend else None
+    cause = "The backend was built against a newer Triton than the server."
+    if server:
+        cause += f" The server has backend API {_described(server)}."
+    if backend:
+        cause += f" The {name} backend needs {_described(_api(backend, 'api'))}."
+
+    known = releases_with(server) if server else None
+    # Where the log doesn't name the release, the oldest with this API gives a backend that fits them all.
+    fitting = case.release and (not known or known[0] <= case.release <= known[1])
+    release = case.release if fitting else known[0] if known else None
+    fix = "Build the backend again, in a clean folder, with the server's release in all three tags"
+    fix += ". They default to main." if release else " (rYY.MM, as in its image's name). They default to main."
+    if name in ("hps", "hugectr"):
+        fix += " A HugeCTR model needs neither of the HugeCTR backends after hps-migrate convert."
+    tags = [f"-D{tag}=r{release or 'YY.MM'}" for tag in _BUILD_TAGS]
+    return Problem(case.log.blamed(hit), cause, fix, command_line("cmake", *tags, ".."), hit.quote)
+
+
+def _described(api: Api) -> str:
+    first, last = releases_with(api) or (None, None)
+    releases = "no release on record" if first is None else f"Triton {first}" + (f" to {last}" * (last != first))
+    return f"{api[0]}.{api[1]} ({releases})"
+
+
+def _package(hit: Hit) -> str:
+    return hit.word("module").split(".")[0]
+
+
+def _traceback_model(hit: Hit) -> str | None:
+    parts = hit.rest.replace(" ", "").split("/")
+    names = (parts[at - 2] for at in range(2, len(parts)) if parts[at - 1].isdigit() and ".py(" in parts[at])
+    return next(names, None)
+
+
+def _parsed(path: Path) -> ast.Module | None:
+    """The server's Python may accept what this one can't parse."""
+    try:
+        return ast.parse(read_text(path))
+    except (InputError, SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
+
+
+def _hugectr_imports(node: ast.AST) -> Iterator[int]:
+    """The lines of those that no `if` or `try` guards."""
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.Import | ast.ImportFrom):
+            modules = [alias.name for alias in child.names]
+            if isinstance(child, ast.ImportFrom):
+                modules = [] if child.level else [child.module or ""]
+            if any(module.split(".")[0] == "hugectr" for module in modules):
+                yield child.lineno
+        elif isinstance(child, ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef | ast.With):
+            yield from _hugectr_imports(child)

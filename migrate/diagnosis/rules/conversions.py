@@ -1,0 +1,64 @@
+"""Converted models that are no longer what was verified."""
+
+from collections.abc import Iterator
+
+from migrate.common.reports import command_line
+from migrate.common.text import listing
+from migrate.diagnosis.case import Case
+from migrate.diagnosis.findings import Problem
+from migrate.diagnosis.models import manifest_error, type_name
+from migrate.diagnosis.rules.base import Rules
+from migrate.repository.integrity import changed_files
+from migrate.repository.triton_config import CONFIG_FILE, DATA_TYPES
+from migrate.repository.versions import PLAN_FILE
+
+rules = Rules()
+
+
+@rules.add("files-changed", "error")
+def files_changed(case: Case) -> Iterator[Problem]:
+    fix = "Restore the files from a copy, or convert the checkpoint again."
+    for model in case.models:
+        for version in model.written:
+            if error := manifest_error(version):
+                yield Problem(model.name, error, fix)
+            elif changed := changed_files(version):
+                yield Problem(model.name, f"Missing or changed since the conversion: {listing(changed)}.", fix)
+
+
+@rules.add("engine-unverified", "warning")
+def engine_unverified(case: Case) -> Iterator[Problem]:
+    for model, version in case.converted:
+        if model.backend == "tensorrt" and not version.manifest.engine and (version.folder / PLAN_FILE).is_file():
+            cause = f"{version.folder / PLAN_FILE} was not built by hps-migrate, so its answers were never checked."
+            command = command_line("hps-migrate", "build", version.serve_root, "--name", model.name)
+            yield Problem(model.name, cause, "Build it again, which checks it against the checkpoint.", command)
+
+
+@rules.add("config-against-model", "error")
+def config_against_model(case: Case) -> Iterator[Problem]:
+    fix = f"Undo the edit to {CONFIG_FILE}. For larger batches, convert again with a higher --max-batch-size."
+    for model, version in case.converted:
+        config, manifest = model.config, version.manifest
+        if config.max_batch_size > (most := manifest.options.max_batch_size):
+            cause = f"Its max_batch_size is {config.max_batch_size:,}, and it was converted for at most {most:,} rows."
+            yield Problem(model.name, cause, fix, mild=model.backend != "tensorrt" and not manifest.mixes_samples)
+        for tensors, specs in (config.input, manifest.inputs), (config.output, manifest.outputs):
+            batch = [] if config.max_batch_size else [-1]
+            wanted = sorted(f"{s.name} {type_name(DATA_TYPES[s.dtype])} {[*batch, s.width]}" for s in specs)
+            found = sorted(f"{tensor.name} {type_name(tensor.data_type)} {list(tensor.dims)}" for tensor in tensors)
+            if found != wanted and (found or model.backend != "tensorrt"):
+                cause = f"{CONFIG_FILE} declares {listing(found) or 'nothing'}, where the model has {listing(wanted)}."
+                yield Problem(model.name, cause, fix)
+    for hit in case.log.find(r"configuration specified max-batch \d+ but tensorrt engine only supports"):
+        cause = "Its max_batch_size is above the engine's profile."
+        yield Problem(hit.model, cause, "Lower it, or build the engine for larger batches.", evidence=hit.quote)
+
+
+@rules.add("batching-changes-scores", "error")
+def batching_changes_scores(case: Case) -> Iterator[Problem]:
+    for model, version in case.converted:
+        # The CPU backend runs such a model's requests one by one, however they arrive.
+        if version.manifest.mixes_samples and model.backend == "tensorrt" and model.config.max_batch_size > 0:
+            cause = "Its scores depend on the other rows of a batch, and Triton may merge the requests of its clients."
+            yield Problem(model.name, cause, "Set max_batch_size back to 0, with -1 as the first of the dims.")

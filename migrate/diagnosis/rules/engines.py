@@ -1,0 +1,130 @@
+"""TensorRT engines that are absent, were built for something else, or lack their plugin."""
+
+from collections.abc import Iterator
+
+from migrate.common.reports import command_line
+from migrate.diagnosis.case import Case
+from migrate.diagnosis.findings import Problem
+from migrate.diagnosis.releases import tensorrt_of
+from migrate.diagnosis.rules.base import Rules
+from migrate.engine.toolkit import EngineUnavailableError, find_gpu, find_toolkit, find_trtexec
+from migrate.repository.manifest import EngineRecord
+from migrate.repository.versions import PLAN_FILE, PLUGIN_FILE, Version
+from migrate.serving.launcher import tritonserver_command
+
+rules = Rules()
+
+_REBUILD = "Build the engine again inside the serving image, on the GPU model that will serve it."
+
+
+@rules.add("engine-missing", "error")
+def engine_missing(case: Case) -> Iterator[Problem]:
+    fix = "Build the engine inside the serving image, on the GPU model that will serve it."
+    for model in case.models:
+        if model.backend == "tensorrt" and not model.config.cc_model_filenames:
+            for folder in model.served.values():
+                if not (plan := folder / (model.config.default_model_filename or PLAN_FILE)).is_file():
+                    yield Problem(model.name, f"{plan} is missing.", fix, _build_command(case, model.name))
+    for hit in case.log.find(
+        r"unable to find '[^']+\.(?:plan|trt|engine)'",
+        r"failed to open (?:binary|text) file for read [^\n]{0,300}?\.(?:plan|trt|engine): no such file",
+    ):
+        yield Problem(hit.model, "Its engine file is missing.", fix, _build_command(case, hit.model), hit.quote)
+
+
+@rules.add("engine-other-tensorrt", "error")
+def engine_other_tensorrt(case: Case) -> Iterator[Problem]:
+    engines = list(_engines(case))
+    serving, where = _serving_tensorrt(case) if engines else (None, "")
+    if serving is None and len({engine.tensorrt for _, engine in engines}) > 1:
+        newest, engine = max(engines, key=lambda pair: (pair[0].folder / PLAN_FILE).stat().st_mtime_ns)
+        serving, where = engine.tensorrt, f"the newest engine here, of {newest.name}, is for"
+    for version, engine in engines if serving else ():
+        if not f"{engine.tensorrt}.".startswith(f"{serving}."):
+            cause = f"Its engine was built by TensorRT {engine.tensorrt}, and {where} {serving}."
+            yield Problem(version.name, cause, _REBUILD, _build_command(case, version.name))
+    for hit in case.log.find(
+        r"engine plan file is not compatible with this version of tensorrt", r"version tag does not match"
+    ):
+        name, cause = case.log.blamed(hit), "Its engine was built by another version of TensorRT than the server's."
+        if known := tensorrt_of(case.release):
+            cause += f" NVIDIA's image of Triton {case.release} has TensorRT {known}."
+        yield Problem(name, cause, _REBUILD, _build_command(case, name), hit.quote)
+
+
+@rules.add("engine-other-gpu", "error")
+def engine_other_gpu(case: Case) -> Iterator[Problem]:
+    for version, engine in _engines(case) if case.is_on_the_server else ():
+        try:
+            gpu = find_gpu(version.manifest.options.gpus[0])
+        except EngineUnavailableError:
+            continue
+        if gpu.compute_capability != engine.compute_capability:
+            cause = (
+                f"Its engine was built on {engine.gpu} (compute capability {engine.compute_capability}), and this "
+                f"machine has {gpu.name} ({gpu.compute_capability})."
+            )
+            yield Problem(version.name, cause, _REBUILD, _build_command(case, version.name))
+    capabilities = r"(?:, expecting compute (?P<here>\d+\.\d) got compute (?P<built>\d+\.\d))?"
+    for hit in case.log.find(r"generated on an incompatible device" + capabilities):
+        name, cause = case.log.blamed(hit), "Its engine was built on another kind of GPU."
+        if hit["here"]:
+            cause += f" It is for compute capability {hit.word('built')}, and the server has {hit.word('here')}."
+        yield Problem(name, cause, _REBUILD, _build_command(case, name), hit.quote)
+
+
+@rules.add("engine-damaged", "error")
+def engine_damaged(case: Case) -> Iterator[Problem]:
+    for hit in case.log.find(r"magic tag does not match", r"incompatible serialization version"):
+        name = case.log.blamed(hit)
+        cause = "The file is no engine that this TensorRT knows: a renamed ONNX file or a Git LFS pointer, perhaps."
+        yield Problem(name, cause, _REBUILD, _build_command(case, name), hit.quote)
+
+
+@rules.add("plugin-not-loaded", "error")
+def plugin_not_loaded(case: Case) -> Iterator[Problem]:
+    for version, engine in _engines(case):
+        library = version.repository / PLUGIN_FILE
+        if engine.plugin_library and version.manifest.options.plugin == "bundled" and not library.is_file():
+            cause = f"Its engine needs the HPS_TRT plugin, and {library} is missing."
+            yield Problem(version.name, cause, "Copy it back, or build again.", _build_command(case, version.name))
+    fix = (
+        "Start Triton with --backend-config=tensorrt,plugins=LIBRARY, or with LD_PRELOAD=LIBRARY for Merlin's plugin. "
+        "The library must be built for the server's TensorRT. If it fails to load, Triton only logs that, earlier."
+    )
+    for hit in case.log.find(
+        r"(?:could not|cannot) find plugin:? (?P<plugin>\w{1,80}?) ,? version",
+        r"(?:iplugincreator not found in plugin registry|cannot deserialize plugin)(?P<plugin>)",
+    ):
+        name = case.log.blamed(hit)
+        commands = [tritonserver_command(version) for version, _ in _engines(case) if version.name == name]
+        plugin = f"the plugin {hit.word('plugin')}" if hit["plugin"] else "a plugin"
+        cause = f"Its engine needs {plugin}, which the server hasn't loaded."
+        yield Problem(name, cause, fix, next(iter(commands), None), hit.quote)
+
+
+@rules.add("plugin-failed", "error")
+def plugin_failed(case: Case) -> Iterator[Problem]:
+    for hit in case.log.find(r"\[hps_trt\] error:"):
+        fix = "Do as the plugin's message says. HPS_PS_CONFIG tells it where ps.json is, if the repository has moved."
+        yield Problem(case.log.blamed(hit), "The bundled HPS_TRT plugin reported an error.", fix, evidence=hit.quote)
+
+
+def _engines(case: Case) -> Iterator[tuple[Version, EngineRecord]]:
+    for _, version in case.converted:
+        if version.manifest.engine and (version.folder / PLAN_FILE).is_file():
+            yield version, version.manifest.engine
+
+
+def _serving_tensorrt(case: Case) -> tuple[str | None, str]:
+    if not case.is_on_the_server:
+        return tensorrt_of(case.release), f"NVIDIA's image of Triton {case.release} has"
+    try:
+        return (find_trtexec() or find_toolkit()).version, "this machine has"
+    except EngineUnavailableError:
+        return None, ""
+
+
+def _build_command(case: Case, name: str | None) -> str | None:
+    versions = [version for _, version in case.converted if version.name == name]
+    return command_line("hps-migrate", "build", versions[0].serve_root, "--name", name) if versions else None
