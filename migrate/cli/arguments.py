@@ -36,7 +36,7 @@ SlotSizes = Annotated[
     str | None,
     option(metavar="A,B,...", help="The reader's slot_size_array. Requests then carry per-slot ids."),
 ]
-KeyBits = Annotated[Literal["32", "64"] | None, option(help="Key width of an old single-file table.")]
+KeyBits = Annotated[Literal["32", "64"] | None, option(metavar="BITS", help="32 or 64: the key width of an old single-file table.")]
 NnzPerSlot = Annotated[str | None, option(metavar="N[,N...]", help="Keys that each slot holds. Default: the graph's.")]
 
 Engine = Annotated[

@@ -3,6 +3,7 @@
 import time
 
 from migrate.errors import MachineError
+from migrate.repository.history import adapter_folder
 from migrate.repository.versions import Version
 from migrate.runners.triton import Connection, TritonError
 
@@ -12,6 +13,8 @@ def load_version(connection: Connection, version: Version) -> None:
     deadline = time.monotonic() + connection.deadline
     try:
         connection.call("load_model", version.name)
+        if adapter := adapter_folder(version):
+            connection.call("load_model", adapter.name)
     except TritonError as error:
         # The same words come from a server that polls its repository and one that never looks again.
         if "explicit model load / unload is not allowed" not in str(error):

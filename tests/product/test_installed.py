@@ -1,0 +1,92 @@
+"""The base install, in an empty environment outside the checkout. It gets NumPy 2, where these tests have NumPy 1."""
+
+import json
+import os
+import subprocess
+import sys
+import zipfile
+
+import numpy as np
+import pytest
+
+import migrate
+from migrate.serving.launcher import Launcher, find_launcher
+from migrate.serving.process import TritonProcess, free_ports
+from tests.support.cases import CASE_NAMES, Case
+from tests.support.converting import SAMPLE, convert
+from tests.support.environment import PROJECT, require
+from tests.support.triton import require_triton
+
+pytestmark = pytest.mark.xdist_group("installed")
+
+
+def run(*command, status=0):
+    done = subprocess.run(list(map(str, command)), cwd="/", capture_output=True, text=True, timeout=600)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    run(sys.executable, "-m", "build", "--outdir", folder, PROJECT)
+    return next(folder.glob("*.whl"))
+
+
+@pytest.fixture(scope="module")
+def installed(wheel, tmp_path_factory):
+    environment = tmp_path_factory.mktemp("installed")
+    run(sys.executable, "-m", "venv", "--without-pip", environment)
+    run(sys.executable, "-m", "pip", "--python", environment / "bin/python", "install", wheel)
+    return environment / "bin"
+
+
+def test_the_wheel_has_one_top_level_name_and_the_plugins_sources(wheel):
+    names = zipfile.ZipFile(wheel).namelist()
+    assert {name.split("/")[0] for name in names} == {"migrate", f"hps_migrate-{migrate.__version__}.dist-info"}
+    assert {"migrate/py.typed", "migrate/_plugins/CMakeLists.txt"} <= set(names)
+
+
+def test_every_case_under_numpy_2(installed, tmp_path):
+    script = "import sys, json, numpy; from migrate.cli import app; assert numpy.__version__ >= '2'\n"
+    script += "for words in json.loads(sys.argv[1]): assert not app(words, standalone_mode=False)"
+    commands = []
+    for case in map(Case, CASE_NAMES):
+        repo = tmp_path / case.name
+        commands.append(["convert", case.checkpoint, "-o", repo, *case.options])
+        commands.append(["predict", repo, "--input", case.folder / "inputs.npz", "--output", f"{repo}.npz"])
+    assert run(installed / "python", "-c", script, json.dumps(commands, default=str)).stderr == ""
+    for name in CASE_NAMES:
+        Case(name).check(dict(np.load(tmp_path / f"{name}.npz")))
+
+
+def test_missing_extras_are_named(installed, repo):
+    command = installed / "hps-migrate"
+    assert run(command, "--version").stdout == f"hps-migrate {migrate.__version__}\n"
+    assert run(command, "convert", SAMPLE, "-o", repo, "--backend", "cpu").stderr == ""
+    assert "`rtx` extra" in run(command, "build", repo, "--runtime", "rtx", status=1).stderr
+    assert "`parquet` extra" in run(command, "verify", repo, "--data", SAMPLE / "heldout", status=1).stderr
+
+
+def test_a_stub_that_would_corrupt_tensors_refuses_to_load(installed, checkpoint, repo, tmp_path):
+    require_triton()
+    convert(checkpoint, repo, backend="cpu")
+    launcher = find_launcher(tmp_path)
+    if not launcher.python_only:
+        pytest.skip("is about the `triton` extra's server")
+    environment = launcher.environment | {"PATH": f"{installed}{os.pathsep}{os.environ['PATH']}"}
+    process = TritonProcess(
+        Launcher(launcher.command, environment), repo, free_ports("127.0.0.1", 0, 0, 0), tmp_path / "log"
+    )
+    try:
+        with pytest.raises(migrate.MachineError, match="corrupts tensors under NumPy 2"):
+            process.wait_until_ready(120)
+    finally:
+        process.stop(gently=False)
+
+
+def test_from_a_git_url(installed, repo):
+    require((PROJECT / ".git").exists(), "the project is not a git checkout")
+    pip = [sys.executable, "-m", "pip", "--python", installed / "python"]
+    run(*pip, "install", "--no-deps", "--force-reinstall", f"git+{PROJECT.as_uri()}")
+    assert "The numbers match" in run(installed / "hps-migrate", "convert", SAMPLE, "-o", repo).stdout
