@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from migrate.common.text import printable
 from migrate.diagnosis.case import Case
 from migrate.diagnosis.findings import SEVERITIES, Finding, Problem
 from migrate.diagnosis.rules import RULES
@@ -14,16 +15,9 @@ def examine(case: Case) -> list[Finding]:
     with os_errors_as(InputError, "read the repository"):
         for rule in RULES:
             for problem in list(_without_repeats(rule.check(case))):
-                finding = Finding(
-                    rule=rule.id,
-                    severity="warning" if problem.mild else rule.severity,
-                    model=problem.model,
-                    cause=problem.cause,
-                    fix=problem.fix,
-                    command=problem.command,
-                    evidence=problem.evidence,
-                )
-                case.found.append(finding)
+                # A log or a folder's name can hold what is no text at all, which JSON then refuses.
+                texts = {key: value and printable(value) for key, value in vars(problem).items() if key != "mild"}
+                case.found.append(Finding(rule=rule.id, severity="warning" if problem.mild else rule.severity, **texts))
     return sorted(case.found, key=lambda finding: SEVERITIES.index(finding.severity))
 
 
@@ -38,4 +32,5 @@ def _without_repeats(problems: Iterable[Problem]) -> Iterator[Problem]:
             yield replace(direct[0], evidence=logged[0].evidence if logged else None)
             yield from direct[1:]
         elif model is not None or len(by_model) == 1:
-            yield logged[0]
+            # A report often quotes half of a message before the log that has all of it.
+            yield max(logged, key=lambda problem: len(problem.cause))

@@ -14,6 +14,7 @@ LOAD_FAILURE = (
     r"| model '(?P<member>[^']{1,200})' loading failed with error:)"
 )
 _MODEL_GROUPS = ("model", "polled", "asked", "member")
+_ENGINE_FAILED = re.compile(r".{0,400}(?:tensorrt|planfile)")
 _SHOWN = 400
 
 
@@ -58,13 +59,10 @@ class Log:
     def first(self, *patterns: str) -> Hit | None:
         return next(self.find(*patterns), None)
 
-    def last_before(self, hit: Hit, pattern: str) -> Hit | None:
-        matches = list(re.compile(pattern, re.VERBOSE).finditer(self._text, 0, hit.position))
-        return self._hit(matches[-1]) if matches else None
-
-    def blamed(self, hit: Hit) -> str | None:
-        """TensorRT and backends log a cause without the model's name, just before Triton reports the failure."""
-        return hit.model or next((name for position, name in self._failures if position > hit.position), None)
+    def engine_of(self, hit: Hit) -> str | None:
+        """TensorRT logs a cause without the model's name, just before Triton reports that its engine failed."""
+        later = ((position, name) for position, name in self._failures if position > hit.position)
+        return hit.model or next((name for position, name in later if _ENGINE_FAILED.match(self._text, position)), None)
 
     @cached_property
     def _failures(self) -> list[tuple[int, str]]:

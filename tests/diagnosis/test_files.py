@@ -24,6 +24,7 @@ from tests.diagnosis.repositories import (
     step,
     write_model,
 )
+from tests.legacy.old import add_ensemble, add_old_model
 from tests.support.cases import Case, cli
 from tests.support.checkpoints import snapshot, write_table
 from tests.support.environment import PROJECT, shared
@@ -320,6 +321,25 @@ def test_the_printed_command_cures_an_old_repository(tmp_path):
     assert first.rule == "hugectr-backend"
     assert cli(*first.command.split()[1:4], tmp_path / "new", "--backend", "cpu").exit_code == 0
     assert found(migrate.doctor(tmp_path / "new", cores=1)) == []
+
+
+def test_an_old_ensemble_before_and_after_its_migration(tmp_path, repo):
+    old, cats, conts = tmp_path / "old", ["C1", "C2", "C3"], ["I1", "I2", "I3"]
+    add_old_model(old, "m", versions=(1, 2))
+    add_old_model(old, "unbatched", max_batch_size=0)
+    files = {"model.py": "import hugectr\n", "workflow/workflow.pkl": "no pickle", "workflow/metadata.json": "{}"}
+    columns = dict.fromkeys(cats, "INT64") | dict.fromkeys(conts, "FP32")
+    add_ensemble(old, "m", columns, files, {"cats": cats, "conts": conts})
+    assert found(diagnose(old)) == [
+        ("hugectr-backend", "m"),
+        ("hugectr-backend", "unbatched"),
+        ("python-imports-hugectr", "m_nvt"),
+        ("ensemble-step-failed", "m_ens"),
+    ]
+    migrate.convert(old, repo, backend="cpu")
+    assert found(migrate.doctor(repo, cores=1)) == []
+    migrate.update(repo, old / "m/1", name="m")
+    assert found(migrate.doctor(repo, cores=1)) == []
 
 
 def test_batching_changes_the_scores_of_a_model_that_mixes_samples(repo):

@@ -48,6 +48,19 @@ def test_api_mismatch_takes_the_release_from_the_log():
     assert "-DTRITON_CORE_REPO_TAG=r23.07" in finding.command
 
 
+def test_a_message_quoted_before_the_log_is_not_blamed_on_the_first_failure():
+    prose = "I get 'backend API version does not support this backend' and 'generated on an incompatible device'\n"
+    gpu = logs.tensorrt("generated on an incompatible device, expecting compute 8.9 got compute 8.0")
+    api, engine, other = findings(prose + failure("Internal: no", "a") + logs.API_MISMATCH.replace("ranker", "b") + gpu)
+    assert [each.model for each in (api, engine, other)] == ["b", "ranker", "a"]
+    assert "needs 1.16" in api.cause
+    assert "capability 8.0" in engine.cause
+
+
+def test_two_versions_that_do_not_fit_are_enough():
+    assert named(logs.api_versions("hps", "1.13", "1.15")) == [("backend-api-version", None)]
+
+
 def test_unknown_versions_are_not_guessed():
     (finding,) = findings(logs.API_MISMATCH.replace("1.16", "1.45").replace("1.13", "1.44"))
     assert finding.cause.count("no release on record") == 2
@@ -114,6 +127,11 @@ def test_standard_input_and_json():
     result = cli_process("doctor", "--log", "-", "--json", input=logs.API_MISMATCH)
     (finding,) = json.loads(result.stdout)["findings"]
     assert (result.returncode, finding["rule"], finding["severity"]) == (1, "backend-api-version", "error")
+
+
+def test_half_a_character_does_not_break_the_json():
+    (finding,) = findings(json.dumps({"log": failure("Internal: \ud83d")}))
+    assert finding.to_dict()["evidence"].endswith("\\ud83d")
 
 
 def test_a_log_cannot_drive_the_terminal(tmp_path):

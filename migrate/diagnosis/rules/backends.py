@@ -47,20 +47,26 @@ def hps_with_hugectr_inputs(case: Case) -> Iterator[Problem]:
         if model.backend == "hps" and model.takes_legacy_inputs:
             yield Problem(model.name, cause, _CONVERT, _convert_command(case))
     for hit in case.log.find(r"expect 2 input, got 3", r"keys and numkeys, but got (?:des|catcolumn|rowindex)"):
-        yield Problem(case.log.blamed(hit), cause, _CONVERT, _convert_command(case), hit.quote)
+        yield Problem(hit.model, cause, _CONVERT, _convert_command(case), hit.quote)
 
 
 @rules.add("backend-api-version", "error")
 def backend_api_version(case: Case) -> Iterator[Problem]:
     for hit in case.log.find(rf"{_SERVER_API} does not support {_BACKEND_API}"):
         yield _api_problem(case, hit, _api(hit, "server"), hit)
+    # Every backend logs both versions as it starts, those that fit too.
+    served = list(case.log.find(_SERVER_API))
+
+    def server_at(hit: Hit) -> Api | None:
+        before = [each for each in served if each.position <= hit.position] or served[:1]
+        return _api(before[-1], "server") if before else None
+
+    misfits = [hit for hit in case.log.find(_BACKEND_API) if not _fits(_api(hit, "api"), server_at(hit))]
     for hit in case.log.find(r"backend api version does not support this backend"):
-        # Every backend logs both versions as it starts, those that fit too.
-        served = case.log.last_before(hit, _SERVER_API)
-        server = _api(served, "server") if served else None
-        backends = [each for each in case.log.find(_BACKEND_API) if each.position < hit.position]
-        misfits = [each for each in backends if not (server and _fits(_api(each, "api"), server))]
-        yield _api_problem(case, hit, server, misfits[-1] if misfits else None)
+        before = [each for each in misfits if each.position < hit.position] or misfits[:1]
+        yield _api_problem(case, hit, server_at(hit), before[-1] if before else None)
+    for hit in misfits if served else ():
+        yield _api_problem(case, hit, server_at(hit), hit)
 
 
 @rules.add("backend-missing", "error")
@@ -112,8 +118,8 @@ def _api(hit: Hit, group: str) -> Api:
     return int(major), int(minor)
 
 
-def _fits(backend: Api, server: Api) -> bool:
-    return backend[0] == server[0] and backend[1] <= server[1]
+def _fits(backend: Api, server: Api | None) -> bool:
+    return server is not None and backend[0] == server[0] and backend[1] <= server[1]
 
 
 def _api_problem(case: Case, hit: Hit, server: Api | None, backend: Hit | None) -> Problem:
@@ -133,7 +139,7 @@ def _api_problem(case: Case, hit: Hit, server: Api | None, backend: Hit | None) 
     if name in ("hps", "hugectr"):
         fix += " A HugeCTR model needs neither of the HugeCTR backends after hps-migrate convert."
     tags = [f"-D{tag}=r{release or 'YY.MM'}" for tag in _BUILD_TAGS]
-    return Problem(case.log.blamed(hit), cause, fix, command_line("cmake", *tags, ".."), hit.quote)
+    return Problem(hit.model, cause, fix, command_line("cmake", *tags, ".."), hit.quote)
 
 
 def _described(api: Api) -> str:

@@ -46,7 +46,7 @@ def engine_other_tensorrt(case: Case) -> Iterator[Problem]:
     for hit in case.log.find(
         r"engine plan file is not compatible with this version of tensorrt", r"version tag does not match"
     ):
-        name, cause = case.log.blamed(hit), "Its engine was built by another version of TensorRT than the server's."
+        name, cause = case.log.engine_of(hit), "Its engine was built by another version of TensorRT than the server's."
         if known := tensorrt_of(case.release):
             cause += f" NVIDIA's image of Triton {case.release} has TensorRT {known}."
         yield Problem(name, cause, _REBUILD, _build_command(case, name), hit.quote)
@@ -67,7 +67,7 @@ def engine_other_gpu(case: Case) -> Iterator[Problem]:
             yield Problem(version.name, cause, _REBUILD, _build_command(case, version.name))
     capabilities = r"(?:, expecting compute (?P<here>\d+\.\d) got compute (?P<built>\d+\.\d))?"
     for hit in case.log.find(r"generated on an incompatible device" + capabilities):
-        name, cause = case.log.blamed(hit), "Its engine was built on another kind of GPU."
+        name, cause = case.log.engine_of(hit), "Its engine was built on another kind of GPU."
         if hit["here"]:
             cause += f" It is for compute capability {hit.word('built')}, and the server has {hit.word('here')}."
         yield Problem(name, cause, _REBUILD, _build_command(case, name), hit.quote)
@@ -76,7 +76,7 @@ def engine_other_gpu(case: Case) -> Iterator[Problem]:
 @rules.add("engine-damaged", "error")
 def engine_damaged(case: Case) -> Iterator[Problem]:
     for hit in case.log.find(r"magic tag does not match", r"incompatible serialization version"):
-        name = case.log.blamed(hit)
+        name = case.log.engine_of(hit)
         cause = "The file is no engine that this TensorRT knows: a renamed ONNX file or a Git LFS pointer, perhaps."
         yield Problem(name, cause, _REBUILD, _build_command(case, name), hit.quote)
 
@@ -96,7 +96,7 @@ def plugin_not_loaded(case: Case) -> Iterator[Problem]:
         r"(?:could not|cannot) find plugin:? (?P<plugin>\w{1,80}?) ,? version",
         r"(?:iplugincreator not found in plugin registry|cannot deserialize plugin)(?P<plugin>)",
     ):
-        name = case.log.blamed(hit)
+        name = case.log.engine_of(hit)
         commands = [tritonserver_command(version) for version, _ in _engines(case) if version.name == name]
         plugin = f"the plugin {hit.word('plugin')}" if hit["plugin"] else "a plugin"
         cause = f"Its engine needs {plugin}, which the server hasn't loaded."
@@ -107,7 +107,7 @@ def plugin_not_loaded(case: Case) -> Iterator[Problem]:
 def plugin_failed(case: Case) -> Iterator[Problem]:
     for hit in case.log.find(r"\[hps_trt\] error:"):
         fix = "Do as the plugin's message says. HPS_PS_CONFIG tells it where ps.json is, if the repository has moved."
-        yield Problem(case.log.blamed(hit), "The bundled HPS_TRT plugin reported an error.", fix, evidence=hit.quote)
+        yield Problem(case.log.engine_of(hit), "The bundled HPS_TRT plugin reported an error.", fix, evidence=hit.quote)
 
 
 def _engines(case: Case) -> Iterator[tuple[Version, EngineRecord]]:
