@@ -12,6 +12,10 @@ import numpy as np
 import pytest
 
 import migrate
+from migrate.benchmarking.load import Plan
+from migrate.benchmarking.perf_analyzer import PerfAnalyzerLoad
+from migrate.benchmarking.workload import make_workload
+from migrate.diagnosis.models import read_models
 from tests.diagnosis.repositories import found
 from tests.support.environment import PROJECT, require
 
@@ -134,3 +138,10 @@ def test_doctor_reads_a_real_model_analyzer_timeout(models, tmp_path):
 def test_a_full_queue_fails_the_sweep(server):
     result = migrate.bench(server.repository, url=server.grpc_url, name="narrow", concurrency=[12], seconds=1)
     assert "Exceeds maximum queue size" in result.failure
+
+
+def test_a_perf_analyzer_that_hangs_is_stopped(server):
+    on_disk = read_models(server.repository)
+    load = PerfAnalyzerLoad(str(HOME / "bin/perf_analyzer"), Plan(server.grpc_url, "none", seconds=0.5, timeout=1))
+    with pytest.raises(migrate.MachineError, match="was stopped"):
+        load.run(make_workload(on_disk["stuck"], on_disk, None, "uniform"), 1, 1)

@@ -44,7 +44,8 @@ def running_recipe(repo):
             time.sleep(0.2)
         yield url
     finally:
-        process.terminate()
+        # PyTriton cleans up after Ctrl-C, but not after SIGTERM.
+        process.send_signal(signal.SIGINT)
         with suppress(subprocess.TimeoutExpired):
             process.wait(20)
         with suppress(ProcessLookupError):
