@@ -1,7 +1,7 @@
 """The choices that shape a converted model. A manifest records them, so that `update` can repeat them."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field, field_validator, model_validator
 
@@ -15,6 +15,16 @@ Precision = Literal["fp32", "fp16"]
 TableMode = Literal["copy", "reference"]
 
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,99}")
+_ADDRESS = re.compile(r"(?:([A-Za-z0-9_-]{1,63}(?:\.[A-Za-z0-9_-]{1,63})*\.?)|\[([0-9A-Fa-f:.]+)\]):([0-9]{1,5})")
+TLS_SCHEME = "rediss://"
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
 class Options(Schema):
@@ -33,10 +43,19 @@ class Options(Schema):
     gpu_cache: Annotated[Real, Field(ge=0, le=1)] = 1.0
     tables: TableMode = "copy"
     redis: OneOrMany[str] | None = None
+    """Each HOST:PORT, after TLS_SCHEME where the cluster uses TLS."""
 
     @property
     def key_dtype(self) -> Literal["int32", "int64"]:
         return "int32" if self.plugin == "merlin" else "int64"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _plain_addresses(cls, values: Any) -> Any:
+        """Not a field's validator, whose complaint would quote the value, and with it any password."""
+        if isinstance(values, dict) and values.get("redis") is not None:
+            return values | {"redis": _redis_addresses(values["redis"])}
+        return values
 
     @field_validator("gpus")
     @classmethod
@@ -52,10 +71,13 @@ class Options(Schema):
                 "--plugin merlin": self.plugin == "merlin",
                 "--tables reference": self.tables == "reference",
                 "--gpu-cache": self.gpu_cache != 1,
+                "--redis": self.redis is not None,
             }
             for option, given in clashes.items():
                 if given:
                     raise ValueError(f"--lookup embedded keeps whole tables inside the model, so {option} can't apply")
+        if self.plugin == "merlin" and any("[" in address for address in self.redis or ()):
+            raise ValueError("Merlin's plugin can't read an IPv6 address in --redis; give a host name")
         limit = 2 ** (31 if self.plugin == "merlin" else 63)
         if not -limit <= self.padding_key < limit:
             raise ValueError(f"--padding-key {self.padding_key} doesn't fit the INT32 keys of --plugin merlin")
@@ -68,6 +90,27 @@ def make_options(**values: Any) -> Options:
     """Validate options, naming a bad one as the command line does."""
     plain = {key: value.tolist() if hasattr(value, "tolist") else value for key, value in values.items()}
     return parse(Options, plain, "Bad options", lambda field: "--" + field.split("[")[0].replace("_", "-"))
+
+
+def parse_address(text: str) -> Address | None:
+    found = _ADDRESS.fullmatch(text)
+    return Address(found[1] or found[2], int(found[3])) if found and 0 < int(found[3]) < 65536 else None
+
+
+def _redis_addresses(given: Any) -> tuple[str, ...]:
+    words = ",".join(map(str, given if isinstance(given, list | tuple) else [given])).replace(",", " ").split()
+    if any("@" in word or "password=" in word for word in words):
+        raise ValueError(
+            "--redis takes no user or password, which would be saved with the model. Give HOST:PORT, and set "
+            "HPS_REDIS_USER and HPS_REDIS_PASSWORD where the tables are pushed and served"
+        )
+    addresses = [parse_address(re.sub(r"^rediss?://(.*?)(/0?)?$", r"\1", word)) for word in words]
+    if not addresses or None in addresses:
+        raise ValueError(f"--redis should be HOST:PORT,HOST:PORT, or {TLS_SCHEME}HOST:PORT for TLS")
+    schemes = {TLS_SCHEME if word.startswith(TLS_SCHEME) else "" for word in words}
+    if len(schemes) > 1:
+        raise ValueError(f"--redis should have {TLS_SCHEME} before every address or before none")
+    return tuple(dict.fromkeys(f"{min(schemes)}{address}" for address in addresses))
 
 
 def check_name(name: str) -> str:

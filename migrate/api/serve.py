@@ -14,7 +14,7 @@ from migrate.common.progress import progress
 from migrate.common.reports import Block, Grid, Report
 from migrate.engine.toolkit import EngineUnavailableError, find_toolkit, find_trtexec
 from migrate.errors import CheckError, InputError, MachineError, os_errors_as
-from migrate.repository.integrity import check_referenced_tables
+from migrate.redis_tier.seals import check_needed_files, check_pushed
 from migrate.repository.versions import PLUGIN_FILE, PROBE_FILE, PS_FILE, Version, model_names, served_version
 from migrate.runners.gpu import PS_OVERRIDE
 from migrate.runners.triton import TritonRunner
@@ -115,7 +115,8 @@ def _check_loadable(version: Version) -> None:
         )
     if version.manifest.options.backend == "cpu" and not (version.folder / "model.py").is_file():
         raise InputError(f"{version.folder / 'model.py'} is missing, which would hang Triton. Convert the model again.")
-    check_referenced_tables(version)
+    check_needed_files(version)
+    check_pushed(version)
 
 
 def _launcher(repository: Path, versions: list[Version], scratch: Path) -> Launcher:

@@ -9,28 +9,35 @@ from migrate.api.serve import check_answers
 from migrate.checking.scoring import DataScore, DataSet, score
 from migrate.checkpoint.loading import Source
 from migrate.common.files import StrPath
-from migrate.common.reports import Block, Command, Report, noted
+from migrate.common.reports import Block, Command, Report, command_line, noted
 from migrate.common.text import listing, size
 from migrate.conversion.engines import EngineMode
 from migrate.conversion.job import Job
 from migrate.conversion.successor import load_successor
 from migrate.errors import CheckError, InputError, MachineError, MigrateError, os_errors_as
-from migrate.repository.history import changing, predecessor, promote, surplus_versions
-from migrate.repository.integrity import check_referenced_tables
+from migrate.redis_tier.pushing import PushedTable, push_version
+from migrate.redis_tier.removal import has_readers, remove_tables
+from migrate.redis_tier.seals import check_needed_files, check_pushed
+from migrate.redis_tier.settings import reading_files, redis_tables
+from migrate.repository.history import changing, predecessor, promote, put_in_service, surplus_versions
+from migrate.repository.ps_config import check_database, read_ps
 from migrate.repository.staging import check_output, publish_version, remove_version, staging
-from migrate.repository.triton_config import serve_version
 from migrate.repository.versions import Version, open_version, served_version, versions_of
 from migrate.runners.choosing import open_runner
 from migrate.runners.triton import Connection
-from migrate.serving.launcher import next_command
+from migrate.serving.launcher import serving_command
 from migrate.serving.reloading import load_version
 from migrate.tables.writing import folder_bytes
+
+_UNLOAD_SECONDS = 10
 
 
 class Update(Report):
     repository: Path
     model: ConvertedModel
     data: DataScore | None
+    pushed: tuple[PushedTable, ...]
+    """The tables that went into Redis."""
     served_version: int
     """What the repository now serves, which is still the old version while the new one lacks an engine."""
     loaded: bool
@@ -45,6 +52,8 @@ class Update(Report):
         yield f"Added {self.model.name} version {self.model.version} to {self.repository}"
         yield from self.model.blocks()
         yield from self.data.blocks() if self.data else ()
+        if self.pushed:
+            yield f"Pushed into Redis: {listing(table.tag for table in self.pushed)}."
         yield from noted(self.notes)
         if self.removed_versions:
             yield f"Removed version {listing(self.removed_versions)}."
@@ -95,7 +104,8 @@ def update(
 ) -> Update:
     """Add a retrained checkpoint as a model's next version, with the options of the last.
 
-    It is served only once it is verified, has passed `min_auc` and, for TensorRT, has its engine.
+    It is served only once it is verified, has passed `min_auc`, has any Redis tables pushed in full and, for
+    TensorRT, has its engine.
     """
     model = open_version(repository, name)
     root = model.repository
@@ -108,6 +118,8 @@ def update(
     with os_errors_as(MachineError, f"write {root}"), changing(model), ExitStack() as resources:
         connection = resources.enter_context(closing(Connection(url, timeout))) if url else None
         old, last = served_version(root, model.name), versions_of(root, model.name)[-1]
+        if last.manifest.options.lookup == "hps" and last.manifest.tables:
+            check_database(read_ps(root), last.manifest.options, model.name, root)
         checkpoint, notes = load_successor(last, files)
         with staging(root) as stage:
             job = Job(stage, root, last.serve_root if last.manifest.serve_root_given else None, engine, plugin_library)
@@ -117,25 +129,31 @@ def update(
             (written,) = job.finish()
 
         new = written.version
+        pushed = _push(new, old)
         if not new.lacks_engine:
             promote(new)
         loaded = not new.lacks_engine and _change_over(connection, old, new, notes)
         # A Triton that wasn't told still serves the old version.
         in_use = old if connection and not loaded else None
-        removed = [each for each in (surplus_versions(root, model.name, keep) if keep else ()) if each != in_use]
-        overlap = _table_bytes(old) + _table_bytes(new)
-        for version in removed:
-            remove_version(version)
+        surplus = [each for each in (surplus_versions(root, model.name, keep) if keep else ()) if each != in_use]
+        overlap, removed = _table_bytes(old) + _table_bytes(new), []
+        for version in surplus:
+            if reason := _leave_redis(version, was_served=version == old, loaded=loaded):
+                notes.append(f"Version {version.number} stays until a later --keep. {reason}")
+            else:
+                remove_version(version)
+                removed.append(version)
     return Update(
         repository=root,
         model=ConvertedModel.of(written),
         data=scored,
+        pushed=tuple(pushed),
         served_version=served_version(root, model.name).number,
         loaded=loaded,
         removed_versions=tuple(version.number for version in removed),
         overlap_bytes=overlap,
         notes=(*notes, *job.notes),
-        next_commands=(next_command(new),) if new.lacks_engine else (),
+        next_commands=(serving_command(new),) if new.lacks_engine else (),
     )
 
 
@@ -149,11 +167,12 @@ def rollback(repository: StrPath, *, name: str | None = None, url: str | None = 
         if earlier.lacks_engine:
             raise InputError(
                 f"{earlier} has no engine, so Triton could not load it. "
-                f"Run this first: {next_command(earlier)} --model-version {earlier.number}"
+                f"Run this first: {serving_command(earlier)} --model-version {earlier.number}"
             )
-        check_referenced_tables(earlier)
+        check_needed_files(earlier)
+        check_pushed(earlier)
         connection = resources.enter_context(closing(Connection(url, timeout))) if url else None
-        serve_version(earlier.config_path, earlier.number)
+        put_in_service(earlier)
         loaded = _change_over(connection, current, earlier, notes)
     return Rollback(
         name=model.name,
@@ -172,11 +191,39 @@ def _next_number(last: Version) -> int:
 
 
 def _gate(staged: Version, data_set: DataSet) -> DataScore:
-    with open_runner(staged) as runner:
+    with reading_files(), open_runner(staged) as runner:
         scored = score(staged, runner, data_set)
     if not scored.passed:
         raise CheckError(f"{staged} failed on the data and was not published.\n\n{scored}")
     return scored
+
+
+def _push(new: Version, old: Version) -> list[PushedTable]:
+    try:
+        return push_version(tables) if (tables := redis_tables(new)) else []
+    except MigrateError as error:
+        raise MachineError(
+            f"{error}\n{new} is converted, but version {old.number} stays in service until its tables are pushed. "
+            f"To go on, run: {command_line('hps-migrate', 'tables', 'push', new.repository, '--name', new.name)}"
+        ) from error
+
+
+def _leave_redis(version: Version, *, was_served: bool, loaded: bool) -> str | None:
+    """Remove its keys, or say why not. Unlike tables in memory, they would be missed by a Triton that still has it."""
+    options = version.manifest.options
+    try:
+        if not (tables := redis_tables(version)):
+            return None
+        # After a changeover, the old version is still finishing its requests.
+        if read := has_readers(tables, _UNLOAD_SECONDS if loaded else 0):
+            return "A running server still reads its tables from Redis."
+        is_unseen = read is None or (options.plugin == "merlin" and options.backend == "tensorrt")
+        if is_unseen and was_served and not loaded:
+            return "A running Triton may still read its tables from Redis."
+        remove_tables(tables)
+    except MigrateError as error:
+        return f"Its tables could not be removed from Redis. {error}"
+    return None
 
 
 def _change_over(connection: Connection | None, old: Version, new: Version, notes: list[str]) -> bool:
@@ -191,7 +238,7 @@ def _change_over(connection: Connection | None, old: Version, new: Version, note
         load_version(connection, new)
         check_answers(new, connection.url)
     except MigrateError as error:
-        serve_version(old.config_path, old.number)
+        put_in_service(old)
         with suppress(MigrateError):
             load_version(connection, old)
         raise MachineError(f"{error}\nThe repository goes on serving version {old.number}.") from error

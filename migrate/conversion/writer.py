@@ -20,6 +20,7 @@ from migrate.export.exporter import export_onnx
 from migrate.export.plugin_nodes import PluginLookups
 from migrate.model import Model, SurveyedTable
 from migrate.options import Options
+from migrate.redis_tier.settings import reading_files
 from migrate.repository.integrity import stamps
 from migrate.repository.interface import interface
 from migrate.repository.manifest import Manifest, SlotRecord, SourceRecord, TableRecord, write_manifest
@@ -86,7 +87,7 @@ def write_version(
     if options.lookup == "hps" and tables:
         write_ps(version.repository, merged(read_ps(version.repository), ps_document(version), version.repository))
 
-    with closing(CpuRunner(version)) as runner:
+    with reading_files(), closing(CpuRunner(version)) as runner:
         comparison = compare(version, runner, probe, reference.description, layers=(model, reference))
     comparison.require(version)
     return comparison

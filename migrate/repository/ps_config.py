@@ -5,13 +5,20 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+import xxhash
+
 from migrate.common.files import replace_text
 from migrate.common.json_files import read_json
 from migrate.common.schema import OneOrMany, Real, Schema, Size, parse
 from migrate.errors import InputError
+from migrate.options import TLS_SCHEME, Options
+from migrate.repository.manifest import Manifest
 from migrate.repository.versions import PS_FILE, Version, model_names, versions_of
 
 PsDocument = dict[str, Any]
+
+REDIS_PARTITIONS = 16
+"""Always written out: HPS's own default is the smaller of this and the number of cores."""
 
 
 class PsEntry(Schema):
@@ -20,6 +27,10 @@ class PsEntry(Schema):
     sparse_files: OneOrMany[str]
     embedding_vecsize_per_table: OneOrMany[Size]
     default_value_for_each_table: OneOrMany[Real]
+    embedding_table_names: OneOrMany[str] = ()
+    redis_table_ids: OneOrMany[str] = ()
+    gpucache: bool = True
+    gpucacheper: Real = 0.2
 
 
 def ps_document(version: Version) -> PsDocument:
@@ -49,7 +60,38 @@ def ps_document(version: Version) -> PsDocument:
     }
     if any(table.stamps for table in tables):
         entry["sparse_file_stamps"] = [table.model_dump()["stamps"] for table in tables]
-    return {"supportlonglong": options.plugin != "merlin", "fuse_embedding_table": False, "models": [entry]}
+    document: PsDocument = {"supportlonglong": options.plugin != "merlin", "fuse_embedding_table": False}
+    if options.redis:
+        entry["redis_table_ids"] = ids = table_ids(manifest)
+        # Two checkpoints then never share a name in a cluster, which Merlin's plugin would not notice.
+        entry["embedding_table_names"] = [f"table{number}-{table_id[:12]}" for number, table_id in enumerate(ids)]
+        document["volatile_db"] = _volatile_db(options.redis)
+    return document | {"models": [entry]}
+
+
+def table_ids(manifest: Manifest) -> list[str]:
+    """A digest of each table's content; for one left in the checkpoint, of what tells whether it has changed."""
+    ids = []
+    for table in manifest.tables:
+        copied = sorted(item for item in manifest.checksums.items() if item[0].startswith(f"{table.folder}/"))
+        stamps = sorted((name, stamp.bytes, stamp.mtime_ns) for name, stamp in (table.stamps or {}).items())
+        facts = [table.rows, table.width, manifest.options.key_dtype, copied, stamps, table.spot_checksum]
+        ids.append(xxhash.xxh3_128_hexdigest(json.dumps(facts).encode()))
+    return ids
+
+
+def redis_block(document: PsDocument) -> PsDocument | None:
+    block = document.get("volatile_db")
+    return block if isinstance(block, dict) and block.get("type") in ("redis_cluster", "redis") else None
+
+
+def _volatile_db(addresses: tuple[str, ...]) -> PsDocument:
+    return {
+        "type": "redis_cluster",
+        "address": ",".join(address.removeprefix(TLS_SCHEME) for address in addresses),
+        "num_partitions": REDIS_PARTITIONS,
+        "enable_tls": addresses[0].startswith(TLS_SCHEME),
+    }
 
 
 def table_paths(version: Version, serve_root: str) -> list[str]:
@@ -81,8 +123,37 @@ def merged(existing: PsDocument | None, added: PsDocument, repository: Path) -> 
     if existing is None:
         return added
     check_plugin(existing, added["supportlonglong"], repository)
+    for entry in added["models"]:
+        _check_cluster(existing, redis_block(added), entry["model"].rpartition("-v")[0], repository)
     kept = without(existing, [entry["model"] for entry in added["models"]])
     return kept | {"models": kept["models"] + added["models"]}
+
+
+def check_database(existing: PsDocument | None, options: Options, name: str, repository: Path) -> None:
+    """What `merged` would refuse, for asking before the work of a conversion."""
+    if existing is not None:
+        _check_cluster(existing, _volatile_db(options.redis) if options.redis else None, name, repository)
+
+
+def _check_cluster(existing: PsDocument, wanted: PsDocument | None, name: str, repository: Path) -> None:
+    """All models share one volatile_db. It stays as the user has left it, password included."""
+    present, path = redis_block(existing), repository / PS_FILE
+    if (present is None) != (wanted is None):
+        place, advice = ("Redis", "Pass --redis with its address") if present else ("files", "Leave out --redis")
+        raise InputError(
+            f"{path} keeps its models' tables in {place}, and has one volatile_db for them all. "
+            f"{advice}, or convert into another folder."
+        )
+    # A model's next version follows it, wherever the cluster has moved since.
+    is_update = any(str(entry.get("model")).rpartition("-v")[0] == name for entry in existing["models"])
+    if present is None or wanted is None or is_update:
+        return
+    known, given = (set(str(block.get("address")).replace(",", " ").split()) for block in (present, wanted))
+    if known.isdisjoint(given) or (wanted.get("enable_tls") and not present.get("enable_tls")):
+        raise InputError(
+            f"{path} names another Redis Cluster than --redis does, or one without TLS, and has one volatile_db "
+            "for all its models. Pass an address from that file, or convert into another folder."
+        )
 
 
 def check_plugin(existing: PsDocument | None, int64_keys: bool, repository: Path) -> None:

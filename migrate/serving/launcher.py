@@ -74,7 +74,14 @@ def tritonserver_command(version: Version) -> str:
 
 
 def next_command(version: Version) -> str:
-    """The one that gets this version closer to being served."""
+    """The one that gets a newly converted version closer to being served."""
+    if version.manifest.options.redis and version.manifest.tables:
+        return f"{command_line('hps-migrate', 'tables', 'push', version.serve_root)} && {serving_command(version)}"
+    return serving_command(version)
+
+
+def serving_command(version: Version) -> str:
+    """The same, for a version whose tables are in place."""
     if version.lacks_engine:
         choice = ["--name", version.name] if len(model_names(version.repository)) > 1 else []
         return command_line("hps-migrate", "build", version.serve_root, *choice)
