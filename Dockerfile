@@ -4,7 +4,8 @@ ARG TRITON_RELEASE=25.06
 FROM nvcr.io/nvidia/tritonserver:${TRITON_RELEASE}-py3
 
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends cmake g++ make nlohmann-json3-dev python3-venv \
+    && apt-get install -y --no-install-recommends \
+        cmake g++ libhiredis-dev libssl-dev make nlohmann-json3-dev python3-venv \
     && rm -rf /var/lib/apt/lists/*
 
 COPY pyproject.toml README.md LICENSE /tmp/source/
@@ -19,14 +20,15 @@ RUN set -eu; \
     cuda=$(nvcc --version | sed -n 's/.*release \([0-9]*\)\..*/\1/p'); \
     version=$(printf '#include <NvInferVersion.h>\nNV_TENSORRT_MAJOR NV_TENSORRT_MINOR NV_TENSORRT_PATCH\n' \
         | c++ -E -P -xc++ - | tail -n 1 | tr ' ' .); \
-    $python -m pip install --no-cache-dir /tmp/source "cuda-python==$cuda.*" "tensorrt-cu$cuda-bindings==$version.*"; \
+    $python -m pip install --no-cache-dir '/tmp/source[redis]' \
+        "cuda-python==$cuda.*" "tensorrt-cu$cuda-bindings==$version.*"; \
     site=$($python -c 'import sysconfig; print(sysconfig.get_path("purelib"))'); \
     printf 'from tensorrt_bindings import *\nfrom tensorrt_bindings import __version__\n' > "$site/tensorrt.py"; \
     ln -s /opt/hps-migrate/bin/hps-migrate /usr/local/bin/hps-migrate; \
     rm -rf /tmp/source
 
 # The image fails to build here unless its TensorRT accepts the plugin.
-RUN hps-migrate build-plugin -o /opt/hps-migrate/plugin \
+RUN HPS_REDIS=ON hps-migrate build-plugin -o /opt/hps-migrate/plugin \
     && /opt/hps-migrate/bin/python -c 'import ctypes, tensorrt; \
 ctypes.CDLL("/opt/hps-migrate/plugin/libhps_plugin.so"); \
 assert tensorrt.get_plugin_registry().get_creator("HPS_TRT", "1")'

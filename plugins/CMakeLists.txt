@@ -3,6 +3,7 @@ project(hps_plugin LANGUAGES CXX)
 
 set(TENSORRT_INCLUDE "" CACHE PATH "The folder with NvInferRuntime.h. Without it, only the store is built")
 set(HPS_SANITIZE "" CACHE STRING "Sanitizers for the host code, such as address,undefined")
+set(HPS_REDIS AUTO CACHE STRING "Read tables from Redis Cluster: ON, OFF, or AUTO if hiredis and OpenSSL are found")
 option(HPS_CUDA "Build the GPU code" ON)
 option(HPS_TESTS "Build the tests, with warnings as errors" OFF)
 option(HPS_BENCHMARK "Build the library that benchmarks/store.py times" OFF)
@@ -36,9 +37,12 @@ if(NOT nlohmann_json_FOUND)
 endif()
 
 # Whatever links the store also links one implementation of hps/device.hpp.
-add_library(hps_store STATIC hps/config.cpp hps/file.cpp hps/index.cpp hps/local_table.cpp hps/placement.cpp
-                             hps/store.cpp hps/table_files.cpp)
+add_library(hps_store STATIC hps/cached_table.cpp hps/config.cpp hps/file.cpp hps/index.cpp hps/local_table.cpp
+                             hps/placement.cpp hps/scanned_rows.cpp hps/store.cpp hps/table_files.cpp)
 target_link_libraries(hps_store PUBLIC Threads::Threads PRIVATE nlohmann_json::nlohmann_json)
+if(HPS_REDIS)
+  include(cmake/redis.cmake)
+endif()
 
 if(HPS_CUDA)
   include(cmake/cuda.cmake)

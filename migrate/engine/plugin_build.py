@@ -41,6 +41,7 @@ def build_plugin(output: Path, tensorrt_include: Path | None = None) -> Path:
         cmake, nvcc = _find_tools()
         with tempfile.TemporaryDirectory(prefix="hps-plugin-") as build:
             options = [f"-DCMAKE_CUDA_COMPILER={nvcc}", f"-DTENSORRT_INCLUDE={headers}"]
+            options.append(f"-DHPS_REDIS={_redis_choice()}")
             _run([cmake, "-S", str(plugin_sources()), "-B", build, *options], "configure")
             jobs = str(min(os.cpu_count() or 1, 8))
             _run([cmake, "--build", build, "--target", "hps_plugin", "--parallel", jobs], "compile")
@@ -97,6 +98,13 @@ def find_tensorrt_headers(named: Path | None = None) -> Path:
 def header_major(folder: Path) -> int | None:
     found = _HEADER_MAJOR.search((folder / "NvInferVersion.h").read_text(errors="replace"))
     return int(found[1]) if found else None
+
+
+def _redis_choice() -> str:
+    choice = (os.environ.get("HPS_REDIS") or "AUTO").upper()
+    if choice not in ("AUTO", "ON", "OFF"):
+        raise InputError("HPS_REDIS chooses whether the plugin is built with Redis, and should be AUTO, ON or OFF.")
+    return choice
 
 
 def _find_tools() -> tuple[str, str]:

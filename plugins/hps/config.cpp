@@ -1,5 +1,6 @@
 #include "hps/config.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <cstdlib>
 #include <limits>
@@ -41,6 +42,13 @@ class Setting {
   std::string word(const char* key) const {
     const auto found = find(key);
     return found ? found->string() : "";
+  }
+
+  // A complaint doesn't quote it.
+  std::string secret(const char* key) const {
+    const auto found = find(key);
+    if (found && !found->json().is_string()) throw Error(name_of(key), " should be a string.");
+    return word(key);
   }
 
   size_t length() const {
@@ -134,15 +142,8 @@ Setting find_model(const Setting& models, const std::string& name) {
   return *match;
 }
 
-// With any of these HPS would answer from something other than this table's files, so none can be ignored.
+// With any of these HPS would answer from something other than the files or Redis, so none can be ignored.
 void refuse_other_sources(const Setting& root, const Setting& model) {
-  if (const auto database = root.find("volatile_db")) {
-    const std::string type = database->word("type");
-    if (type == "redis_cluster" || type == "redis") {
-      throw Error("volatile_db names a Redis Cluster, which this plugin can't read. ",
-                  "Remove volatile_db to serve the tables from sparse_files.");
-    }
-  }
   if (const auto database = root.find("persistent_db")) {
     if (database->word("type").rfind("rocks", 0) == 0 && database->flag("read_only", false)) {
       throw Error("persistent_db names an existing RocksDB, which this plugin can't read. ",
@@ -203,6 +204,77 @@ Stamp read_stamp(const Setting& stamp) {
   return {stamp.member("bytes").integer(), stamp.member("mtime_ns").integer()};
 }
 
+std::string from_environment(const char* variable, const std::string& otherwise) {
+  const char* value = std::getenv(variable);
+  return value && *value ? value : otherwise;
+}
+
+bool has_only(const std::string& word, const std::string& others) {
+  return !word.empty() && std::all_of(word.begin(), word.end(), [&](char c) {
+    return std::isalnum(c, std::locale::classic()) || others.find(c) != others.npos;
+  });
+}
+
+// Nothing is quoted, since a password may have been pasted in.
+std::vector<Address> read_seeds(const Setting& database) {
+  const Error malformed("volatile_db.address should be HOST:PORT,HOST:PORT, with no user or password.");
+  std::string listed = database.find("address") ? database.secret("address") : "127.0.0.1:7000";
+  std::replace(listed.begin(), listed.end(), ',', ' ');
+  std::istringstream words(listed);
+  std::vector<Address> seeds;
+  for (std::string word; words >> word;) {
+    const size_t colon = word.rfind(':');
+    if (colon == word.npos) throw malformed;
+    const bool bracketed = colon > 2 && word[0] == '[' && word[colon - 1] == ']';
+    const std::string host = bracketed ? word.substr(1, colon - 2) : word.substr(0, colon);
+    const std::string digits = word.substr(colon + 1);
+    const bool is_number = digits.size() <= 5 && digits.find_first_not_of("0123456789") == digits.npos;
+    const int port = is_number ? std::atoi(digits.c_str()) : 0;
+    if (!has_only(host, bracketed ? ":." : "_.-") || port < 1 || port > 65535) throw malformed;
+    seeds.push_back({host, port});
+  }
+  if (seeds.empty()) throw malformed;
+  return seeds;
+}
+
+int64_t read_count(const Setting& block, const char* key, int64_t otherwise, int64_t most) {
+  const auto found = block.find(key);
+  if (!found) return otherwise;
+  found->expect(found->integer() >= 1 && found->integer() <= most, text("between 1 and ", most));
+  return found->integer();
+}
+
+TlsConfig read_tls(const Setting& database, const fs::path& ps_config) {
+  const auto path = [&](const char* key) {
+    return database.word(key).empty() ? fs::path() : resolve(database.member(key), ps_config);
+  };
+  return {path("tls_ca_certificate"), path("tls_client_certificate"), path("tls_client_key"),
+          database.word("tls_server_name_identification")};
+}
+
+RedisConfig read_cluster(const Setting& database, const fs::path& ps_config) {
+  RedisConfig config;
+  config.seeds = read_seeds(database);
+  config.user = from_environment("HPS_REDIS_USER", database.secret("user_name"));
+  if (config.user.empty()) config.user = "default";
+  config.password = from_environment("HPS_REDIS_PASSWORD", database.secret("password"));
+  if (database.flag("enable_tls", false)) config.tls = read_tls(database, ps_config);
+  config.timeout_ms = read_count(database, "timeout_ms", config.timeout_ms, INT32_MAX);
+  config.partitions = static_cast<uint32_t>(read_count(database, "num_partitions", config.partitions, 16384));
+  return config;
+}
+
+std::string read_redis_name(const Setting& setting) {
+  setting.expect(has_only(setting.string(), "_-"), "a name of letters, digits, _ and -");
+  return setting.string();
+}
+
+std::optional<Setting> find_redis(const Setting& root) {
+  const auto database = root.find("volatile_db");
+  const std::string type = database ? database->word("type") : "";
+  return type == "redis_cluster" || type == "redis" ? database : std::nullopt;
+}
+
 TableConfig read_table(const Setting& root, const fs::path& ps_config, const std::string& name,
                        size_t table_id) {
   const Setting model = find_model(root.member("models"), name);
@@ -230,17 +302,27 @@ TableConfig read_table(const Setting& root, const fs::path& ps_config, const std
   if (const auto stamps = optional_item("sparse_file_stamps")) {
     config.stamps = {read_stamp(stamps->member("key")), read_stamp(stamps->member("emb_vector"))};
   }
-  config.folder = resolve(folders.item(table_id), ps_config);
+  const bool from_files = from_environment("HPS_TABLES_FROM_FILES", "") == "1";
+  if (const auto database = find_redis(root)) {
+    const auto id = optional_item("redis_table_ids");
+    if (!id) {
+      throw Error("volatile_db names a Redis Cluster, but \"", name, "\" has no redis_table_ids, so nothing ",
+                  "shows that its tables there are whole. Convert it with --redis, or remove volatile_db to ",
+                  "serve the tables from sparse_files.");
+    }
+    const Setting table = model.member("embedding_table_names").item_for_table(table_id, tables);
+    config.redis = from_files ? RedisConfig() : read_cluster(*database, ps_config);
+    config.redis->tag = text("hps_et.", read_redis_name(model.member("model")), '.', read_redis_name(table));
+    config.redis->table_id = read_redis_name(*id);
+  }
+  if (!config.redis || from_files) config.folder = resolve(folders.item(table_id), ps_config);
   if (const auto hot_keys = optional_item("hot_key_files")) config.hot_keys = resolve(*hot_keys, ps_config);
   return config;
 }
 
 }  // namespace
 
-fs::path ps_config_path(const std::string& in_engine) {
-  const char* overriding = std::getenv("HPS_PS_CONFIG");
-  return overriding && *overriding ? overriding : in_engine;
-}
+fs::path ps_config_path(const std::string& in_engine) { return from_environment("HPS_PS_CONFIG", in_engine); }
 
 TableConfig read_table_config(const fs::path& ps_config, const std::string& model, size_t table_id) {
   const std::string content = read_text(ps_config);

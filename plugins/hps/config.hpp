@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "hps/file.hpp"
 
@@ -13,15 +14,45 @@ struct TableStamps {
   Stamp emb_vector;
 };
 
+struct Address {
+  std::string host;
+  int port = 0;
+
+  bool operator==(const Address& other) const { return host == other.host && port == other.port; }
+  std::string name() const {
+    return (host.find(':') == host.npos ? host : '[' + host + ']') + ':' + std::to_string(port);
+  }
+};
+
+// Any of these may be empty.
+struct TlsConfig {
+  std::filesystem::path authority;
+  std::filesystem::path certificate;
+  std::filesystem::path key;
+  std::string server_name;
+};
+
+struct RedisConfig {
+  std::vector<Address> seeds;
+  std::string user;
+  std::string password;
+  std::optional<TlsConfig> tls;
+  int64_t timeout_ms = 5000;
+  uint32_t partitions = 16;
+  std::string tag;       // the table's name in the cluster
+  std::string table_id;  // stands for its content
+};
+
 // What ps.json says about one table, with its paths resolved.
 struct TableConfig {
-  std::filesystem::path folder;
+  std::filesystem::path folder;  // empty if the rows come from Redis
   uint32_t width = 0;
   float default_value = 0;
   bool keys_are_32_bit = false;
   double gpu_share = 1;
   std::optional<std::filesystem::path> hot_keys;
   std::optional<TableStamps> stamps;
+  std::optional<RedisConfig> redis;  // with a folder too, the files stand in for the cluster
 };
 
 // HPS_PS_CONFIG if it is set, otherwise the path that the engine holds.

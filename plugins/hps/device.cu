@@ -112,6 +112,26 @@ void upload(int gpu, void* target, const void* source, size_t bytes) {
   check(status, "copy ", bytes, " bytes to GPU ", gpu);
 }
 
+void download(void* target, const void* source, size_t bytes, Stream stream) {
+  check(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDeviceToHost, stream), "copy keys from the GPU");
+  synchronize(stream);
+}
+
+void synchronize(Stream stream) {
+  // For the relaxed mode, as in OnGpu.
+  cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+  cudaThreadExchangeStreamCaptureMode(&mode);
+  const cudaError_t status = cudaStreamSynchronize(stream);
+  cudaThreadExchangeStreamCaptureMode(&mode);
+  check(status, "wait for the GPU");
+}
+
+bool is_capturing(Stream stream) {
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  check(cudaStreamIsCapturing(stream, &status), "examine the stream");
+  return status != cudaStreamCaptureStatusNone;
+}
+
 void launch_lookup(int gpu, const TableView& table, const Request& request, Stream stream) {
   int caller = 0;
   check(cudaGetDevice(&caller), "find a GPU");

@@ -31,6 +31,14 @@ Memory allocate_pinned(int gpu, size_t bytes);
 // Returns when the bytes have arrived. Any thread may call it.
 void upload(int gpu, void* target, const void* source, size_t bytes);
 
+// Waits for the stream's earlier work, and returns when the bytes have arrived in pinned memory.
+void download(void* target, const void* source, size_t bytes, Stream stream);
+
+void synchronize(Stream stream);
+
+// Whether the stream's work is going into a CUDA graph, which the two above would break.
+bool is_capturing(Stream stream);
+
 // These two only queue work on the stream, so a CUDA graph can capture them.
 void launch_lookup(int gpu, const TableView& table, const Request& request, Stream stream);
 void launch_zero(void* target, size_t bytes, Stream stream);

@@ -27,7 +27,10 @@ std::vector<uint64_t> find_hot_rows(const TableFiles& files, const Index& index)
 }  // namespace
 
 LocalTable::LocalTable(const TableFiles& files, int gpu, unsigned threads)
-    : gpu_(gpu), rows_(files.rows()), gpu_rows_(rows_on_gpu(rows_, files.config().gpu_share)) {
+    : folder_(files.config().folder),
+      gpu_(gpu),
+      rows_(files.rows()),
+      gpu_rows_(rows_on_gpu(rows_, files.config().gpu_share)) {
   allocate(files);
   try {
     const Placement placement = load_index(files, threads);
@@ -104,7 +107,7 @@ void LocalTable::load_vectors(const TableFiles& files, const Placement& placemen
 
 std::string LocalTable::describe() const {
   return text(rows_, " rows of ", view_.width, " floats, ", gpu_rows_, " on GPU ", gpu_, " and ",
-              rows_ - gpu_rows_, " in pinned host memory");
+              rows_ - gpu_rows_, " in pinned host memory, from ", folder_);
 }
 
 }  // namespace hps

@@ -25,6 +25,7 @@ class LocalTable final : public Table {
   Placement load_index(const TableFiles& files, unsigned threads);
   void load_vectors(const TableFiles& files, const Placement& placement, uint64_t begin, uint64_t end);
 
+  std::filesystem::path folder_;
   int gpu_;
   uint64_t rows_;
   uint64_t gpu_rows_;

@@ -4,9 +4,15 @@
 #include <map>
 #include <mutex>
 
+#include "hps/cached_table.hpp"
 #include "hps/error.hpp"
 #include "hps/local_table.hpp"
 #include "hps/parallel.hpp"
+#include "hps/scanned_rows.hpp"
+
+#ifdef HPS_WITH_REDIS
+#include "redis/rows.hpp"
+#endif
 
 namespace hps {
 namespace {
@@ -39,9 +45,31 @@ std::shared_ptr<const Table> share(const std::string& identity, const Load& load
   return {entry, entry->table.get()};
 }
 
+// A library without Redis refuses the files too, or an engine would pass its check and then not load.
+std::unique_ptr<const RowSource> open_source([[maybe_unused]] const TableConfig& config) {
+#ifdef HPS_WITH_REDIS
+  if (config.folder.empty()) return redis::open_rows(config);
+  return std::make_unique<ScannedRows>(config);
+#else
+  throw Error("volatile_db names a Redis Cluster, and this plugin was built without Redis. Install ",
+              "libhiredis-dev and libssl-dev, run hps-migrate build-plugin, and name the result with ",
+              "--plugin-library.");
+#endif
+}
+
+// The source is opened even if the table is then shared, so that every load checks it.
+std::shared_ptr<const Table> acquire_cached(const TableConfig& config) {
+  std::unique_ptr<const RowSource> source = open_source(config);
+  const int gpu = device::current();
+  const std::string identity = text(gpu, " cached ", source->identity(), ' ', config.hot_keys.value_or(""),
+                                    ' ', std::hexfloat, config.default_value, ' ', config.gpu_share);
+  return share(identity, [&] { return std::make_unique<CachedTable>(config, std::move(source), gpu); });
+}
+
 }  // namespace
 
 std::shared_ptr<const Table> acquire_table(const TableConfig& config) {
+  if (config.redis) return acquire_cached(config);
   const TableFiles files(config);
   const int gpu = device::current();
   return share(text(gpu, ' ', files.identity()),

@@ -12,10 +12,11 @@ class Table {
  public:
   virtual ~Table() = default;
 
-  // Queues the work on `stream`, or throws. Any number of threads may call it at once.
+  // Queues the work on `stream`, or throws. It may wait for the stream. Any number of threads may call it at
+  // once.
   virtual void lookup(const Request& request, device::Stream stream) const = 0;
 
-  // Its size and where it is kept, for the log.
+  // Its size, where it is kept and where it came from, for the log.
   virtual std::string describe() const = 0;
 };
 

@@ -31,13 +31,22 @@ void check_whole_keys(const File& file) {
   }
 }
 
-HostArray<int64_t> read_key_file(const File& file) {
-  HostArray<int64_t> keys(file.bytes() / sizeof(int64_t));
-  file.read(keys.data(), 0, file.bytes());
+HostArray<int64_t> read_key_file(const File& file, uint64_t first, uint64_t count) {
+  HostArray<int64_t> keys(count);
+  file.read(keys.data(), first * sizeof(int64_t), count * sizeof(int64_t));
   return keys;
 }
 
 }  // namespace
+
+HostArray<int64_t> read_hot_key_file(const File& file, bool keys_are_32_bit) {
+  check_whole_keys(file);
+  HostArray<int64_t> keys = read_key_file(file, 0, file.bytes() / sizeof(int64_t));
+  if (keys_are_32_bit) {
+    for (int64_t& key : keys) key = as_unsigned_32(key);
+  }
+  return keys;
+}
 
 TableFiles::TableFiles(TableConfig config)
     : config_(std::move(config)), keys_(config_.folder / "key"), vectors_(config_.folder / "emb_vector") {
@@ -58,8 +67,8 @@ std::string TableFiles::identity() const {
               config_.gpu_share);
 }
 
-HostArray<int64_t> TableFiles::read_keys() const {
-  HostArray<int64_t> keys = read_key_file(keys_);
+HostArray<int64_t> TableFiles::read_keys(uint64_t first_row, uint64_t count) const {
+  HostArray<int64_t> keys = read_key_file(keys_, first_row, count);
   if (!config_.keys_are_32_bit) return keys;
   for (int64_t& key : keys) {
     // HPS kept the low 32 bits, and so gave one key another's vector.
@@ -73,12 +82,7 @@ HostArray<int64_t> TableFiles::read_keys() const {
 }
 
 HostArray<int64_t> TableFiles::read_hot_keys() const {
-  if (!hot_keys_) return HostArray<int64_t>(0);
-  HostArray<int64_t> keys = read_key_file(*hot_keys_);
-  if (config_.keys_are_32_bit) {
-    for (int64_t& key : keys) key = as_unsigned_32(key);
-  }
-  return keys;
+  return hot_keys_ ? read_hot_key_file(*hot_keys_, config_.keys_are_32_bit) : HostArray<int64_t>(0);
 }
 
 void TableFiles::read_vectors(float* target, uint64_t first_row, uint64_t count) const {

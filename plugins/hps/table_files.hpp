@@ -9,6 +9,8 @@
 
 namespace hps {
 
+HostArray<int64_t> read_hot_key_file(const File& file, bool keys_are_32_bit);
+
 // A table's files, open and checked against each other and against ps.json.
 class TableFiles {
  public:
@@ -22,7 +24,8 @@ class TableFiles {
   std::string identity() const;
 
   // Keys come in the form that the kernel looks for.
-  HostArray<int64_t> read_keys() const;
+  HostArray<int64_t> read_keys() const { return read_keys(0, rows()); }
+  HostArray<int64_t> read_keys(uint64_t first_row, uint64_t count) const;
   HostArray<int64_t> read_hot_keys() const;
   void read_vectors(float* target, uint64_t first_row, uint64_t count) const;
 

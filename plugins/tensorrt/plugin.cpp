@@ -19,7 +19,7 @@ std::shared_ptr<const Table> load_table(const Attributes& attributes, const std:
                 label, " vectors of ", config.width, ". Use the ps.json that the engine was built for.");
   }
   auto table = acquire_table(config);
-  log_info(text(label, ": ", table->describe(), ", from ", config.folder).c_str());
+  log_info(text(label, ": ", table->describe()).c_str());
   return table;
 }
 

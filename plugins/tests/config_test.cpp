@@ -27,6 +27,12 @@ struct Repository {
   }
   TableConfig with_in_root(const std::string& members) const { return changing("{", "{" + members + ","); }
 
+  TableConfig in_redis(const std::string& members, const std::string& table = "items") const {
+    return changing("\"models\": [{", R"("volatile_db": {"type": "redis_cluster", )" + members +
+                                          R"(}, "models": [{"redis_table_ids": ["1a", "2b"], )" +
+                                          R"("embedding_table_names": ["users", ")" + table + "\"], ");
+  }
+
   TemporaryFolder folder;
 };
 
@@ -123,14 +129,41 @@ TEST_CASE_FIXTURE(Repository, "a mistake is named") {
 }
 
 TEST_CASE_FIXTURE(Repository, "a source of vectors other than the files is refused") {
-  CHECK_REFUSED(with_in_root(R"("volatile_db": {"type": "redis_cluster"})"), "Redis Cluster");
-  CHECK_REFUSED(with_in_root(R"("volatile_db": {"type": "redis"})"), "Redis Cluster");
+  CHECK_REFUSED(with_in_root(R"("volatile_db": {"type": "redis_cluster"})"), "has no redis_table_ids");
+  CHECK_REFUSED(with_in_root(R"("volatile_db": {"type": "redis"})"), "has no redis_table_ids");
   CHECK_REFUSED(with_in_root(R"("persistent_db": {"type": "rocks_db", "read_only": true})"), "RocksDB");
   CHECK_REFUSED(with_in_root(R"("update_source": {"type": "kafka_message_queue"})"), "Kafka");
   CHECK_REFUSED(with_in_root(R"("fuse_embedding_table": true)"), "fuse_embedding_table");
   CHECK(with_in_root(R"("volatile_db": {"type": "parallel_hash_map"}, "persistent_db": {"type": "rocks_db"},
                         "update_source": {"type": "null"})")
             .width == 16);
+}
+
+TEST_CASE_FIXTURE(Repository, "a table in Redis needs no folder, unless the files stand in") {
+  const std::string members =
+      R"("address": "a.invalid:1, [::1]:65535", "password": "p", "num_partitions": 7)";
+  setenv("HPS_TABLES_FROM_FILES", "1", 1);
+  CHECK(in_redis(members).folder == folder / "repo/b");
+  unsetenv("HPS_TABLES_FROM_FILES");
+  fs::remove(folder / "repo/b");
+  const TableConfig config = in_redis(members);
+  CHECK(config.folder.empty());
+  CHECK(config.redis.value().seeds == std::vector<Address>{{"a.invalid", 1}, {"::1", 65535}});
+  CHECK(config.redis->tag == "hps_et.m.items");
+  CHECK(config.redis->table_id == "2b");
+  CHECK(config.redis->partitions == 7);
+  CHECK(!config.redis->tls);
+}
+
+TEST_CASE_FIXTURE(Repository, "a mistake in volatile_db is named, and no password is") {
+  for (const std::string address :
+       {"", "host", "host:0", "host:65536", "host:1x", ":1", "me:hunter2@host:1"}) {
+    CHECK_REFUSED(in_redis("\"address\": \"" + address + "\""), "HOST:PORT, with no user or password.");
+  }
+  CHECK_REFUSED(in_redis(R"("password": 123456)"), "volatile_db.password should be a string.");
+  CHECK_REFUSED(in_redis(R"("num_partitions": 0)"), "between 1 and 16384, but is 0");
+  CHECK_REFUSED(in_redis(R"("enable_tls": true, "tls_ca_certificate": "absent.pem")"), "absent.pem");
+  CHECK_REFUSED(in_redis(R"("timeout_ms": 1)", "a}b"), "should be a name of letters");
 }
 
 TEST_CASE_FIXTURE(Repository, "a syntax error doesn't show a password") {

@@ -5,6 +5,8 @@
 #include <cstdio>
 #include <numeric>
 
+#include "hps/cached_table.hpp"
+#include "hps/scanned_rows.hpp"
 #include "hps/store.hpp"
 #include "tests/fixtures.hpp"
 
@@ -90,6 +92,18 @@ void check_answers(const Sample& sample, Keys keys) {
   check(cudaGraphDestroy(graph));
 }
 
+// The tier in front of Redis, with the files as its source. The second round finds rows on the GPU.
+template <typename Key>
+void check_cached_answers(const Sample& sample, const Keys& keys) {
+  const CachedTable table(sample.config, std::make_unique<ScannedRows>(sample.config), device::current());
+  const Batch<Key> batch(keys.size(), sample.config.width);
+  for (int round = 0; round < 2; ++round) {
+    batch.fill(keys);
+    batch.look_up(table);
+    if (batch.result() != sample.expected(keys)) throw Error("Wrong vectors: ", table.describe());
+  }
+}
+
 void check_every_variant(const TemporaryFolder& folder) {
   Keys stored = random_keys(5000, 1);
   for (size_t row = 0; row < stored.size(); row += 2) stored[row] %= 4000;
@@ -107,6 +121,8 @@ void check_every_variant(const TemporaryFolder& folder) {
       sample.config.gpu_share = share;
       check_answers<int64_t>(sample, asked);
       check_answers<int32_t>(sample, narrow);
+      check_cached_answers<int64_t>(sample, asked);
+      check_cached_answers<int32_t>(sample, narrow);
     }
   }
 

@@ -37,6 +37,12 @@ void upload(int, void* target, const void* source, size_t bytes) {
   if (bytes != 0) std::memcpy(target, source, bytes);
 }
 
+void download(void* target, const void* source, size_t bytes, Stream) { std::memcpy(target, source, bytes); }
+
+void synchronize(Stream) {}
+
+bool is_capturing(Stream) { return host::capturing; }
+
 void launch_lookup(int, const TableView& table, const Request& request, Stream) {
   dispatch_lookup(table, request, [&](auto key, auto part, const Geometry& geometry) {
     for (uint64_t thread = 0; thread < geometry.threads; ++thread) {

@@ -92,7 +92,8 @@ TEST_CASE_FIXTURE(Machine, "the share and the hot keys decide where rows are") {
     const bool on_gpu = find_row(table.view().index, stored[row]) < table.view().gpu_rows;
     CHECK(on_gpu == (row == 90 || row == 50 || row == 70));
   }
-  CHECK(table.describe() == "100 rows of 8 floats, 3 on GPU 0 and 97 in pinned host memory");
+  CHECK(table.describe() ==
+        text("100 rows of 8 floats, 3 on GPU 0 and 97 in pinned host memory, from ", sample.config.folder));
 }
 
 TEST_CASE_FIXTURE(Machine, "an empty request and an unaligned output are served") {

@@ -15,7 +15,8 @@ def no_config_override(monkeypatch):
 @pytest.fixture(scope="session")
 def sanitized_build(tmp_path_factory):
     folder = tmp_path_factory.mktemp("asan")
-    return cmake_build(folder, ["store_test", "host_lookup"], HPS_CUDA="OFF", HPS_SANITIZE="address,undefined")
+    targets = ["store_test", "host_lookup", "host_server"]
+    return cmake_build(folder, targets, HPS_CUDA="OFF", HPS_SANITIZE="address,undefined")
 
 
 @pytest.fixture(scope="session")
