@@ -30,6 +30,7 @@ from migrate.serving.reloading import load_version
 from migrate.tables.writing import folder_bytes
 
 _UNLOAD_SECONDS = 10
+_RESTART_NOTE = "Merlin's plugin reads ps.json once, so Triton must be restarted to serve this change."
 
 
 class Update(Report):
@@ -57,7 +58,7 @@ class Update(Report):
         yield from noted(self.notes)
         if self.removed_versions:
             yield f"Removed version {listing(self.removed_versions)}."
-        yield _overlap(self.overlap_bytes)
+        yield _overlap(self.overlap_bytes, in_redis=bool(self.pushed))
         if self.model.servable:
             yield _now_serving(self.served_version, self.loaded)
         else:
@@ -132,6 +133,8 @@ def update(
         pushed = _push(new, old)
         if not new.lacks_engine:
             promote(new)
+        elif _runs_merlins_plugin(new):
+            notes.append(_RESTART_NOTE)
         loaded = not new.lacks_engine and _change_over(connection, old, new, notes)
         # A Triton that wasn't told still serves the old version.
         in_use = old if connection and not loaded else None
@@ -210,15 +213,13 @@ def _push(new: Version, old: Version) -> list[PushedTable]:
 
 def _leave_redis(version: Version, *, was_served: bool, loaded: bool) -> str | None:
     """Remove its keys, or say why not. Unlike tables in memory, they would be missed by a Triton that still has it."""
-    options = version.manifest.options
     try:
         if not (tables := redis_tables(version)):
             return None
         # After a changeover, the old version is still finishing its requests.
         if read := has_readers(tables, _UNLOAD_SECONDS if loaded else 0):
             return "A running server still reads its tables from Redis."
-        is_unseen = read is None or (options.plugin == "merlin" and options.backend == "tensorrt")
-        if is_unseen and was_served and not loaded:
+        if (read is None or _runs_merlins_plugin(version)) and was_served and not loaded:
             return "A running Triton may still read its tables from Redis."
         remove_tables(tables)
     except MigrateError as error:
@@ -228,9 +229,8 @@ def _leave_redis(version: Version, *, was_served: bool, loaded: bool) -> str | N
 
 def _change_over(connection: Connection | None, old: Version, new: Version, notes: list[str]) -> bool:
     """Have Triton load `new`, which config.pbtxt already names. If it can't, name `old` again."""
-    options = new.manifest.options
-    if options.plugin == "merlin" and options.backend == "tensorrt":
-        notes.append("Merlin's plugin reads ps.json once, so Triton must be restarted to serve this change.")
+    if _runs_merlins_plugin(new):
+        notes.append(_RESTART_NOTE)
         return False
     if connection is None:
         return False
@@ -245,11 +245,17 @@ def _change_over(connection: Connection | None, old: Version, new: Version, note
     return True
 
 
+def _runs_merlins_plugin(version: Version) -> bool:
+    return version.manifest.options.plugin == "merlin" and version.manifest.options.backend == "tensorrt"
+
+
 def _table_bytes(version: Version) -> int:
     return sum(folder_bytes(table.rows, table.width) for table in version.manifest.tables)
 
 
-def _overlap(table_bytes: int) -> str:
+def _overlap(table_bytes: int, *, in_redis: bool = False) -> str:
+    if in_redis:
+        return f"While Triton changes over, Redis holds the tables of both versions: at least {size(table_bytes)}."
     return f"While it changes over, a running Triton holds the tables of both versions in memory: {size(table_bytes)}."
 
 

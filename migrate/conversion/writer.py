@@ -118,12 +118,13 @@ def _place_table(
             folder=str(table.path.resolve()),
             rows=rows,
             width=table.width,
+            highest_key=stored.keys.highest,
             stamps=stamps(table.path),
             spot_checksum=spot_check(table),
         )
     for name, digest in write_folder(table, stored.keys.rows, home / folder).items():
         checksums[f"{folder}/{name}"] = digest
-    return TableRecord(folder=folder, rows=rows, width=table.width)
+    return TableRecord(folder=folder, rows=rows, width=table.width, highest_key=stored.keys.highest)
 
 
 def _source_record(checkpoint: Checkpoint) -> SourceRecord:
