@@ -14,7 +14,8 @@ from migrate.common.progress import progress
 from migrate.common.reports import Block, Grid, Report
 from migrate.engine.toolkit import EngineUnavailableError, find_toolkit, find_trtexec
 from migrate.errors import CheckError, InputError, MachineError, os_errors_as
-from migrate.redis_tier.seals import check_needed_files, check_pushed
+from migrate.redis_tier.files import check_needed_files
+from migrate.redis_tier.seals import check_pushed
 from migrate.repository.versions import PLUGIN_FILE, PROBE_FILE, PS_FILE, Version, model_names, served_version
 from migrate.runners.gpu import PS_OVERRIDE
 from migrate.runners.triton import TritonRunner

@@ -15,9 +15,10 @@ from migrate.conversion.engines import EngineMode
 from migrate.conversion.job import Job
 from migrate.conversion.successor import load_successor
 from migrate.errors import CheckError, InputError, MachineError, MigrateError, os_errors_as
+from migrate.redis_tier.files import check_needed_files
 from migrate.redis_tier.pushing import PushedTable, push_version
 from migrate.redis_tier.removal import has_readers, remove_tables
-from migrate.redis_tier.seals import check_needed_files, check_pushed
+from migrate.redis_tier.seals import check_pushed
 from migrate.redis_tier.settings import reading_files, redis_tables
 from migrate.repository.history import changing, predecessor, promote, put_in_service, surplus_versions
 from migrate.repository.ps_config import check_database, read_ps

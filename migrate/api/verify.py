@@ -17,8 +17,8 @@ from migrate.common.text import listing
 from migrate.conversion.writer import source_checksums
 from migrate.errors import CheckError, InputError
 from migrate.model import Model
+from migrate.redis_tier.files import changed_needed_files
 from migrate.redis_tier.settings import is_reading_files, redis_tables
-from migrate.repository.integrity import changed_files
 from migrate.repository.versions import GRAPH_FILE, PROBE_FILE, Version, open_version
 from migrate.runners.base import Runner, conforming
 from migrate.runners.choosing import Device, open_runner
@@ -73,10 +73,9 @@ def verify(
     given = None if inputs is None else conforming(as_arrays(inputs), version.manifest)
     recorded = None if given is None or expected is None else _recorded_batch(version, given, expected)
 
-    changed, notes = changed_files(version), list[str]()
-    if not is_reading_files() and (tables := redis_tables(version)):
+    changed, notes = changed_needed_files(version), list[str]()
+    if version.manifest.options.redis and not is_reading_files() and (tables := redis_tables(version)):
         notes.append(f"Its tables are in the Redis Cluster at {listing(tables.settings.seeds)}.")
-        changed = _without_absent_tables(version, changed)
     comparison = scored = None
     try:
         with open_runner(version, device, url) as runner:
@@ -98,12 +97,6 @@ def verify(
         data=scored,
         notes=tuple(notes),
     )
-
-
-def _without_absent_tables(version: Version, changed: list[Path]) -> list[Path]:
-    """A host that serves from Redis needs no table files. Those that it does have must still be right."""
-    absent = {folder for table in version.manifest.tables if not (folder := version.folder / table.folder).exists()}
-    return [path for path in changed if absent.isdisjoint((path, path.parent))]
 
 
 def _recorded_batch(version: Version, inputs: Tensors, expected: Arrays) -> Batch:

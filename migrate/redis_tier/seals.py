@@ -9,8 +9,7 @@ from migrate.errors import CheckError
 from migrate.redis_tier.cluster import Cluster, Transaction
 from migrate.redis_tier.layout import Layout
 from migrate.redis_tier.protocol import command
-from migrate.redis_tier.settings import is_reading_files, redis_tables
-from migrate.repository.integrity import check_referenced_tables
+from migrate.redis_tier.settings import redis_tables
 from migrate.repository.versions import Version
 
 
@@ -42,12 +41,6 @@ def require_whole(version: Version, layout: Layout, partition: int, replies: Seq
 def check_table(cluster: Cluster, version: Version, layout: Layout) -> None:
     for partition, replies in enumerate(cluster.run([inspecting(layout, n) for n in range(layout.partitions)])):
         require_whole(version, layout, partition, replies)
-
-
-def check_needed_files(version: Version) -> None:
-    """Once pushed, tables left in a checkpoint may change or go. Merlin's plugin, though, loads them at every start."""
-    if is_reading_files() or version.manifest.options.plugin == "merlin" or not redis_tables(version):
-        check_referenced_tables(version)
 
 
 def check_pushed(version: Version) -> None:
