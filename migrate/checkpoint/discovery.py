@@ -68,6 +68,12 @@ def find_tables(folder: Path, snapshot: Snapshot, graph: Graph) -> list[Path]:
     """One path for each embedding layer and each collection, in the graph's order."""
     plain_count = sum(layer.type != COLLECTION for layer in graph.embedding_layers)
     plain = iter(_snapshot_tables(folder, snapshot, plain_count, graph))
+    latest = max((other.iteration or 0 for other in _snapshots(folder)), default=0)
+    if plain_count < len(graph.embedding_layers) and snapshot.iteration is not None and snapshot.iteration < latest:
+        raise InputError(
+            f"An embedding_dump doesn't record its iteration, and {snapshot.dense.name} is not the latest snapshot. "
+            "Name the dump that belongs with it with --sparse."
+        )
     dumps = (_collection_dump(folder, number) for number in range(len(graph.embedding_layers)))
     return [next(dumps if layer.type == COLLECTION else plain) for layer in graph.embedding_layers]
 

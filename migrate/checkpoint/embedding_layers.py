@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from migrate.common.schema import Integer, OneOrMany, Schema, Size, parse
+from migrate.common.schema import Index, Integer, OneOrMany, Schema, Size, parse
 from migrate.common.text import listing
 from migrate.errors import InputError
 from migrate.layers.base import TensorName
@@ -36,6 +36,8 @@ class EmbeddingLayer:
     tables: tuple[TableSpec, ...]
     embeddings: tuple[Embedding, ...]
     """Their lookups number this layer's stored tables from 0."""
+    slot_sizes: tuple[int, ...] = ()
+    """The layer's own slot_size_array. It is often the reader's too, but doesn't prove that offsets were added."""
 
     @property
     def stored_widths(self) -> list[int]:
@@ -53,6 +55,7 @@ def _combiner_name(value: Any) -> Any:
 class _Hparam(Schema):
     embedding_vec_size: Size
     combiner: Annotated[Literal["sum", "mean"], BeforeValidator(_combiner_name)]
+    slot_size_array: OneOrMany[Index] = ()
 
 
 _OneName = Annotated[OneOrMany[TensorName], Field(min_length=1, max_length=1)]
@@ -92,7 +95,8 @@ def read_embedding_layer(entry: dict[str, Any], place: str, where: str, inputs: 
     slots = tuple(range(len(sparse.nnz_per_slot)))
     lookup = Lookup(sparse, slots, 0, layer.sparse_embedding_hparam.combiner)
     embedding = Embedding(entry["type"], layer.top[0], (lookup,), (1, len(slots), width))
-    return EmbeddingLayer(entry["type"], place, (TableSpec(layer.top[0], width),), (embedding,))
+    sizes = layer.sparse_embedding_hparam.slot_size_array
+    return EmbeddingLayer(entry["type"], place, (TableSpec(layer.top[0], width),), (embedding,), sizes)
 
 
 def _read_collection(entry: dict[str, Any], place: str, where: str, inputs: Inputs) -> EmbeddingLayer:

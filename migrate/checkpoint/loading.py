@@ -8,6 +8,7 @@ from typing import Any
 
 from migrate.checkpoint.dense import read_weights, settle_projection_dim
 from migrate.checkpoint.discovery import Snapshot, find_graph, find_snapshot, find_tables
+from migrate.checkpoint.embedding_layers import COLLECTION
 from migrate.checkpoint.graph import Graph, read_graph
 from migrate.checkpoint.table_loading import LoadedTables, load_tables
 from migrate.common.arrays import Array
@@ -72,6 +73,11 @@ def load_checkpoint(source: Source, options: Options) -> Checkpoint:
         sparse = source.sparse or tuple(find_tables(source.folder, snapshot, graph))
         loaded = load_tables(graph, list(sparse), options.key_bits)
 
+    if not source.sparse and any(layer.type == COLLECTION for layer in graph.embedding_layers):
+        loaded.notes.append(
+            f"A dump doesn't record its iteration. Check that no training ran between {snapshot.dense.name} and "
+            "embedding_dump, as it does when max_iter isn't a multiple of snapshot."
+        )
     model = _needed_part(graph, weights, loaded)
     found = replace(
         source,

@@ -38,6 +38,8 @@ def obstacles(checkpoint: Checkpoint, options: Options) -> Iterator[str]:
             )
         if options.tables == "reference" and not table.is_hps_folder:
             yield f"{table.path} must be rewritten for HPS, so --tables reference can't apply. Use --tables copy."
+    if 0 <= options.padding_key < max(options.slot_sizes or (0,)):
+        yield f"--padding-key {options.padding_key} is a real id under --slot-sizes. Choose a negative one."
     if options.dense_log1p and not model.inputs.dense_width:
         yield "--dense-log1p was given, but the model has no dense input."
 
@@ -65,7 +67,7 @@ def check_slot_sizes(checkpoint: Checkpoint, sizes: tuple[int, ...] | None) -> l
         raise InputError(
             f"--slot-sizes gives other offsets than training used: {checkpoint.graph.origin} has {commas(recorded)}."
         )
-    _check_collection_offsets(model, sizes)
+    _check_collection_offsets(model, sizes, recorded=bool(recorded))
     misfits = list(_slots_outside_their_range(model, sizes))
     if misfits and not recorded:
         raise InputError(
@@ -74,7 +76,11 @@ def check_slot_sizes(checkpoint: Checkpoint, sizes: tuple[int, ...] | None) -> l
         )
     if misfits:
         return [f"Training met ids beyond their slot's size, which took another slot's keys: {listing(misfits, 3)}."]
-    return [
+    unrecorded = (
+        f"The data reader of {checkpoint.graph.origin} added no offsets, so --slot-sizes is right only if the "
+        "training data already held them."
+    )
+    return ([unrecorded] if reader.slot_sizes_certain and not recorded else []) + [
         f"{stored.table.path} has keys from {stored.keys.lowest:,} to {stored.keys.highest:,}, but --slot-sizes "
         f"covers 0 to {sum(sizes) - 1:,}. Check the sizes with verify --data."
         for stored in model.tables
@@ -82,15 +88,19 @@ def check_slot_sizes(checkpoint: Checkpoint, sizes: tuple[int, ...] | None) -> l
     ]
 
 
-def _check_collection_offsets(model: Model, sizes: tuple[int, ...]) -> None:
-    offsets = model.inputs.slot_offsets(sizes)
-    for lookup in (lookup for each in model.embeddings if each.type == COLLECTION for lookup in each.lookups):
+def _check_collection_offsets(model: Model, sizes: tuple[int, ...], *, recorded: bool) -> None:
+    offsets, ends = model.inputs.slot_offsets(sizes), list(accumulate(sizes))
+    lookups = [lookup for each in model.embeddings if each.type == COLLECTION for lookup in each.lookups]
+    for lookup in lookups:
         stored, (offset,) = model.tables[lookup.table], offsets[lookup.input.name]
-        if offset > stored.keys.highest >= 0 and stored.keys.rows == stored.keys.highest + 1:
+        is_static = stored.keys.lowest == 0 and stored.keys.rows == stored.keys.highest + 1
+        is_shared = sum(other.table == lookup.table for other in lookups) > 1
+        fits = next((end for end in ends if end > offset), offset + 1) <= stored.keys.rows
+        if offset and is_static and not (fits and (recorded or is_shared)):
             raise InputError(
-                f"--slot-sizes moves the ids of {lookup.input.name!r} to {offset:,} and up, past the last row of "
-                f"{stored.table.path}. HugeCTR then reads some other table's rows, which can't be reproduced. "
-                "A collection's static tables each count from 0: leave --slot-sizes out."
+                f"--slot-sizes moves the ids of {lookup.input.name!r} to {offset:,} and up, but {stored.table.path} "
+                f"has rows 0 to {stored.keys.highest:,}. A collection's static tables each count from 0, and past a "
+                "table's end HugeCTR reads another's rows, which can't be reproduced. Leave --slot-sizes out."
             )
 
 
@@ -114,6 +124,11 @@ def advice(checkpoint: Checkpoint, options: Options) -> Iterator[str]:
         if reader.slot_sizes:
             verb = "added" if reader.slot_sizes_certain else "may have added"
             yield f"The data reader {verb} slot offsets. {stored_keys} --slot-sizes {commas(reader.slot_sizes)}"
+        elif own := _layer_slot_sizes(checkpoint):
+            yield (
+                f"The embedding's slot_size_array is {commas(own)}. {stored_keys} the reader's array as --slot-sizes; "
+                "it is often the same."
+            )
         elif _slots_follow_one_another(model):
             yield (
                 "Each slot's keys start above the last slot's, so offsets were added before training. "
@@ -128,6 +143,13 @@ def advice(checkpoint: Checkpoint, options: Options) -> Iterator[str]:
             else "The files don't record whether the data reader took log(x+1) of the dense values (Raw does). If so,"
         )
         yield f"{known} requests must too. To send raw counts instead, pass --dense-log1p."
+    if options.precision == "fp16" and model.inputs.dense_width and not options.dense_log1p:
+        yield "Products that read the dense values stay float32, since those may be too large for float16."
+
+
+def _layer_slot_sizes(checkpoint: Checkpoint) -> tuple[int, ...]:
+    layers = checkpoint.graph.embedding_layers
+    return layers[0].slot_sizes if len(layers) == 1 else ()
 
 
 def _slots_follow_one_another(model: Model) -> bool:

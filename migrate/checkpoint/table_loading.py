@@ -7,11 +7,13 @@ from pathlib import Path
 from migrate.checkpoint.embedding_layers import COLLECTION, EmbeddingLayer
 from migrate.checkpoint.graph import Graph
 from migrate.checkpoint.table_formats import open_collection_dump, open_npy, open_single_file
-from migrate.common.text import counted
+from migrate.common.text import counted, listing
 from migrate.errors import InputError
 from migrate.model import Embedding, SurveyedTable
 from migrate.tables.survey import SlotSpan, survey
 from migrate.tables.table import Table, open_folder
+
+_MOST_GPUS = 1024
 
 
 @dataclass
@@ -75,7 +77,7 @@ def _add_layer(loaded: LoadedTables, layer: EmbeddingLayer, tables: list[Table])
     surveyed = [SurveyedTable(table, survey(table, _slot_count(layer))) for table in tables]
     embeddings = layer.embeddings
     if surveyed[0].keys.conflict is not None and surveyed[0].keys.slots and _slot_count(layer) > 1:
-        groups = _slots_by_gpu(surveyed[0].keys.slots, _slot_count(layer))
+        groups = _slots_by_gpu(tables[0].path, surveyed[0].keys.slots, _slot_count(layer))
         parts = [replace(tables[0], only_slots=group) for group in groups]
         loaded.notes.append(
             f"{tables[0].path} has different vectors for one key in different slots, as a Localized table trained "
@@ -100,18 +102,26 @@ def _add_layer(loaded: LoadedTables, layer: EmbeddingLayer, tables: list[Table])
         loaded.embeddings.append(replace(embedding, lookups=lookups))
 
 
-def _slots_by_gpu(spans: dict[int, SlotSpan], slot_count: int) -> list[tuple[int, ...]]:
+def _slots_by_gpu(path: Path, spans: dict[int, SlotSpan], slot_count: int) -> list[tuple[int, ...]]:
     """Slot s trained on GPU s mod G, whose slots share rows, and the file holds one GPU after another.
 
     Slots of one GPU have interleaved rows, so G is the largest number that cuts the file cleanly.
     """
-    for gpus in range(min(slot_count, 1024), 1, -1):
+    fitting = []
+    for gpus in range(min(slot_count, _MOST_GPUS), 1, -1):
         groups = [tuple(range(gpu, slot_count, gpus)) for gpu in range(gpus)]
         present = [[spans[slot] for slot in group if slot in spans] for group in groups]
         extents = sorted((min(s.first_row for s in own), max(s.last_row for s in own)) for own in present if own)
         if all(last < first for (_, last), (first, _) in pairwise(extents)):
-            return groups
-    return [(slot,) for slot in range(slot_count)]
+            fitting.append(groups)
+    # A shared row carries just one of its slots' ids, so a slot with none may well have read its neighbours'.
+    if len(fitting) > 1 and (rowless := [slot for slot in range(slot_count) if slot not in spans]):
+        raise InputError(
+            f"{path} has different vectors for one key, and no row for slot {listing(rowless)}. Which rows that slot "
+            f"used depends on the number of GPUs, and the file fits {listing(map(len, fitting))}. "
+            "Give the slot its rows in a copy of the table."
+        )
+    return fitting[0] if fitting else [(slot,) for slot in range(slot_count)]
 
 
 def _spread_over(embedding: Embedding, groups: list[tuple[int, ...]]) -> Embedding:

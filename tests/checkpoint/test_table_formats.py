@@ -63,6 +63,10 @@ def test_slots_that_trained_on_one_gpu_share_their_rows(tmp_path):
     assert answers(folder, {"keys": [[7] * 4, [8] * 4]})["out"].tolist() == [[10, 20, 10, 20], [11, 0, 11, 0]]
 
 
+def test_a_slot_whose_gpu_is_in_doubt_is_refused(tmp_path):
+    assert "fits 3, 2" in refusal("inspect", localized(tmp_path, 3, [(0, 7, 1), (0, 8, 2), (1, 7, 3)]))
+
+
 def test_repeated_keys(tmp_path, repo):
     same = localized(tmp_path / "same", 2, [(0, 7, 1), (1, 7, 1)])
     assert answers(same, {"keys": [[7, 7]]})["out"].tolist() == [[1, 1]]
@@ -135,8 +139,17 @@ def test_damaged_dumps(spoil, message, tmp_path, repo):
     assert message in refusal("convert", folder, "-o", repo)
 
 
-def test_offsets_past_a_static_table_are_refused(tmp_path, repo):
-    assert "each count from 0" in refusal("convert", collection(tmp_path)[0], "-o", repo, "--slot-sizes", "4,2,4")
+@pytest.mark.parametrize("sizes", ["4,2,4", "1,1,1"])
+def test_offsets_into_a_static_table_are_refused(sizes, tmp_path, repo):
+    assert "each count from 0" in refusal("convert", collection(tmp_path)[0], "-o", repo, "--slot-sizes", sizes)
+
+
+def test_a_dump_is_not_paired_with_an_earlier_snapshot(tmp_path):
+    folder, dump = collection(tmp_path)
+    shutil.copy(folder / "model_dense_1000.model", folder / "model_dense_500.model")
+    assert "doesn't record its iteration" in str(migrate.inspect(folder))
+    assert "--sparse" in refusal("inspect", folder, "--iteration", 500)
+    assert migrate.inspect(folder, iteration=500, sparse=dump).iteration == 500
 
 
 @pytest.mark.parametrize(
