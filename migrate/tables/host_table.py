@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from migrate.common.arrays import Array
-from migrate.tables.key_index import KeyIndex
+from migrate.tables.key_index import KeyIndex, index_keys
 from migrate.tables.scan import ScanningLookup
 from migrate.tables.table import open_folder
 
@@ -26,12 +26,12 @@ class HostTable:
             self.build_index()
 
     def build_index(self) -> None:
-        """Index every key, at 16 to 20 bytes each, and map the vectors."""
+        """Index every key, at 4 to 20 bytes each, and map the vectors."""
         if self._indexed is None:
             table = self._table
             keys = np.concatenate([block.keys for block in table.key_blocks()])
             vectors = np.memmap(table.vectors.path, "<f4", "r", shape=(table.records, table.width))
-            self._indexed = KeyIndex(keys), np.asarray(vectors)
+            self._indexed = index_keys(keys), np.asarray(vectors)
             self._scanner = ScanningLookup(table)
 
     def holds(self, keys: Array) -> Array:

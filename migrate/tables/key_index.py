@@ -1,4 +1,4 @@
-"""An exact index from keys to rows, for whole batches at a time."""
+"""Exact indexes from keys to rows, for whole batches at a time."""
 
 import numpy as np
 
@@ -6,6 +6,8 @@ from migrate.common.arrays import Array
 
 _ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _PROBES = 3
+_COMPACT = 4
+"""A direct map with up to this many entries for each row is no larger than a hashed index."""
 
 
 def mixed(keys: Array) -> Array:
@@ -14,7 +16,24 @@ def mixed(keys: Array) -> Array:
     return result
 
 
-class KeyIndex:
+class DirectIndex:
+    """One entry for each value from the lowest key to the highest, and one more for all others."""
+
+    def __init__(self, keys: Array, lowest: int, span: int) -> None:
+        self._lowest = np.int64(lowest)
+        self._rows = np.full(span + 1, -1, np.int32)
+        # A repeated key keeps its last row, as in HPS.
+        np.maximum.at(self._rows, keys - self._lowest, np.arange(len(keys), dtype=np.int32))
+
+    def find(self, keys: Array) -> Array:
+        """The row of each key, or -1."""
+        # Read as unsigned, a key below the lowest wraps round to beyond the highest.
+        places = (keys.astype(np.int64, copy=False) - self._lowest).view(np.uint64)
+        rows: Array = self._rows.take(np.minimum(places, np.uint64(len(self._rows) - 1)).view(np.int64))
+        return rows
+
+
+class HashedIndex:
     """Mixed keys in sorted order, with a directory of where each run of leading bits starts."""
 
     def __init__(self, keys: Array) -> None:
@@ -46,3 +65,12 @@ class KeyIndex:
         positions[behind] = np.searchsorted(self._hashes, wanted[behind])
         found = self._hashes.take(positions, mode="clip") == wanted
         return np.where(found, self._rows.take(positions, mode="clip"), -1).reshape(keys.shape)
+
+
+KeyIndex = DirectIndex | HashedIndex
+
+
+def index_keys(keys: Array) -> KeyIndex:
+    lowest = int(keys.min())
+    span = int(keys.max()) - lowest + 1
+    return DirectIndex(keys, lowest, span) if span <= _COMPACT * len(keys) < 2**31 else HashedIndex(keys)

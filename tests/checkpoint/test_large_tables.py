@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from migrate.common.checksums import BLOCK_BYTES, RunningChecksum, checksum
 from migrate.tables import survey as surveying
 from migrate.tables.host_table import HostTable
-from migrate.tables.key_index import KeyIndex
+from migrate.tables.key_index import DirectIndex, HashedIndex, index_keys
 from migrate.tables.scan import ScanningLookup
 from migrate.tables.table import open_folder
 from tests.support import graphs
@@ -29,15 +29,23 @@ def test_index_and_scan_find_the_last_row_of_each_key(stored, others):
     asked = np.array([stored + others])
     rows = {key: row for row, key in enumerate(stored)}
     expected = [[rows.get(key, -1) for key in stored + others]]
-    assert KeyIndex(np.array(stored)).find(asked).tolist() == expected
+    assert index_keys(np.array(stored)).find(asked).tolist() == expected
     with tempfile.TemporaryDirectory() as scratch:
         table = open_folder(write_table(Path(scratch, "t"), stored, range(len(stored))), 1)
         assert ScanningLookup(table).lookup(asked, default=-1)[..., 0].tolist() == expected
 
 
+@pytest.mark.parametrize("lowest", [-(2**63), -2, 0, 2**63 - 4])
+def test_compact_keys_get_a_direct_index(lowest):
+    index = index_keys(np.array([lowest + 3, lowest, lowest + 3]))
+    asked = {*range(lowest, lowest + 4), -(2**63), 2**63 - 1, -3, 4, 2**32}
+    assert isinstance(index, DirectIndex)
+    assert index.find(np.array([*asked])).tolist() == [{lowest: 1, lowest + 3: 2}.get(key, -1) for key in asked]
+
+
 def test_index_with_keys_that_all_collide():
     keys = (np.arange(500, dtype=np.uint64) * np.uint64(pow(0x9E3779B97F4A7C15, -1, 2**64))).view(np.int64)
-    assert KeyIndex(keys[::2].copy()).find(keys).tolist() == [-1 if n % 2 else n // 2 for n in range(500)]
+    assert HashedIndex(keys[::2].copy()).find(keys).tolist() == [-1 if n % 2 else n // 2 for n in range(500)]
 
 
 @given(key_lists, st.sampled_from([2, 7, 16]))
