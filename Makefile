@@ -6,7 +6,7 @@ NVTABULAR_VENV ?= $(VENV)-nvtabular
 SAMPLE := sample_models/dlrm
 CXX_SOURCES = $(shell find plugins -name '*.cpp' -o -name '*.hpp' -o -name '*.cu' -o -name '*.cuh' -o -name '*.h')
 
-.PHONY: demo demo-serve test lint gpu-test nvtabular-test clean
+.PHONY: demo demo-serve test lint gpu-test nvtabular-test profiler-test docs notebooks clean
 
 demo: $(VENV)/.demo
 	rm -rf build/demo
@@ -34,6 +34,15 @@ gpu-test: $(VENV)/.test
 
 nvtabular-test: $(NVTABULAR_VENV)/.installed
 	HPS_MIGRATE_REQUIRE_ALL=1 $(NVTABULAR_VENV)/bin/python -m pytest -m slow tests/legacy/test_nvtabular.py
+
+profiler-test: $(VENV)/.test
+	HPS_MIGRATE_REQUIRE_ALL=1 $(PYTEST) -m slow tests/benchmarking
+
+docs: $(VENV)/.test
+	$(BIN)/python docs/generate.py
+
+notebooks: $(VENV)/.test
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/jupyter execute --inplace notebooks/*.ipynb
 
 clean:
 	rm -rf build $(VENV) $(NVTABULAR_VENV)

@@ -57,6 +57,10 @@ class Options(Schema):
             return values | {"redis": _redis_addresses(values["redis"])}
         return values
 
+    @property
+    def runs_merlins_plugin(self) -> bool:
+        return self.plugin == "merlin" and self.backend == "tensorrt"
+
     @field_validator("gpus")
     @classmethod
     def _each_gpu_once(cls, gpus: tuple[int, ...]) -> tuple[int, ...]:

@@ -47,7 +47,7 @@ class Benchmark(Report):
     """At the highest throughput."""
     page: Path | None
     exported: Path | None
-    commands: tuple[str, ...]
+    next_commands: tuple[str, ...]
     """Those that use the exported files."""
     notes: tuple[str, ...]
 
@@ -66,9 +66,9 @@ class Benchmark(Report):
             yield f"The plot is in {self.page}"
         if self.exported:
             yield f"Wrote requests for {self.name} ({self.requests}) into {self.exported}. Against a running Triton:"
-            yield Command(self.commands[0])
+            yield Command(self.next_commands[0])
             yield "Model Analyzer starts a Triton of its own:"
-            yield Command(self.commands[1])
+            yield Command(self.next_commands[1])
 
 
 def bench(
@@ -142,7 +142,7 @@ def bench(
         bottleneck=best.bottleneck if best else None,
         page=None,
         exported=folder,
-        commands=tuple(commands),
+        next_commands=tuple(commands),
         notes=tuple(notes),
     )
     if page and measurements:

@@ -11,6 +11,7 @@ from migrate.common.text import counted, size
 from migrate.conversion.engines import add_engine, build_with_rtx, find_workshop
 from migrate.engine import plugin_build
 from migrate.errors import InputError
+from migrate.redis_tier.seals import check_pushed
 from migrate.repository.history import changing, promote, waiting_version
 from migrate.repository.staging import staging
 from migrate.repository.versions import PLAN_FILE, RTX_FILE, Version, open_version
@@ -90,6 +91,7 @@ def build(
         if serve_root:
             version.amend(serve_root_given=True)
         if version == waiting:
+            check_pushed(version)
             promote(version)
     plan = version.folder / PLAN_FILE
     return Build(

@@ -8,10 +8,11 @@ from typing import Literal
 from migrate.checkpoint.dense import dense_bytes, weight_count
 from migrate.checkpoint.loading import Checkpoint, Source, load_checkpoint
 from migrate.checkpoint.preflight import advice, check_slot_sizes, obstacles
-from migrate.common.files import StrPath
+from migrate.common.files import StrPath, absolute
 from migrate.common.reports import Block, Grid, Report, noted
 from migrate.common.schema import Schema
 from migrate.common.text import size
+from migrate.errors import InputError
 from migrate.layers import show_shape
 from migrate.model import Model
 from migrate.options import Options, make_options
@@ -115,25 +116,37 @@ class Inspection(Report):
 def inspect(
     source: StrPath,
     *,
+    name: str | None = None,
     iteration: int | None = None,
     graph: StrPath | None = None,
     dense: StrPath | None = None,
     sparse: StrPath | Sequence[StrPath] | None = None,
     ntp: StrPath | None = None,
     train_script: StrPath | None = None,
+    ps: StrPath | None = None,
     slot_sizes: Sequence[int] | None = None,
     key_bits: Literal[32, 64] | None = None,
     nnz_per_slot: int | Sequence[int] | None = None,
 ) -> Inspection:
-    """Describe a checkpoint: layers, shapes, tables, memory, and what its files don't record."""
-    options = make_options(slot_sizes=slot_sizes, key_bits=key_bits, nnz_per_slot=nnz_per_slot)
+    """Describe a checkpoint: layers, shapes, tables, memory, and what its files don't record.
+
+    For an old repository, that is the version being served of its one model, or of `name`.
+    """
+    given = {"slot_sizes": slot_sizes, "key_bits": key_bits, "nnz_per_slot": nnz_per_slot}
+    options, old = make_options(**given), None
     files = Source.of(source, iteration, sparse, graph=graph, dense=dense, ntp=ntp, train_script=train_script)
-    checkpoint = load_checkpoint(files, options)
+    if any(files.folder.glob("config.pbtxt")) or any(files.folder.glob("*/config.pbtxt")):
+        from migrate.legacy.inspecting import served_checkpoint
+
+        old = served_checkpoint(files, name, absolute(ps) if ps else None, given)
+    if old is None and (name or ps):
+        raise InputError(f"--name and --ps are for an old repository, and {files.folder} has no hugectr model.")
+    checkpoint, options = old or (load_checkpoint(files, options), options)
     model = checkpoint.model
     inputs, outputs = interface(model, options)
     return Inspection(
         name=checkpoint.default_name,
-        source=files.folder,
+        source=checkpoint.source.folder,
         iteration=checkpoint.source.iteration,
         inputs=inputs,
         outputs=outputs,

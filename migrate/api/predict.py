@@ -16,6 +16,9 @@ from migrate.legacy.answering import OldRequest, is_old_request
 from migrate.repository.versions import open_version
 from migrate.runners.base import conforming, predict_in_batches
 from migrate.runners.choosing import Device, open_runner
+from migrate.runners.cpu import CpuRunner
+
+_MANY_BATCHES = 8
 
 Arrays = StrPath | Mapping[str, ArrayLike]
 """An .npz file, or arrays by name."""
@@ -65,6 +68,11 @@ def predict(
     tensors = request.inputs if request else conforming(arrays, version.manifest)
     target = None if output is None else _writable(absolute(output), inputs)
     with open_runner(version, device, url) as runner:
+        if (
+            isinstance(runner, CpuRunner)
+            and row_count(tensors) > _MANY_BATCHES * version.manifest.options.max_batch_size
+        ):
+            runner.prepare_to_serve()
         outputs: Tensors
         if request and url is not None:
             outputs = request.send(url, model_version)

@@ -2,32 +2,30 @@
 
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from pathlib import Path
 
 from pydantic import PrivateAttr
 
-from migrate.checking.comparison import compare
-from migrate.checking.probe import read_probe
 from migrate.common.files import StrPath, absolute
 from migrate.common.progress import progress
 from migrate.common.reports import Block, Grid, Report
-from migrate.engine.toolkit import EngineUnavailableError, find_toolkit, find_trtexec
-from migrate.errors import CheckError, InputError, MachineError, os_errors_as
+from migrate.engine.toolkit import EngineUnavailableError, find_toolkit
+from migrate.errors import InputError, MachineError, os_errors_as
 from migrate.redis_tier.files import check_needed_files
 from migrate.redis_tier.seals import check_pushed
-from migrate.repository.versions import PLUGIN_FILE, PROBE_FILE, PS_FILE, Version, model_names, served_version
+from migrate.repository.versions import PLUGIN_FILE, PS_FILE, Version, model_names, served_version
 from migrate.runners.gpu import PS_OVERRIDE
-from migrate.runners.triton import TritonRunner
 from migrate.serving.launcher import Launcher, find_launcher, next_command, plugin_settings
 from migrate.serving.process import TritonProcess, free_ports
+from migrate.serving.reloading import check_answers
 
 
 class Server(Report):
     """A running Triton. Use it in a `with` block, or call `stop`."""
 
     repository: Path
-    models: dict[str, int]
+    served_versions: dict[str, int]
     """The version of each converted model, all of which have answered a request correctly."""
     http_url: str
     grpc_url: str
@@ -39,7 +37,7 @@ class Server(Report):
     _resources: ExitStack = PrivateAttr()
 
     def blocks(self) -> Iterator[Block]:
-        models = ", ".join(f"{name} version {number}" for name, number in self.models.items())
+        models = ", ".join(f"{name} version {number}" for name, number in self.served_versions.items())
         yield f"Triton is serving {self.repository}. Answered a request correctly: {models}."
         rows = ("HTTP", self.http_url), ("gRPC", self.grpc_url), ("metrics", self.metrics_url), ("log", self.log)
         yield Grid(("service", "where"), rows)
@@ -88,7 +86,7 @@ def serve(
         resources.callback(process.stop)
         server = Server(
             repository=root,
-            models={version.name: version.number for version in versions},
+            served_versions={version.name: version.number for version in versions},
             http_url=f"http://{ports.client_host}:{ports.http}",
             grpc_url=f"grpc://{ports.client_host}:{ports.grpc}",
             metrics_url=f"http://{ports.client_host}:{ports.metrics}/metrics",
@@ -98,14 +96,6 @@ def serve(
             check_answers(version, server.http_url)
         server._process, server._resources = process, resources.pop_all()
     return server
-
-
-def check_answers(version: Version, url: str) -> None:
-    """Send the probe's smaller requests, whose right answers are known."""
-    with closing(TritonRunner(version, url)) as runner:
-        comparison = compare(version, runner, read_probe(version.folder / PROBE_FILE)[-2:], "the checkpoint's answers")
-    if not comparison.passed:
-        raise CheckError(f"Triton loaded {version}, but answers wrongly.\n{comparison}")
 
 
 def _check_loadable(version: Version) -> None:
@@ -147,8 +137,7 @@ def _launcher(repository: Path, versions: list[Version], scratch: Path) -> Launc
 
 
 def _servers_tensorrt() -> str | None:
-    """trtexec comes with the server's TensorRT, whereas Python bindings may bring their own."""
     try:
-        return (find_trtexec() or find_toolkit()).version
+        return find_toolkit().version
     except EngineUnavailableError:
         return None

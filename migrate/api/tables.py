@@ -9,9 +9,8 @@ from migrate.common.text import listing
 from migrate.errors import InputError, MachineError, os_errors_as
 from migrate.redis_tier.pushing import PushedTable, push_version
 from migrate.redis_tier.settings import redis_tables
-from migrate.repository.history import changing, promote
-from migrate.repository.triton_config import read_config
-from migrate.repository.versions import PS_FILE, Version, model_names, open_version, served_version, versions_of
+from migrate.repository.history import changing, promote, unfinished_update
+from migrate.repository.versions import PS_FILE, model_names, open_version, served_version, served_versions
 from migrate.serving.launcher import serving_command
 
 
@@ -49,8 +48,8 @@ def push_tables(repository: StrPath, *, name: str | None = None, model_version: 
     pushed, notes, commands, served = list[PushedTable](), list[str](), list[str](), dict[str, int]()
     for model in (tables.version for tables in in_redis):
         with os_errors_as(MachineError, f"write {root}"), changing(model):
-            unfinished = _unfinished_update(model)
-            versions = [model] if model_version else [*_served_versions(model), *filter(None, [unfinished])]
+            unfinished = unfinished_update(root, model.name)
+            versions = [model] if model_version else [*served_versions(root, model.name), *filter(None, [unfinished])]
             for tables in filter(None, map(redis_tables, versions)):
                 pushed += push_version(tables)
             if unfinished and unfinished in versions and not unfinished.lacks_engine:
@@ -65,17 +64,4 @@ def push_tables(repository: StrPath, *, name: str | None = None, model_version: 
         served_versions=served,
         notes=tuple(notes),
         next_commands=tuple(dict.fromkeys(commands)),
-    )
-
-
-def _served_versions(model: Version) -> list[Version]:
-    """A migrated old model may serve several."""
-    listed = read_config(model.config_path).version_policy.specific.versions
-    return [version for version in versions_of(model.repository, model.name) if version.number in listed] or [model]
-
-
-def _unfinished_update(model: Version) -> Version | None:
-    newest = versions_of(model.repository, model.name)[-1]
-    return (
-        newest if newest.manifest.replaces is None and newest != served_version(model.repository, model.name) else None
     )

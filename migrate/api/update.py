@@ -1,11 +1,10 @@
 """`update` and `rollback`: changing the version that is served."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 from migrate.api.convert import ConvertedModel
-from migrate.api.serve import check_answers
 from migrate.checking.scoring import DataScore, DataSet, score
 from migrate.checkpoint.loading import Source
 from migrate.common.files import StrPath
@@ -13,25 +12,22 @@ from migrate.common.reports import Block, Command, Report, command_line, noted
 from migrate.common.text import listing, size
 from migrate.conversion.engines import EngineMode
 from migrate.conversion.job import Job
+from migrate.conversion.retiring import retire
 from migrate.conversion.successor import load_successor
 from migrate.errors import CheckError, InputError, MachineError, MigrateError, os_errors_as
 from migrate.redis_tier.files import check_needed_files
 from migrate.redis_tier.pushing import PushedTable, push_version
-from migrate.redis_tier.removal import has_readers, remove_tables
 from migrate.redis_tier.seals import check_pushed
 from migrate.redis_tier.settings import reading_files, redis_tables
 from migrate.repository.history import changing, predecessor, promote, put_in_service, surplus_versions
 from migrate.repository.ps_config import check_database, read_ps
-from migrate.repository.staging import check_output, publish_version, remove_version, staging
+from migrate.repository.staging import check_output, publish_version, staging
 from migrate.repository.versions import Version, open_version, served_version, versions_of
 from migrate.runners.choosing import open_runner
 from migrate.runners.triton import Connection
 from migrate.serving.launcher import serving_command
-from migrate.serving.reloading import load_version
+from migrate.serving.reloading import RESTART_NOTE, change_over
 from migrate.tables.writing import folder_bytes
-
-_UNLOAD_SECONDS = 10
-_RESTART_NOTE = "Merlin's plugin reads ps.json once, so Triton must be restarted to serve this change."
 
 
 class Update(Report):
@@ -134,19 +130,14 @@ def update(
         pushed = _push(new, old)
         if not new.lacks_engine:
             promote(new)
-        elif _runs_merlins_plugin(new):
-            notes.append(_RESTART_NOTE)
-        loaded = not new.lacks_engine and _change_over(connection, old, new, notes)
-        # A Triton that wasn't told still serves the old version.
-        in_use = old if connection and not loaded else None
-        surplus = [each for each in (surplus_versions(root, model.name, keep) if keep else ()) if each != in_use]
-        overlap, removed = _table_bytes(old) + _table_bytes(new), []
-        for version in surplus:
-            if reason := _leave_redis(version, was_served=version == old, loaded=loaded):
-                notes.append(f"Version {version.number} stays until a later --keep. {reason}")
-            else:
-                remove_version(version)
-                removed.append(version)
+        elif new.manifest.options.runs_merlins_plugin:
+            notes.append(RESTART_NOTE)
+        loaded = not new.lacks_engine and change_over(connection, old, new, notes)
+        overlap = _table_bytes(old) + _table_bytes(new)
+        surplus = surplus_versions(root, model.name, keep) if keep else []
+        # A Triton that couldn't be told still serves the old version.
+        removable = [version for version in surplus if version != old or loaded or not connection]
+        removed = retire(removable, old, notes, loaded=loaded)
     return Update(
         repository=root,
         model=ConvertedModel.of(written),
@@ -168,16 +159,12 @@ def rollback(repository: StrPath, *, name: str | None = None, url: str | None = 
         current = served_version(model.repository, model.name)
         if (earlier := predecessor(current)) is None:
             raise InputError(f"{current} is being served, and the repository has no version that was served before it.")
-        if earlier.lacks_engine:
-            raise InputError(
-                f"{earlier} has no engine, so Triton could not load it. "
-                f"Run this first: {serving_command(earlier)} --model-version {earlier.number}"
-            )
+        _check_engine(earlier, current)
         check_needed_files(earlier)
         check_pushed(earlier)
         connection = resources.enter_context(closing(Connection(url, timeout))) if url else None
         put_in_service(earlier)
-        loaded = _change_over(connection, current, earlier, notes)
+        loaded = change_over(connection, current, earlier, notes)
     return Rollback(
         name=model.name,
         withdrawn_version=current.number,
@@ -186,6 +173,17 @@ def rollback(repository: StrPath, *, name: str | None = None, url: str | None = 
         overlap_bytes=_table_bytes(current) + _table_bytes(earlier),
         notes=tuple(notes),
     )
+
+
+def _check_engine(earlier: Version, current: Version) -> None:
+    builders = [each.manifest.engine for each in (earlier, current) if each.manifest.engine]
+    outdated = len({(engine.tensorrt, engine.compute_capability) for engine in builders}) > 1
+    if earlier.lacks_engine or outdated:
+        command = command_line("hps-migrate", "build", earlier.serve_root, "--name", earlier.name)
+        raise InputError(
+            f"{earlier} has no engine for this TensorRT and GPU, so Triton could not load it. "
+            f"Run this first: {command} --model-version {earlier.number}"
+        )
 
 
 def _next_number(last: Version) -> int:
@@ -210,44 +208,6 @@ def _push(new: Version, old: Version) -> list[PushedTable]:
             f"{error}\n{new} is converted, but version {old.number} stays in service until its tables are pushed. "
             f"To go on, run: {command_line('hps-migrate', 'tables', 'push', new.repository, '--name', new.name)}"
         ) from error
-
-
-def _leave_redis(version: Version, *, was_served: bool, loaded: bool) -> str | None:
-    """Remove its keys, or say why not. Unlike tables in memory, they would be missed by a Triton that still has it."""
-    try:
-        if not (tables := redis_tables(version)):
-            return None
-        # After a changeover, the old version is still finishing its requests.
-        if read := has_readers(tables, _UNLOAD_SECONDS if loaded else 0):
-            return "A running server still reads its tables from Redis."
-        if (read is None or _runs_merlins_plugin(version)) and was_served and not loaded:
-            return "A running Triton may still read its tables from Redis."
-        remove_tables(tables)
-    except MigrateError as error:
-        return f"Its tables could not be removed from Redis. {error}"
-    return None
-
-
-def _change_over(connection: Connection | None, old: Version, new: Version, notes: list[str]) -> bool:
-    """Have Triton load `new`, which config.pbtxt already names. If it can't, name `old` again."""
-    if _runs_merlins_plugin(new):
-        notes.append(_RESTART_NOTE)
-        return False
-    if connection is None:
-        return False
-    try:
-        load_version(connection, new)
-        check_answers(new, connection.url)
-    except MigrateError as error:
-        put_in_service(old)
-        with suppress(MigrateError):
-            load_version(connection, old)
-        raise MachineError(f"{error}\nThe repository goes on serving version {old.number}.") from error
-    return True
-
-
-def _runs_merlins_plugin(version: Version) -> bool:
-    return version.manifest.options.plugin == "merlin" and version.manifest.options.backend == "tensorrt"
 
 
 def _table_bytes(version: Version) -> int:

@@ -1,9 +1,10 @@
 """`verify`: whether a converted model gives the right answers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from migrate.api.predict import Arrays, as_arrays
 from migrate.checking.comparison import Comparison, compare
@@ -16,6 +17,7 @@ from migrate.common.reports import Block, Report, noted
 from migrate.common.text import listing
 from migrate.conversion.writer import source_checksums
 from migrate.errors import CheckError, InputError
+from migrate.legacy.answering import OldRequest, is_old_request
 from migrate.model import Model
 from migrate.redis_tier.files import changed_needed_files
 from migrate.redis_tier.settings import is_reading_files, redis_tables
@@ -70,8 +72,13 @@ def verify(
         raise InputError("--expected needs the --input that it was recorded from.")
     if tolerance is not None and not 0 <= tolerance < np.inf:
         raise InputError(f"--tolerance should be a number from 0 up, not {tolerance}.")
-    given = None if inputs is None else conforming(as_arrays(inputs), version.manifest)
-    recorded = None if given is None or expected is None else _recorded_batch(version, given, expected)
+    arrays = None if inputs is None else as_arrays(inputs)
+    request = OldRequest(arrays, version) if arrays is not None and is_old_request(arrays, version) else None
+    given = request.inputs if request else None if arrays is None else conforming(arrays, version.manifest)
+    recorded = None
+    if given is not None and expected is not None:
+        answers = as_arrays(expected)
+        recorded = _recorded_batch(version, given, request.outputs_of(answers) if request else answers)
 
     changed, notes = changed_needed_files(version), list[str]()
     if version.manifest.options.redis and not is_reading_files() and (tables := redis_tables(version)):
@@ -82,7 +89,7 @@ def verify(
             if recorded:
                 comparison = compare(version, runner, [recorded], "the recorded predictions", tolerance=tolerance)
             else:
-                comparison = _against_checkpoint(version, runner, given, tolerance, changed, notes)
+                comparison = _against_checkpoint(version, runner, given, tolerance, notes)
             scored = score(version, runner, data_set) if data_set else None
     except (InputError, CheckError) as error:
         if not changed:
@@ -99,8 +106,8 @@ def verify(
     )
 
 
-def _recorded_batch(version: Version, inputs: Tensors, expected: Arrays) -> Batch:
-    arrays, answers, rows = as_arrays(expected), {}, row_count(inputs)
+def _recorded_batch(version: Version, inputs: Tensors, arrays: Mapping[str, ArrayLike]) -> Batch:
+    answers, rows = {}, row_count(inputs)
     for spec in version.manifest.outputs:
         if spec.name not in arrays:
             raise InputError(f"--expected lacks the output {spec.name!r}. It has: {listing(map(repr, arrays))}.")
@@ -117,15 +124,14 @@ def _against_checkpoint(
     runner: Runner,
     inputs: Tensors | None,
     tolerance: float | None,
-    changed: list[Path],
     notes: list[str],
 ) -> Comparison:
     options = version.manifest.options
-    if model := _checkpoint_model(version, changed):
+    if model := _checkpoint_model(version):
         reference = ReferenceRunner(model, options)
         batches = [Batch(inputs, reference.predict(inputs))] if inputs else make_probe(model, options, reference)
         return compare(version, runner, batches, reference.description, tolerance=tolerance, layers=(model, reference))
-    absent = f"The checkpoint is no longer at {version.manifest.source.folder}"
+    absent = f"The checkpoint at {version.manifest.source.folder} is gone or has been overwritten"
     if inputs:
         raise InputError(f"{absent}, so --input needs --expected.")
     notes.append(f"{absent}, so the answers that it gave at conversion stand in for it.")
@@ -133,14 +139,14 @@ def _against_checkpoint(
     return compare(version, runner, probe, "the checkpoint's saved answers", tolerance=tolerance)
 
 
-def _checkpoint_model(version: Version, changed: list[Path]) -> Model | None:
-    """None if the checkpoint is gone. Weights that are there but different are added to `changed`."""
+def _checkpoint_model(version: Version) -> Model | None:
+    """None if the checkpoint is gone, or a later training run has written over it."""
     record = version.manifest.source
     source = Source.of(
         record.folder, None, record.sparse, graph=version.folder / GRAPH_FILE, dense=record.dense, ntp=record.ntp
     )
     if not all(Path(path).exists() for path in (record.folder, record.dense, *record.sparse, record.ntp) if path):
         return None
-    differing = [role for role, digest in source_checksums(source).items() if digest != record.checksums[role]]
-    changed += [getattr(source, role) for role in differing]
+    if any(digest != record.checksums[role] for role, digest in source_checksums(source).items()):
+        return None
     return load_checkpoint(source, version.manifest.options).model

@@ -6,6 +6,8 @@ import numpy as np
 
 from migrate.common.arrays import Array, Tensors
 from migrate.common.schema import Schema
+from migrate.redis_tier.settings import is_reading_files, redis_tables
+from migrate.redis_tier.table import RedisTable
 from migrate.repository.versions import Version
 from migrate.tables.host_table import HostTable
 
@@ -29,7 +31,11 @@ class SlotAudit:
 
     def __init__(self, version: Version) -> None:
         self._manifest = manifest = version.manifest
-        self._tables = [HostTable(version.folder / table.folder, table.width) for table in manifest.tables]
+        in_redis = None if is_reading_files() else redis_tables(version)
+        self._tables = [
+            RedisTable(in_redis, number) if in_redis else HostTable(version.folder / table.folder, table.width)
+            for number, table in enumerate(manifest.tables)
+        ]
         count = len(manifest.slots)
         self._keys, self._found, self._oversized, self._foreign = np.zeros((4, count), np.int64)
         self._seen: list[Array] = [np.empty(0, np.int64)] * count

@@ -16,6 +16,9 @@ def option(*names: str, help: str, metavar: str | None = None, **more: Any) -> A
 Json = Annotated[bool, option("--json", help="Print the result as JSON.")]
 Repository = Annotated[Path, typer.Argument(metavar="REPO", help="The Triton model repository.")]
 Checkpoint = Annotated[Path, typer.Argument(metavar="SOURCE", help="The checkpoint folder.")]
+Source = Annotated[
+    Path, typer.Argument(metavar="SOURCE", help="A checkpoint folder, or a repository for the hugectr backend.")
+]
 Name = Annotated[str | None, option(metavar="NAME", help="The model, where the repository has several.")]
 ModelVersion = Annotated[int | None, option(metavar="N", help="A version other than the one being served.")]
 Device = Annotated[Literal["cpu", "gpu"], option(help="cpu runs model.onnx; gpu runs the engine.")]
@@ -30,13 +33,16 @@ Sparse = Annotated[
     option(metavar="PATH", help="A table, collection dump or .npy file. Repeat it, in the graph's order."),
 ]
 Ntp = Annotated[Path | None, option(metavar="FILE", help="BatchNorm's .ntp.json file.")]
+Ps = Annotated[Path | None, option(metavar="FILE", help="An old repository's ps.json. Default: found.")]
 TrainScript = Annotated[Path | None, option(metavar="FILE", help="Run this training script to capture the graph.")]
 
 SlotSizes = Annotated[
     str | None,
     option(metavar="A,B,...", help="The reader's slot_size_array. Requests then carry per-slot ids."),
 ]
-KeyBits = Annotated[Literal["32", "64"] | None, option(metavar="BITS", help="32 or 64: the key width of an old single-file table.")]
+KeyBits = Annotated[
+    Literal["32", "64"] | None, option(metavar="BITS", help="32 or 64: the key width of an old single-file table.")
+]
 NnzPerSlot = Annotated[str | None, option(metavar="N[,N...]", help="Keys that each slot holds. Default: the graph's.")]
 
 Engine = Annotated[

@@ -13,13 +13,15 @@ from migrate.cli.output import reporting, show
 
 def inspect(
     context: typer.Context,
-    source: arg.Checkpoint,
+    source: arg.Source,
+    name: arg.Name = None,
     iteration: arg.Iteration = None,
     graph: arg.Graph = None,
     dense: arg.Dense = None,
     sparse: arg.Sparse = None,
     ntp: arg.Ntp = None,
     train_script: arg.TrainScript = None,
+    ps: arg.Ps = None,
     slot_sizes: arg.SlotSizes = None,
     key_bits: arg.KeyBits = None,
     nnz_per_slot: arg.NnzPerSlot = None,
@@ -29,12 +31,14 @@ def inspect(
     with reporting(as_json):
         result = migrate.inspect(
             source,
+            name=name,
             iteration=iteration,
             graph=graph,
             dense=dense,
             sparse=arg.table_paths(sparse, context.args),
             ntp=ntp,
             train_script=train_script,
+            ps=ps,
             slot_sizes=arg.integers(slot_sizes, "--slot-sizes"),
             key_bits=arg.bits(key_bits),
             nnz_per_slot=arg.integers(nnz_per_slot, "--nnz-per-slot"),
@@ -44,9 +48,7 @@ def inspect(
 
 def convert(
     context: typer.Context,
-    source: Annotated[
-        Path, typer.Argument(metavar="SOURCE", help="A checkpoint folder, or a repository for the hugectr backend.")
-    ],
+    source: arg.Source,
     output: Annotated[Path, option("--output", "-o", metavar="REPO", help="The repository to create or add to.")],
     name: Annotated[
         str | None,
@@ -60,7 +62,7 @@ def convert(
     sparse: arg.Sparse = None,
     ntp: arg.Ntp = None,
     train_script: arg.TrainScript = None,
-    ps: Annotated[Path | None, option(metavar="FILE", help="An old repository's ps.json. Default: found.")] = None,
+    ps: arg.Ps = None,
     slot_sizes: arg.SlotSizes = None,
     dense_log1p: Annotated[
         bool, option("--dense-log1p", help="Requests carry raw counts, and the model takes log(x+1).")
@@ -99,7 +101,7 @@ def convert(
     serve_root: arg.ServeRoot = None,
     as_json: arg.Json = False,
 ) -> None:
-    """Turn a checkpoint or an old repository into verified Triton models."""
+    """Turn a checkpoint or old repository into Triton models."""
     with reporting(as_json):
         result = migrate.convert(
             source,

@@ -1,7 +1,7 @@
 """Gives a model version its engine, which is verified before it is published."""
 
 import shutil
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -29,6 +29,7 @@ from migrate.engine.toolkit import (
 from migrate.errors import CheckError, InputError, MachineError
 from migrate.export.plugin_nodes import computed_keys, plugin_calls, set_ps_config_file, without_plugins
 from migrate.options import Options
+from migrate.redis_tier.settings import reading_files
 from migrate.repository.manifest import EngineRecord
 from migrate.repository.ps_config import move_serve_root
 from migrate.repository.versions import ONNX_FILE, PLAN_FILE, PLUGIN_FILE, PROBE_FILE, PS_FILE, RTX_FILE, Version
@@ -77,6 +78,8 @@ def workshop_for(
         raise InputError("--backend cpu has no engine, so --engine required can't apply.")
     if mode == "skip" or options.backend == "cpu":
         return None, []
+    if mode == "auto" and options.redis and options.plugin == "merlin":
+        return None, ["No engine was built. Merlin's plugin would connect to Redis while it is built."]
     try:
         return find_workshop(options, repository, scratch, plugin_library), []
     except EngineUnavailableError as error:
@@ -96,7 +99,12 @@ def add_engine(version: Version, workshop: Workshop, serve_root: Path, scratch: 
         onnx.save(model, onnx_path := scratch / ONNX_FILE)
     _build(version, workshop, onnx_path, plan)
 
-    with closing(open_engine(workshop.toolkit, version, plan, plugin)) as runner:
+    # Tables for Redis may not have been pushed yet. A host without their files does need the cluster.
+    has_files = all((version.folder / table.folder).is_dir() for table in version.manifest.tables)
+    with (
+        reading_files() if has_files else nullcontext(),
+        closing(open_engine(workshop.toolkit, version, plan, plugin)) as runner,
+    ):
         comparison = compare(version, runner, read_probe(version.folder / PROBE_FILE), "the checkpoint's answers")
     comparison.require(f"The engine of {version}")
 

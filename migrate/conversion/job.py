@@ -10,7 +10,7 @@ from migrate.conversion.engines import EngineMode, Workshop, add_engine, worksho
 from migrate.conversion.writer import write_version
 from migrate.errors import MachineError, MigrateError
 from migrate.options import Options
-from migrate.repository.ps_config import check_plugin, read_ps
+from migrate.repository.ps_config import check_database, check_plugin, read_ps
 from migrate.repository.versions import Version
 
 
@@ -36,6 +36,8 @@ class Job:
         """Write and verify one version in the stage."""
         if options.lookup == "hps":
             check_plugin(read_ps(self._repository), options.plugin != "merlin", self._repository)
+            if checkpoint.model.tables:
+                check_database(read_ps(self._repository), options, name, self._repository)
         workshop, notes = workshop_for(self._engine, options, self._repository, self._scratch, self._plugin_library)
         self.notes += [note for note in notes if note not in self.notes]
         version = Version(self._stage, name, number)

@@ -25,6 +25,7 @@ def load_successor(last: Version, source: Source) -> tuple[Checkpoint, list[str]
     if notes and manifest.source.train_script:
         checkpoint = _with_the_same_script(checkpoint, last)
     _check_interface(last, checkpoint)
+    _check_keys_still_fit(last, checkpoint)
     return checkpoint, notes + preflight(checkpoint, manifest.options, with_advice=False)
 
 
@@ -64,12 +65,30 @@ def _check_interface(last: Version, checkpoint: Checkpoint) -> None:
         facts["slot offsets"] = tuple(
             list(graph.inputs.slot_offsets(graph.reader.slot_sizes).values()) for graph in (old, new)
         )
+    sizes = tuple(
+        [list(layer.slot_sizes) for layer in graph.embedding_layers if layer.slot_sizes] for graph in (old, new)
+    )
+    if manifest.options.slot_sizes and all(sizes):
+        facts["the embeddings' slot_size_array"] = sizes
     if None not in (old.reader.dense_log1p, new.reader.dense_log1p):
         facts["log(x+1) in the reader"] = (old.reader.dense_log1p, new.reader.dense_log1p)
     if changes := [f"\n  {what}: {was} before, {now} now" for what, (was, now) in facts.items() if was != now]:
         raise InputError(
             f"The checkpoint can't replace {last}, because its clients would have to change:{''.join(changes)}\n"
             "Convert it under another --name."
+        )
+
+
+def _check_keys_still_fit(last: Version, checkpoint: Checkpoint) -> None:
+    """Refitting the vocabulary changes the offsets, and a saved graph doesn't record them."""
+    total = sum(last.manifest.options.slot_sizes or ())
+    if not total or checkpoint.graph.reader.slot_sizes_certain:
+        return
+    highest = max((stored.keys.highest for stored in checkpoint.model.tables), default=0)
+    if highest >= total > max((table.highest_key for table in last.manifest.tables), default=0):
+        raise InputError(
+            f"The checkpoint has keys up to {highest:,}, but the --slot-sizes of {last} end at {total - 1:,}, so it "
+            "was trained with other sizes. Convert it with those, under another --name."
         )
 
 

@@ -41,16 +41,18 @@ class Gpu:
 
 
 def find_toolkit() -> Toolkit:
-    problem = "TensorRT is not installed"
+    """trtexec comes with the server's TensorRT, so it wins over Python bindings that bring another version."""
+    problem, command = "TensorRT is not installed", find_trtexec()
     if importlib.util.find_spec("tensorrt"):
         try:
             bindings = importlib.import_module("tensorrt")
             cuda_runtime()
-            return Toolkit(release(bindings.__version__), bindings)
+            if command is None or command.version == release(bindings.__version__):
+                return Toolkit(release(bindings.__version__), bindings)
         except (ImportError, OSError) as error:
             problem = f"TensorRT's Python bindings or cuda-python don't load ({error})"
-    if toolkit := find_trtexec():
-        return toolkit
+    if command:
+        return command
     raise EngineUnavailableError(
         f"{problem}, and there is no trtexec. Run this inside the Triton image that will serve the model, or install "
         "the `tensorrt` extra with that image's TensorRT version."

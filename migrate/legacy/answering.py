@@ -1,4 +1,4 @@
-"""`predict` for a request in the old protocol."""
+"""`predict` and `verify` for a request in the old protocol."""
 
 from collections.abc import Mapping
 from contextlib import closing
@@ -6,7 +6,7 @@ from contextlib import closing
 import numpy as np
 from numpy.typing import ArrayLike
 
-from migrate.common.arrays import Array, Tensors
+from migrate.common.arrays import Array, Tensors, row_count
 from migrate.common.text import listing
 from migrate.errors import InputError
 from migrate.legacy.adapter import Adapter, read_adapter
@@ -40,6 +40,18 @@ class OldRequest:
     def reply(self, outputs: Tensors) -> Tensors:
         """The old protocol's form of the converted model's `outputs`."""
         return {self._adapter.output: scores([outputs[name] for name in self._adapter.layout.outputs]).reshape(-1)}
+
+    def outputs_of(self, reply: Mapping[str, ArrayLike]) -> Tensors:
+        """The reverse of `reply`."""
+        name, rows = self._adapter.output, row_count(self.inputs)
+        widths = {spec.name: spec.width for spec in self._version.manifest.outputs}
+        ends = np.cumsum([widths[output] for output in self._adapter.layout.outputs])
+        if np.size(reply.get(name, ())) != rows * ends[-1]:
+            raise InputError(
+                f"--expected should have {name!r}, with {rows * ends[-1]} values. It has: {listing(reply)}."
+            )
+        columns = np.split(np.reshape(reply[name], (rows, -1)), ends[:-1], axis=1)
+        return dict(zip(self._adapter.layout.outputs, columns, strict=True))
 
     def send(self, url: str, number: int | None) -> Tensors:
         """To the old name, as an old client would."""

@@ -8,7 +8,7 @@ from pathlib import Path
 from migrate.common.files import locked
 from migrate.errors import MachineError
 from migrate.repository.triton_config import CONFIG_FILE, read_config, serve_version, write_config
-from migrate.repository.versions import DIRECT_SUFFIX, Version, served_version, versions_of
+from migrate.repository.versions import DIRECT_SUFFIX, Version, served_version, served_versions, versions_of
 
 ADAPTER_FILE = "adapter.json"
 
@@ -24,11 +24,16 @@ def changing(version: Version) -> Iterator[None]:
         yield
 
 
-def waiting_version(repository: Path, name: str) -> Version | None:
-    """The newest version, if it is verified and lacks only an engine to be served."""
+def unfinished_update(repository: Path, name: str) -> Version | None:
+    """The newest version, if it has never been served."""
     newest = versions_of(repository, name)[-1]
-    is_new = newest != served_version(repository, name) and newest.manifest.replaces is None
-    return newest if is_new and newest.lacks_engine else None
+    return newest if newest != served_version(repository, name) and newest.manifest.replaces is None else None
+
+
+def waiting_version(repository: Path, name: str) -> Version | None:
+    """An unfinished update that `build` will put in service."""
+    version = unfinished_update(repository, name)
+    return version if version and version.manifest.options.backend == "tensorrt" else None
 
 
 def promote(version: Version) -> None:
@@ -76,11 +81,12 @@ def predecessor(version: Version) -> Version | None:
 
 
 def surplus_versions(repository: Path, name: str, keep: int) -> list[Version]:
-    """All but `keep`. The one served and one waiting always stay, then those that rollbacks would reach."""
-    served, waiting = served_version(repository, name), waiting_version(repository, name)
-    needed = [served, waiting] if waiting else [served]
-    ranked, current = list(needed), served
+    """All but `keep`. Those served and one waiting always stay, then those that rollbacks would reach."""
+    served = served_versions(repository, name)
+    needed = [*served, *filter(None, [waiting_version(repository, name)])]
+    ranked, current = list(needed), served[-1]
     while earlier := predecessor(current):
-        ranked.append(current := earlier)
+        current = earlier
+        ranked += [] if earlier in ranked else [earlier]
     ranked += [version for version in reversed(versions_of(repository, name)) if version not in ranked]
     return sorted(ranked[max(keep, len(needed)) :], key=lambda version: version.number)

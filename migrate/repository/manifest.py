@@ -34,6 +34,7 @@ class TableRecord(Schema):
     """Relative to the version's folder, or absolute for a table left in the checkpoint."""
     rows: int
     width: int
+    highest_key: int
     stamps: dict[str, FileStamp] | None = None
     spot_checksum: str | None = None
     """These two tell whether a table left in the checkpoint has changed."""

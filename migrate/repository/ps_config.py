@@ -202,5 +202,5 @@ def move_serve_root(repository: Path, serve_root: Path) -> None:
     for entry in document["models"]:
         if version := versions.get(entry.get("model")):
             entry["sparse_files"] = table_paths(version, str(serve_root))
-            version.amend(serve_root=str(serve_root))
+            version.amend(serve_root=str(serve_root), serve_root_given=True)
     write_ps(repository, document)

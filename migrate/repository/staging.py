@@ -12,7 +12,7 @@ from pathlib import Path
 from migrate.common.files import locked
 from migrate.errors import InputError, MachineError, MigrateError, os_errors_as
 from migrate.repository.ps_config import merged, read_ps, without, write_ps
-from migrate.repository.versions import PS_FILE, Version
+from migrate.repository.versions import MANIFEST_FILE, PS_FILE, Version
 
 _INSIDE = ".staging"
 
@@ -83,29 +83,42 @@ def publish_version(staged: Version, repository: Path) -> None:
 
 
 def remove_version(version: Version) -> None:
-    """The folder goes into a stage, whose own ps.json lets the next run finish the job after a kill."""
+    """With its manifest gone it is no longer a version, and the stage's ps.json lets the next run finish the job."""
     with staging(version.repository) as stage, locked(version.repository):
         write_ps(stage, {"models": [{"model": version.ps_name}]})
-        version.folder.rename(stage / "removed")
-        if document := read_ps(version.repository):
-            write_ps(version.repository, without(document, [version.ps_name]))
+        (version.folder / MANIFEST_FILE).unlink()
+        _settle_entries(stage, version.repository)
 
 
 def _move_in(stage: Path, repository: Path, folders: list[Path]) -> None:
-    """ps.json goes first: an entry with no model harms nothing, but a model with no entry can't load."""
-    ps_path, added = repository / PS_FILE, read_ps(stage)
-    loose_files = [Path(path.name) for path in stage.iterdir() if not path.is_dir() and path.name != PS_FILE]
+    added = read_ps(stage)
+    document = merged(read_ps(repository), added, repository) if added else None
+    files = [Path(path.name) for path in stage.iterdir() if not path.is_dir() and path.name != PS_FILE]
     with ExitStack() as undo:
-        if added:
-            document = merged(read_ps(repository), added, repository)
-            if ps_path.exists():
-                undo.callback(Path(shutil.copy2(ps_path, stage.parent / PS_FILE)).replace, ps_path)
+
+        def keep_for_undo(path: Path) -> None:
+            if path.exists():
+                undo.callback(Path(shutil.copy2(path, stage.parent / f"{path.name}.before")).replace, path)
             else:
-                undo.callback(ps_path.unlink, missing_ok=True)
-            write_ps(repository, document)
-        for path in (*(file for file in loose_files if not (repository / file).exists()), *folders):
-            (stage / path).rename(repository / path)
-            undo.callback((repository / path).rename, stage / path)
+                undo.callback(path.unlink, missing_ok=True)
+
+        def write_entries() -> None:
+            if document:
+                keep_for_undo(repository / PS_FILE)
+                write_ps(repository, document)
+
+        for file in files:
+            keep_for_undo(repository / file)
+            (stage / file).replace(repository / file)
+        # Ours needs a model's entry and reads no other. Merlin's plugin loads every entry, and fails with any one.
+        entries_first = document is not None and document["supportlonglong"]
+        if entries_first:
+            write_entries()
+        for folder in folders:
+            (stage / folder).rename(repository / folder)
+            undo.callback((repository / folder).rename, stage / folder)
+        if not entries_first:
+            write_entries()
         undo.pop_all()
 
 
@@ -135,23 +148,33 @@ def _clear_abandoned(repository: Path) -> None:
     homes = [repository.parent, repository / _INSIDE, *repository.glob(f"*/{_INSIDE}")]
     for holder in [holder for home in homes for holder in home.glob(pattern)]:
         with suppress(BlockingIOError, FileNotFoundError, PermissionError), locked(holder, wait=False):
-            _drop_unpublished_entries(holder / "repository", repository)
+            if repository.is_dir():
+                with locked(repository), suppress(MigrateError):
+                    for leftover in [*repository.glob(f".{PS_FILE}.*.tmp")]:
+                        leftover.unlink()
+                    _settle_entries(holder / "repository", repository)
             shutil.rmtree(holder)
     _remove_if_empty(homes[1:])
 
 
-def _drop_unpublished_entries(stage: Path, repository: Path) -> None:
-    if not repository.is_dir():
+def _settle_entries(stage: Path, repository: Path) -> None:
+    """Make ps.json agree with the folders, for each version that the stage was adding or removing."""
+    if not (staged := read_ps(stage)):
         return
-    with locked(repository), suppress(MigrateError):
-        for leftover in [*repository.glob(f".{PS_FILE}.*.tmp")]:
-            leftover.unlink()
-        staged, document = read_ps(stage), read_ps(repository)
-        if staged and document:
-            names = [entry["model"] for entry in staged["models"]]
-            kept = without(document, [name for name in names if not Path(repository, *name.rsplit("-v", 1)).exists()])
-            if kept != document:
-                write_ps(repository, kept)
+    document = before = read_ps(repository)
+    half_removed = []
+    for entry in staged["models"]:
+        place = Path(*entry["model"].rsplit("-v", 1))
+        if not (repository / place / MANIFEST_FILE).exists():
+            document = document and without(document, [entry["model"]])
+            half_removed += [] if "sparse_files" in entry else [repository / place]
+        elif "sparse_files" in entry and not (stage / place).exists():
+            document = merged(document, staged | {"models": [entry]}, repository)
+    if document and document != before:
+        write_ps(repository, document)
+    for folder in half_removed:
+        with suppress(FileNotFoundError):
+            folder.rename(stage / "removed")
 
 
 def _remove_if_empty(folders: list[Path]) -> None:

@@ -75,15 +75,20 @@ def model_names(repository: Path) -> list[str]:
 
 def served_version(repository: Path, name: str) -> Version:
     """The version that Triton gives a client who asks for none."""
+    return served_versions(repository, name)[-1]
+
+
+def served_versions(repository: Path, name: str) -> list[Version]:
+    """There are several only where an old repository or the user has said so."""
     versions = versions_of(repository, name)
     listed = read_config(versions[0].config_path).version_policy.specific.versions
-    served = [version for version in versions if not listed or version.number in listed]
+    served = [version for version in versions if version.number in listed] if listed else versions[-1:]
     if not served:
         raise InputError(
             f"{versions[0].config_path} serves version {listing(listed)}, but there is only "
             f"{listing(version.number for version in versions)}. Correct its version_policy."
         )
-    return served[-1]
+    return served
 
 
 def open_version(repository: StrPath, name: str | None = None, number: int | None = None) -> Version:

@@ -13,7 +13,7 @@ import onnxruntime
 from migrate.common.arrays import Tensors, join_rows, row_count, take_rows
 from migrate.errors import InputError, MigrateError
 from migrate.export.plugin_nodes import computed_keys, plugin_calls, without_plugins
-from migrate.repository.integrity import check_referenced_tables
+from migrate.redis_tier.files import check_needed_files
 from migrate.repository.versions import ONNX_FILE, Version
 from migrate.runners.plugin_tables import open_table
 from migrate.tables.host_table import HostTable
@@ -25,7 +25,7 @@ class CpuRunner:
     description = "model.onnx on the CPU"
 
     def __init__(self, version: Version, *, threads: int | None = None) -> None:
-        check_referenced_tables(version)
+        check_needed_files(version)
         self._version, self._threads = version, threads or len(os.sched_getaffinity(0))
         self._outputs = [spec.name for spec in version.manifest.outputs]
         self._dense_session: Any = None

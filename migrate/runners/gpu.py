@@ -12,7 +12,7 @@ from migrate.common.arrays import Tensors, row_count
 from migrate.engine import trtexec
 from migrate.engine.toolkit import Toolkit, cuda, cuda_runtime, find_gpu, find_toolkit, load_plugin, logger
 from migrate.errors import InputError, MachineError
-from migrate.repository.integrity import check_referenced_tables
+from migrate.redis_tier.files import check_needed_files
 from migrate.repository.versions import PLAN_FILE, PLUGIN_FILE, PS_FILE, Version
 from migrate.runners.base import Runner
 
@@ -36,7 +36,7 @@ def open_published_engine(version: Version) -> Runner:
 
 
 def open_engine(toolkit: Toolkit, version: Version, plan: Path, plugin: Path | None) -> Runner:
-    check_referenced_tables(version)
+    check_needed_files(version)
     return (EngineRunner if toolkit.bindings else TrtexecRunner)(toolkit, version, plan, plugin)
 
 

@@ -5,7 +5,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import triton_python_backend_utils as triton
 
 from migrate.common.arrays import Tensors, join_rows, row_count, take_rows
@@ -13,11 +12,12 @@ from migrate.errors import MigrateError
 from migrate.repository.versions import Version
 from migrate.runners.base import conforming
 from migrate.runners.cpu import CpuRunner
+from migrate.serving.stub_check import refuse_a_corrupting_stub
 
 
 class TritonPythonModel:
     def initialize(self, args: dict[str, str]) -> None:
-        _refuse_a_corrupting_stub()
+        refuse_a_corrupting_stub()
         folder = Path(args["model_repository"])
         version = Version(folder.parent, folder.name, int(args["model_version"]))
         instances = sum(group["count"] for group in json.loads(args["model_config"])["instance_group"])
@@ -58,15 +58,3 @@ class TritonPythonModel:
 
 def _failure(error: MigrateError, code: Any) -> Any:
     return triton.InferenceResponse(error=triton.TritonError(str(error), code))
-
-
-def _refuse_a_corrupting_stub() -> None:
-    """A stub built for NumPy 1 loads under NumPy 2, and then garbles tensors without an error."""
-    sent = np.arange(1, 7, dtype=np.float32).reshape(2, 3)
-    # Through DLPack, the stub builds the array itself, as it does for a request.
-    received = triton.Tensor.from_dlpack("probe", triton.Tensor("probe", sent).to_dlpack()).as_numpy()
-    if not np.array_equal(received, sent):
-        raise triton.TritonModelException(
-            f"This Triton's Python backend corrupts tensors under NumPy {np.__version__}. "
-            "Install 'numpy<2' in the server's Python environment, or use a newer Triton."
-        )

@@ -1,11 +1,45 @@
 """Asks a running Triton to take up a change of version."""
 
 import time
+from contextlib import closing, suppress
 
-from migrate.errors import MachineError
-from migrate.repository.history import adapter_folder
-from migrate.repository.versions import Version
-from migrate.runners.triton import Connection, TritonError
+from migrate.checking.comparison import compare
+from migrate.checking.probe import read_probe
+from migrate.errors import CheckError, MachineError, MigrateError
+from migrate.repository.history import adapter_folder, put_in_service
+from migrate.repository.versions import PROBE_FILE, Version
+from migrate.runners.triton import Connection, TritonError, TritonRunner
+
+RESTART_NOTE = (
+    "Merlin's plugin reads ps.json once, so Triton must be restarted to serve this change. It then loads the tables "
+    "of every version that the repository keeps."
+)
+
+
+def change_over(connection: Connection | None, old: Version, new: Version, notes: list[str]) -> bool:
+    """Have Triton load `new`, which config.pbtxt already names. If it can't, name `old` again."""
+    if new.manifest.options.runs_merlins_plugin:
+        notes.append(RESTART_NOTE)
+        return False
+    if connection is None:
+        return False
+    try:
+        load_version(connection, new)
+        check_answers(new, connection.url)
+    except MigrateError as error:
+        put_in_service(old)
+        with suppress(MigrateError):
+            load_version(connection, old)
+        raise MachineError(f"{error}\nThe repository goes on serving version {old.number}.") from error
+    return True
+
+
+def check_answers(version: Version, url: str) -> None:
+    """Send the probe's smaller requests, whose right answers are known."""
+    with closing(TritonRunner(version, url)) as runner:
+        comparison = compare(version, runner, read_probe(version.folder / PROBE_FILE)[-2:], "the checkpoint's answers")
+    if not comparison.passed:
+        raise CheckError(f"Triton loaded {version}, but answers wrongly.\n{comparison}")
 
 
 def load_version(connection: Connection, version: Version) -> None:

@@ -93,7 +93,7 @@ def test_perf_analyzer_makes_the_load_and_runs_on_the_export(server, old_name, t
     (point,) = result.measurements
     assert point.achieved_batch_size == 4
     assert 0 < point.p50_ms <= point.p99_ms
-    direct = run(f"{result.commands[0]} --request-count 20", tmp_path)
+    direct = run(f"{result.next_commands[0]} --request-count 20", tmp_path)
     assert direct.returncode == 0, direct.stdout
     assert "Throughput:" in direct.stdout
 
@@ -102,7 +102,7 @@ def test_perf_analyzer_makes_the_load_and_runs_on_the_export(server, old_name, t
 def test_model_analyzer_completes_on_the_export(models, old_name, tmp_path, name):
     name = old_name if name == "old" else name
     result = migrate.bench(models, name=name, export=tmp_path / "out", concurrency=[2])
-    profile = run(result.commands[1], tmp_path)
+    profile = run(result.next_commands[1], tmp_path)
     assert profile.returncode == 0, profile.stdout
     with (tmp_path / "out/results/metrics-model-inference.csv").open() as file:
         rates = [float(row["Throughput (infer/sec)"]) for row in csv.DictReader(file)]
@@ -131,7 +131,7 @@ def test_doctor_reads_real_perf_analyzer_output(server, tmp_path, words, rules):
 
 def test_doctor_reads_a_real_model_analyzer_timeout(models, tmp_path):
     result = migrate.bench(models, name="stuck", export=tmp_path / "out", concurrency=[1])
-    (tmp_path / "log").write_text(run(f"{result.commands[1]} --perf-analyzer-timeout 3", tmp_path).stdout)
+    (tmp_path / "log").write_text(run(f"{result.next_commands[1]} --perf-analyzer-timeout 3", tmp_path).stdout)
     assert found(migrate.doctor(log=tmp_path / "log")) == [("profiler-no-output", None)]
 
 

@@ -113,7 +113,7 @@ def test_an_export_replaces_nothing(models, tmp_path):
 
 def test_exported_inputs_are_rows_of_stored_keys(models, tmp_path):
     result = cli("bench", models, "--name", "sample", "--export", tmp_path, "--json")
-    assert shlex.split(json.loads(result.stdout)["commands"][0])[:3] == ["perf_analyzer", "-m", "sample"]
+    assert shlex.split(json.loads(result.stdout)["next_commands"][0])[:3] == ["perf_analyzer", "-m", "sample"]
     entries = json.loads((tmp_path / "inputs.json").read_text())["data"]
     rows = {name: np.array([entry[name]["content"] for entry in entries]) for name in ("dense", "keys")}
     assert rows["dense"].dtype == float

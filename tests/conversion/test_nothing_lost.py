@@ -79,6 +79,7 @@ def test_damage_is_named_and_nothing_changes(damage, checkpoint, repo, tmp_path)
         (["--slot-sizes", "10,10"], "3 slots"),
         (["--slot-sizes", "10,-1,10"], "--slot-sizes"),
         (["--slot-sizes", "10,,10"], "whole numbers"),
+        (["--slot-sizes", "10,10,10", "--padding-key", "0"], "is a real id"),
         (["--max-batch-size", "0"], "--max-batch-size"),
         (["--max-batch-size", "2000000000"], "rows at most"),
         (["--gpu-cache", "nan"], "--gpu-cache"),

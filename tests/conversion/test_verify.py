@@ -8,7 +8,7 @@ import migrate
 from migrate.checking.probe import read_probe
 from migrate.layers.activations import ReLU
 from tests.support import graphs
-from tests.support.cases import cli
+from tests.support.cases import assert_same, cli
 from tests.support.checkpoints import write_checkpoint, write_table
 from tests.support.converting import DENSE, SAMPLE, SAMPLE_SLOT_SIZES, TABLE, convert, refusal, requests
 
@@ -91,10 +91,20 @@ def test_a_truncated_file_fails_and_is_named(file, checkpoint, repo):
     assert failure(repo)["changed_files"] == [str(repo / "m/1" / file)]
 
 
-def test_a_checkpoint_that_has_been_overwritten_is_named(checkpoint, repo):
+def test_saved_answers_stand_in_for_a_checkpoint_that_has_been_overwritten(checkpoint, repo):
     convert(checkpoint, repo)
     write_checkpoint(checkpoint, graphs.dlrm(), seed=5)
-    assert failure(repo)["changed_files"] == [str(checkpoint / DENSE)]
+    report = migrate.verify(repo)
+    assert report.passed
+    assert "overwritten" in report.notes[0]
+    np.memmap(repo / "m/1/tables/0/emb_vector", "<f4", "r+")[20:24] += 0.5
+    assert not failure(repo)["comparison"]["passed"]
+
+
+def test_many_rows_are_shared_among_threads_with_the_same_answers(repo):
+    convert(SAMPLE, repo, max_batch_size=300)
+    found = migrate.predict(repo, SAMPLE / "heldout/inputs.npz").outputs
+    assert_same(found, dict(np.load(SAMPLE / "heldout/expected.npz")))
 
 
 def test_convert_publishes_nothing_that_fails_even_behind_a_saturated_sigmoid(checkpoint, repo, monkeypatch):

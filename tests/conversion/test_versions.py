@@ -4,15 +4,18 @@ import itertools
 import json
 import shutil
 
+import numpy as np
 import pytest
 
 import migrate
 from migrate.repository.history import changing
+from migrate.repository.manifest import EngineRecord
+from migrate.repository.staging import publish_version, staging
 from migrate.repository.triton_config import read_config
-from migrate.repository.versions import open_version
+from migrate.repository.versions import Version, open_version
 from tests.support import graphs
 from tests.support.cases import Case, assert_same
-from tests.support.checkpoints import snapshot, writable_copy, write_checkpoint
+from tests.support.checkpoints import snapshot, writable_copy, write_checkpoint, write_table
 from tests.support.converting import SAMPLE, SAMPLE_SLOT_SIZES, TABLE, answers, convert, refusal, requests
 from tests.support.killing import Killer
 
@@ -102,6 +105,45 @@ def test_a_checkpoint_that_would_change_the_clients_is_refused(document, word, r
     assert snapshot(repo) == before
 
 
+def test_a_refitted_vocabulary_is_refused(checkpoint, retrained, repo, tmp_path):
+    def sized(name, sizes):
+        document = graphs.dlrm()
+        document["layers"][1]["sparse_embedding_hparam"]["slot_size_array"] = sizes
+        return write_checkpoint(tmp_path / name, document)
+
+    convert(sized("old", [10, 10, 10]), repo, backend="cpu", slot_sizes=[10, 10, 10])
+    assert "slot_size_array" in refusal("update", repo, sized("new", [12, 8, 10]))
+    write_table(retrained / TABLE, range(32), np.ones((32, 4)))
+    assert "trained with other sizes" in refusal("update", repo, retrained)
+
+
+def test_keep_spares_every_version_that_is_served(checkpoint, retrained, repo):
+    convert(checkpoint, repo)
+    migrate.update(repo, retrained, engine="skip")
+    config = repo / "m/config.pbtxt"
+    config.write_text(config.read_text().replace("versions: [1]", "versions: [1, 2]"))
+    assert migrate.update(repo, retrained, engine="skip", keep=1).removed_versions == ()
+
+
+def test_no_rollback_to_an_engine_from_another_tensorrt(checkpoint, retrained, repo):
+    convert(checkpoint, repo, backend="cpu")
+    migrate.update(repo, retrained)
+    for number, tensorrt in (1, "10.3.0"), (2, "11.1.0"):
+        record = EngineRecord(tensorrt=tensorrt, gpu="A100", compute_capability="8.0", checksum="", plugin_library=None)
+        open_version(repo, number=number).amend(engine=record)
+    assert "--model-version 1" in refusal("rollback", repo)
+
+
+def test_a_staged_plugin_library_replaces_the_old_one(checkpoint, repo):
+    convert(checkpoint, repo)
+    (repo / "libhps_plugin.so").write_text("old")
+    with staging(repo) as stage:
+        (stage / "m/2").mkdir(parents=True)
+        (stage / "libhps_plugin.so").write_text("new")
+        publish_version(Version(stage, "m", 2), repo)
+    assert (repo / "libhps_plugin.so").read_text() == "new"
+
+
 def test_the_auc_gate(repo):
     convert(SAMPLE, repo, backend="cpu", iteration=1000, slot_sizes=SAMPLE_SLOT_SIZES)
     before = snapshot(repo)
@@ -139,8 +181,9 @@ def test_one_change_at_a_time(checkpoint, retrained, repo):
         assert "Another command" in refusal("update", repo, retrained, status=1)
 
 
-def test_an_update_killed_at_any_step_leaves_a_whole_version_served(checkpoint, retrained, tmp_path):
-    convert(checkpoint, tmp_path / "original", backend="cpu")
+@pytest.mark.parametrize("plugin", ["bundled", "merlin"])
+def test_an_update_killed_at_any_step_leaves_a_whole_version_served(plugin, checkpoint, retrained, tmp_path):
+    convert(checkpoint, tmp_path / "original", backend="cpu", plugin=plugin)
     expected = {1: answers(checkpoint, requests()), 2: answers(retrained, requests())}
     served = []
     with Killer() as killer:
@@ -153,6 +196,9 @@ def test_an_update_killed_at_any_step_leaves_a_whole_version_served(checkpoint, 
             assert_same(prediction.outputs, expected[prediction.version], 0)
             assert [path.name for path in repo.iterdir() if path.is_dir()] == ["m"]
             assert all((path / "model.py").is_file() for path in (repo / "m").iterdir() if path.is_dir())
+            if plugin == "merlin":  # It loads every entry.
+                for entry in json.loads((repo / "ps.json").read_text())["models"]:
+                    assert (repo / entry["model"].replace("-v", "/") / "tables/0/key").is_file()
 
             number = migrate.update(repo, retrained, keep=1).served_version
             assert state(repo) == (number, [number])

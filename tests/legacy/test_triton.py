@@ -177,11 +177,9 @@ def test_old_clients_follow_updates_and_rollbacks_while_named_versions_keep_thei
             assert version_of(call(site.http, "ads", request)) == 3
             with pytest.raises(TritonError):
                 call(site.http, "ads", request, 2)
-            with closing(Connection(site.http)) as connection:
-                connection.call("load_model", "ads")
             assert version_of(call(site.http, "ads", request, 3)) == 3
             assert migrate.rollback(site.new, name="ads", url=site.http).loaded
-            assert version_of(call(site.grpc, "ads", request)) == 2
+            assert [version_of(call(site.grpc, "ads", request, version)) for version in (None, 2)] == [2, 2]
             with pytest.raises(TritonError):
                 call(site.http, "ads", request, 3)
         finally:

@@ -1,5 +1,7 @@
 """`update`, `rollback` and `serve`, with the tables in Redis."""
 
+import shutil
+
 import pytest
 
 import migrate
@@ -8,7 +10,7 @@ from migrate.repository.versions import open_version
 from migrate.runners.triton import TritonError
 from tests.redis_tier.clusters import configure, hash_key
 from tests.support.cases import assert_same, cli
-from tests.support.converting import answers, convert, refusal, requests
+from tests.support.converting import SAMPLE, SAMPLE_SLOT_SIZES, TABLE, answers, convert, refusal, requests
 from tests.support.triton import serving
 
 pytestmark = pytest.mark.xdist_group("redis")
@@ -69,6 +71,25 @@ def test_rollback_refuses_a_version_whose_tables_are_gone(cluster, pushed, check
     assert cli(*advice.split()).exit_code == 0
     assert migrate.rollback(pushed).served_version == 1
     assert_serves(pushed, checkpoint)
+
+
+def test_a_referenced_table_may_go_once_it_is_pushed(cluster, checkpoint, repo):
+    convert(checkpoint, repo, redis=cluster.addresses, tables="reference")
+    expected = answers(checkpoint, requests())
+    migrate.push_tables(repo)
+    shutil.rmtree(checkpoint / TABLE)
+    assert_same(migrate.predict(repo, requests()).outputs, expected)
+    assert migrate.verify(repo).passed
+
+
+def test_data_is_scored_and_doctor_looks_in_redis_with_no_table_files(cluster, repo):
+    convert(SAMPLE, repo, backend="cpu", redis=cluster.addresses, slot_sizes=SAMPLE_SLOT_SIZES)
+    gate = migrate.update(repo, SAMPLE, data=SAMPLE / "heldout", keep=1).data
+    shutil.rmtree(repo / "m/2/tables")
+    assert migrate.verify(repo, data=SAMPLE / "heldout").data == gate
+    assert migrate.doctor(repo).passed, migrate.doctor(repo)
+    cluster.everywhere("FLUSHALL")
+    assert "not whole in Redis" in str(migrate.doctor(repo))
 
 
 def test_on_triton(cluster, pushed, checkpoint, retrained):

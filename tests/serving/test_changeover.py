@@ -76,5 +76,5 @@ def test_a_restart_after_a_kill_just_before_the_switch_serves_the_old_version(ch
         while not (repo / "m/2").exists():
             assert killer.killed_at(step := step + 1, "update", repo, retrained)
     with serving(repo) as server:
-        assert server.models == {"m": 1}
+        assert server.served_versions == {"m": 1}
         assert_same(ask(server.grpc_url), answers(checkpoint, requests()))

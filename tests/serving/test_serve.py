@@ -48,7 +48,7 @@ def test_the_command_serves_on_loopback_and_stops_cleanly(cpu_repo):
     ) as process:
         try:
             report = json.loads("".join(iter(process.stdout.readline, "}\n")) + "}")
-            assert report["models"] == {"m": 1}
+            assert report["served_versions"] == {"m": 1}
             assert migrate.verify(cpu_repo, url=report["grpc_url"]).passed
             for service in "http", "grpc", "metrics":
                 (address,) = listening_addresses(urlsplit(report[f"{service}_url"]).port)

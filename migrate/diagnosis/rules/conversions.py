@@ -8,7 +8,7 @@ from migrate.diagnosis.case import Case
 from migrate.diagnosis.findings import Problem
 from migrate.diagnosis.models import manifest_error, type_name
 from migrate.diagnosis.rules.base import Rules
-from migrate.repository.integrity import changed_files
+from migrate.redis_tier.files import changed_needed_files
 from migrate.repository.triton_config import CONFIG_FILE, DATA_TYPES
 from migrate.repository.versions import PLAN_FILE
 
@@ -22,7 +22,7 @@ def files_changed(case: Case) -> Iterator[Problem]:
         for version in model.written:
             if error := manifest_error(version):
                 yield Problem(model.name, error, fix)
-            elif changed := changed_files(version):
+            elif changed := changed_needed_files(version):
                 yield Problem(model.name, f"Missing or changed since the conversion: {listing(changed)}.", fix)
 
 

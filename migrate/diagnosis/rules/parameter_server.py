@@ -11,7 +11,8 @@ from migrate.diagnosis.case import Case
 from migrate.diagnosis.findings import Problem
 from migrate.diagnosis.lookups import Lookup
 from migrate.diagnosis.rules.base import Rules
-from migrate.errors import InputError
+from migrate.errors import InputError, MigrateError
+from migrate.redis_tier.seals import check_pushed
 from migrate.repository.ps_config import ps_document
 from migrate.tables.table import KEY_FILE, VECTOR_FILE, open_folder
 
@@ -39,6 +40,12 @@ def ps_table_path(case: Case) -> Iterator[Problem]:
         listed, version = lookup.entry.sparse_files, lookup.version
         if version and len(listed) != (count := len(version.manifest.tables)):
             yield Problem(lookup.name, f"{lookup.place} lists {len(listed)} tables, and the model has {count}.", fix)
+            continue
+        if version and version.manifest.options.redis and lookup.entry.redis_table_ids and not lookup.uses_hps:
+            try:
+                check_pushed(version)
+            except MigrateError as error:
+                yield Problem(lookup.name, str(error), "Make the cluster reachable, and run hps-migrate tables push.")
             continue
         for number, path in enumerate(listed):
             folder, subject = lookup.folder(path), f"{lookup.place}: table {number} is at {path}"

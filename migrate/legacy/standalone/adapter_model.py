@@ -8,7 +8,7 @@ import numpy as np
 import triton_python_backend_utils as triton
 
 from migrate.legacy.standalone.old_protocol import INPUTS, Array, Layout, RequestError, Translator, scores
-from migrate.legacy.standalone.stub_check import refuse_a_corrupting_stub
+from migrate.serving.stub_check import refuse_a_corrupting_stub
 
 _LATEST = -1
 

@@ -9,7 +9,7 @@ import triton_python_backend_utils as triton
 
 from migrate.legacy.standalone.category_files import id_range
 from migrate.legacy.standalone.old_protocol import Array, RequestError
-from migrate.legacy.standalone.stub_check import refuse_a_corrupting_stub
+from migrate.serving.stub_check import refuse_a_corrupting_stub
 
 
 class TritonPythonModel:

@@ -1,4 +1,4 @@
-"""Whether this Triton's Python backend can be trusted with NumPy arrays."""
+"""Whether this Triton's Python backend can be trusted with NumPy arrays. Standalone models get a copy."""
 
 import numpy as np
 import triton_python_backend_utils as triton
