@@ -29,7 +29,8 @@ def named(page):
     return str(page.relative_to(PROJECT))
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=named)
+# That page's server runs until it is stopped, so it has a test of its own.
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page) and page.name != "pytriton.md"], ids=named)
 def test_commands_run(page, tmp_path):
     shutil.copytree(PROJECT / "sample_models", tmp_path / "sample_models")
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
