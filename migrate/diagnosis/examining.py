@@ -14,11 +14,19 @@ def examine(case: Case) -> list[Finding]:
     """Errors first, and a cause before its consequences."""
     with os_errors_as(InputError, "read the repository"):
         for rule in RULES:
-            for problem in list(_without_repeats(rule.check(case))):
+            for problem in list(_without_repeats(_as_of_the_end(case, each) for each in rule.check(case))):
                 # A log or a folder's name can hold what is no text at all, which JSON then refuses.
                 texts = {key: value and printable(value) for key, value in vars(problem).items() if key != "mild"}
                 case.found.append(Finding(rule=rule.id, severity="warning" if problem.mild else rule.severity, **texts))
     return sorted(case.found, key=lambda finding: SEVERITIES.index(finding.severity))
+
+
+def _as_of_the_end(case: Case, problem: Problem) -> Problem:
+    """It stays a warning, since a report may follow a failure with the log of another server, where all is well."""
+    is_down = case.server is not None and problem.model not in case.live
+    if problem.evidence and not is_down and case.log.loaded_after(problem.model, problem.evidence):
+        return replace(problem, cause=f"{problem.cause} Later in the log it loads, so this may be mended.", mild=True)
+    return problem
 
 
 def _without_repeats(problems: Iterable[Problem]) -> Iterator[Problem]:

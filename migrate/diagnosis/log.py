@@ -64,6 +64,26 @@ class Log:
         later = ((position, name) for position, name in self._failures if position > hit.position)
         return hit.model or next((name for position, name in later if _ENGINE_FAILED.match(self._text, position)), None)
 
+    def loaded_after(self, model: str | None, quote: str) -> bool:
+        """Whether Triton tried the model again, and loaded it, after its last failure and the quote's last use."""
+        retry = self._retries.get(model or "")
+        return retry is not None and self._text.find(_squeezed(quote.removesuffix("...")), retry) < 0
+
+    @cached_property
+    def _retries(self) -> dict[str, int]:
+        """Where each model began the load that mended its last failure."""
+        retries = {}
+        for name, position in {name: position for position, name in self._failures}.items():
+            own = re.escape(_squeezed(name))
+            failed = re.compile(rf"failedtoload'{own}'version(\d+)").match(self._text, position)
+            # Loading some other version mends nothing.
+            version = failed[1] if failed else r"\d+"
+            retry = re.compile(rf"loading:{own}:{version}(?!\d)").search(self._text, position)
+            outcomes = re.compile(rf"(successfullyloaded|failedtoload)'{own}'")
+            if retry and set(outcomes.findall(self._text, retry.end())) == {"successfullyloaded"}:
+                retries[name] = retry.start()
+        return retries
+
     @cached_property
     def _failures(self) -> list[tuple[int, str]]:
         found = []

@@ -2,16 +2,14 @@
 
 import ast
 from collections.abc import Iterator
-from pathlib import Path
 
-from migrate.common.json_files import read_text
 from migrate.common.reports import command_line
 from migrate.diagnosis.case import Case
 from migrate.diagnosis.findings import Problem
 from migrate.diagnosis.log import Hit
+from migrate.diagnosis.python_imports import find_import, parsed
 from migrate.diagnosis.releases import Api, releases_with
 from migrate.diagnosis.rules.base import Rules
-from migrate.errors import InputError
 
 rules = Rules()
 
@@ -86,10 +84,11 @@ def python_imports_hugectr(case: Case) -> Iterator[Problem]:
     for model in case.models:
         for folder in model.served.values() if model.backend == "python" else ():
             path = folder / (model.config.default_model_filename or "model.py")
-            if (tree := _parsed(path)) and (line := next(_hugectr_imports(tree), None)):
-                served = "TritonPythonModel" in ast.dump(tree)
+            if (tree := parsed(path)) and (place := find_import(path, "hugectr")):
+                file, line = place
+                served = file != path or "TritonPythonModel" in ast.dump(tree)
                 guess = "" if served else " It defines no TritonPythonModel, so it is probably the training script."
-                cause = f"{path}, line {line}, imports hugectr, which Triton's images don't have.{guess}"
+                cause = f"{file}, line {line}, imports hugectr, which Triton's images don't have.{guess}"
                 yield Problem(model.name, cause, fix)
     for hit in case.log.find(_NO_MODULE, r"no module named (?P<module>hugectr)(?![2_])"):
         if _package(hit) == "hugectr":
@@ -156,24 +155,3 @@ def _traceback_model(hit: Hit) -> str | None:
     parts = hit.rest.replace(" ", "").split("/")
     names = (parts[at - 2] for at in range(2, len(parts)) if parts[at - 1].isdigit() and ".py(" in parts[at])
     return next(names, None)
-
-
-def _parsed(path: Path) -> ast.Module | None:
-    """The server's Python may accept what this one can't parse."""
-    try:
-        return ast.parse(read_text(path))
-    except (InputError, SyntaxError, ValueError, RecursionError, MemoryError):
-        return None
-
-
-def _hugectr_imports(node: ast.AST) -> Iterator[int]:
-    """The lines of those that no `if` or `try` guards."""
-    for child in ast.iter_child_nodes(node):
-        if isinstance(child, ast.Import | ast.ImportFrom):
-            modules = [alias.name for alias in child.names]
-            if isinstance(child, ast.ImportFrom):
-                modules = [] if child.level else [child.module or ""]
-            if any(module.split(".")[0] == "hugectr" for module in modules):
-                yield child.lineno
-        elif isinstance(child, ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef | ast.With):
-            yield from _hugectr_imports(child)

@@ -21,6 +21,7 @@ def load_failed(case: Case) -> Iterator[Problem]:
     followers = {hit.word("ensemble") for hit in case.log.find(_DEPENDS)}
     fix = "Act on Triton's reason. The lines before it in the log often say more, as does --log-verbose=1."
     explained, reported = _stopped(case) | followers, False
+    explained |= {each.model for each in case.found if case.log.loaded_after(each.model, each.evidence or "")}
     for hit in case.log.find(LOAD_FAILURE):
         reported = True
         # A version that was replaced is listed as unavailable too.

@@ -92,6 +92,13 @@ def plugin_not_loaded(case: Case) -> Iterator[Problem]:
         "Start Triton with --backend-config=tensorrt,plugins=LIBRARY, or with LD_PRELOAD=LIBRARY for Merlin's plugin. "
         "The library must be built for the server's TensorRT. If it fails to load, Triton only logs that, earlier."
     )
+    unopened = case.log.first(
+        r"object '(?P<library>[^']{1,300})' from ld_preload cannot be preloaded",
+        r"unable to load shared library: (?P<library>[^:\n]{0,300}plugin[^:\n]{0,100}):",
+    )
+    if unopened:
+        fix = f"The log says that {unopened.word('library')} could not be opened. If that is the plugin, "
+        fix += "correct its path, and check with ldd in the serving image that its libraries are there."
     for hit in case.log.find(
         r"(?:could not|cannot) find plugin:? (?P<plugin>\w{1,80}?) ,? version",
         r"(?:iplugincreator not found in plugin registry|cannot deserialize plugin)(?P<plugin>)",

@@ -1,6 +1,7 @@
 """Why perf_analyzer or Model Analyzer hangs, or gives nothing."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from migrate.common.reports import command_line
 from migrate.diagnosis.case import Case
@@ -16,6 +17,30 @@ _RANDOM = (
     "or encoded data rejects."
 )
 _REAL_INPUTS = "Profile with real inputs. bench sends one request first, and shows the server's own error."
+# Errors that say why a request failed, so that random inputs are not to blame.
+_STATED_FAILURES = (
+    (r"exceeds maximum queue size", "The queue was full.", "See queue-full."),
+    (
+        r"out of memory|failed to allocate|bad_alloc|failed to increase the shared memory pool",
+        "The server ran out of memory.",
+        "Lower the batch size, the concurrency or the instance count. For Python models, raise Docker's --shm-size.",
+    ),
+    (
+        r"timeout expired|deadline exceeded|deadline_exceeded",
+        "They timed out.",
+        "Lower the concurrency, or raise default_timeout_microseconds in the queue policy or the client's timeout.",
+    ),
+    (
+        r"request for unknown model",
+        "The server didn't have the model ready.",
+        "Check the model's name, and give doctor the server's log.",
+    ),
+    (
+        r"broken pipe|connection re|socket closed|failed to connect",
+        "The server dropped the connection.",
+        "Look in the server's log for a crash or a lack of memory, and lower the concurrency.",
+    ),
+)
 
 
 @rules.add("queue-full", "error")
@@ -58,11 +83,8 @@ def profiler_requests_failed(case: Case) -> Iterator[Problem]:
         r"failed to maintain requested inference", r"failed to retrieve results from inf"
     ):
         cause = "perf_analyzer stopped because its requests failed."
-        if case.log.first(r"had error: [^\n]{0,200}? exceeds maximum queue size"):
-            yield Problem(None, f"{cause} The queue was full.", "See queue-full.", evidence=hit.quote)
-        elif case.log.first(r"had error: [^\n]{0,200}? (?:broken pipe|connection re|socket closed|failed to connect)"):
-            fix = "Look in the server's log for a crash or a lack of memory, and lower the concurrency."
-            yield Problem(None, f"{cause} The server dropped the connection.", fix, evidence=hit.quote)
+        if known := _stated_failure(case):
+            yield replace(known, cause=f"{cause} {known.cause}")
         else:
             cause += f" {_RANDOM} A max_queue_size below the concurrency does the same."
             yield Problem(None, cause, _REAL_INPUTS, _export(case), hit.quote)
@@ -71,6 +93,10 @@ def profiler_requests_failed(case: Case) -> Iterator[Problem]:
 @rules.add("profiler-no-output", "error")
 def profiler_no_output(case: Case) -> Iterator[Problem]:
     if hit := case.log.first(r"took very long to exit", r"did not produce any output"):
+        if known := _stated_failure(case):
+            cause = f"Model Analyzer got nothing from perf_analyzer, whose requests failed. {known.cause}"
+            yield Problem(None, cause, known.fix, evidence=hit.quote)
+            return
         cause = (
             "Model Analyzer got nothing from perf_analyzer, which usually means that the requests fail or never "
             f"return. {_RANDOM} A max_queue_size below the concurrency does the same."
@@ -88,6 +114,13 @@ def profiler_unstable(case: Case) -> Iterator[Problem]:
         cause = "perf_analyzer's windows held too few requests, or differed too much, to give a measurement."
         fix = "Lengthen --measurement-interval, use --measurement-mode count_windows, or raise --stability-percentage."
         yield Problem(None, cause, fix, evidence=hit.quote)
+
+
+def _stated_failure(case: Case) -> Problem | None:
+    for words, cause, fix in _STATED_FAILURES:
+        if hit := case.log.first(rf"had error: [^\n]{{0,300}}? (?:{words})"):
+            return Problem(None, cause, fix, evidence=hit.quote)
+    return None
 
 
 def _queue_limit(model: TritonModel) -> int:
