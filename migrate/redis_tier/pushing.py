@@ -19,6 +19,7 @@ from migrate.redis_tier.removal import remove_table
 from migrate.redis_tier.seals import check_table, inspecting
 from migrate.redis_tier.settings import RedisTables
 from migrate.repository.integrity import stamps
+from migrate.repository.manifest import FileStamp
 from migrate.repository.ps_config import find_entry, local_folder
 from migrate.tables.key_index import mixed
 from migrate.tables.table import KEY_FILE, VECTOR_FILE, Table, open_folder
@@ -76,11 +77,7 @@ class _Push:
         self._check_files(table)
         counts = _RowCounts(table, self._layout)
         for _ in range(_ROUNDS):
-            sent += self._send(table, starts)
-            if stamps(self._folder) != before:
-                cursors = map(self._layout.cursor_key, starts)
-                self._cluster.run([Transaction(key, [command("UNLINK", key)]) for key in cursors])
-                raise self._changed()
+            sent += self._send(table, starts, before)
             if not (starts := dict.fromkeys(self._seal(list(starts), counts), 0)):
                 return sent
         raise _losing_rows(self._layout)
@@ -120,14 +117,18 @@ class _Push:
     def _changed(self) -> CheckError:
         return CheckError(f"{self._folder} has changed since {self._version} was converted. Restore it and push again.")
 
-    def _send(self, table: Table, starts: dict[int, int]) -> int:
+    def _send(self, table: Table, starts: dict[int, int], checked: dict[str, FileStamp]) -> int:
         layout, sent = self._layout, 0
         with progress(f"Pushing {layout.tag}", table.records) as advance:
             advance(first := min(starts.values()))
             for start, keys, vectors in _blocks(table, first):
                 stored, stop = layout.stored(keys), start + len(keys)
                 groups = [(n, own[own >= starts[n] - start]) for n, own in layout.by_partition(stored) if n in starts]
-                self._cluster.run([self._writing(n, stored[own], vectors[own], stop) for n, own in groups if len(own)])
+                writes = [self._writing(n, stored[own], vectors[own], stop) for n, own in groups if len(own)]
+                # Once a changed row is in Redis, a cursor or an earlier seal vouches for it.
+                if stamps(self._folder) != checked:
+                    raise self._changed()
+                self._cluster.run(writes)
                 sent += sum(len(own) for _, own in groups)
                 advance(len(keys))
         return sent

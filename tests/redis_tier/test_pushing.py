@@ -199,3 +199,32 @@ def test_a_cluster_that_is_too_small(cluster, checkpoint, repo, monkeypatch, pol
     assert "not whole" in refusal("verify", repo, status=1)
     migrate.push_tables(repo)
     assert migrate.verify(repo).passed
+
+
+@pytest.mark.parametrize("ending", ["refused", "interrupted"])
+def test_rows_that_change_during_a_push_are_never_served(cluster, checkpoint, repo, monkeypatch, ending):
+    convert(checkpoint, repo, redis=cluster.addresses)
+    configure(repo, num_partitions=1)
+    if ending == "refused":
+        # The seal outlives the rows, and would vouch for any that make up their number.
+        migrate.push_tables(repo)
+        cluster("DEL", hash_key(repo, 0))
+    path, whole = repo / "m/1/tables/0/emb_vector", pushing._blocks
+    original = path.read_bytes()
+
+    def overwritten(*arguments):
+        blocks = whole(*arguments)
+        yield next(blocks)
+        path.write_bytes(bytes(len(original)))
+        yield from blocks
+        if ending == "interrupted":
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(pushing, "BLOCK_BYTES", 400)
+        patch.setattr(pushing, "_blocks", overwritten)
+        with pytest.raises((migrate.CheckError, KeyboardInterrupt)):
+            migrate.push_tables(repo)
+    path.write_bytes(original)
+    migrate.push_tables(repo)
+    assert_serves(repo, checkpoint)
