@@ -1,5 +1,6 @@
 """Maps the old machine's paths onto the files at hand, for each version of a model."""
 
+import os
 import re
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -9,6 +10,7 @@ from migrate.checkpoint.discovery import find_graph
 from migrate.checkpoint.loading import Source
 from migrate.common.json_files import read_json
 from migrate.common.schema import OneOrMany, Schema, parse
+from migrate.common.text import listing
 from migrate.errors import InputError
 from migrate.legacy.old_repository import OldModel
 
@@ -40,11 +42,18 @@ def source_of(model: OldModel, number: int, given: Source, notes: list[str]) -> 
     own = replace(own, train_script=given.train_script)
     named = _named_files(model, own)
     home = _version_named(model, named.dense)
-    has_weights = bool(_snapshots(folder))
+    dense = same_name if (same_name := folder / PurePosixPath(named.dense or ".").name).is_file() else None
+    has_weights = bool(dense or _snapshots(folder))
+    was_named = not has_weights or home == number or (home is None and current)
     if own.dense or own.iteration is not None:
-        return replace(own, graph=own.graph or _own_graph(model, own, named))
+        sparse = own.sparse or (_tables_of_moved(model, own, named) if was_named else None)
+        return replace(own, graph=own.graph or _own_graph(model, own, named), sparse=sparse)
 
-    if named.dense and (not has_weights or home == number or (home is None and current)):
+    if named.dense and was_named:
+        if not own.sparse and (doubt := _disputed_tables(model, named, folder)):
+            if current:
+                raise InputError(f"{doubt} Name the right ones with --sparse.")
+            notes.append(f"{doubt} Version {number} has those in config.pbtxt.")
         graph = own.graph or (None if own.train_script else _graph(model, named, folder))
         sparse = own.sparse or tuple(_required(model, path, folder, "--sparse") for path in named.sparse)
         return replace(own, graph=graph, dense=_required(model, named.dense, folder, "--dense"), sparse=sparse or None)
@@ -54,14 +63,41 @@ def source_of(model: OldModel, number: int, given: Source, notes: list[str]) -> 
             f"The old server loaded {named.dense} for every version. Version {number} now has the weights in its own "
             "folder, so its answers may change."
         )
-    same_name = folder / PurePosixPath(named.dense or ".").name
-    dense = same_name if same_name.is_file() else None
     if dense is None and len(_snapshots(folder)) > 1:
         if number in model.served and not current:
             notes.append(f"No file says which snapshot version {number} served. It has the latest.")
         elif current:
             raise InputError(f"{folder} has several snapshots, and no file says which was served. Pass --iteration.")
-    return replace(own, graph=own.graph or _own_graph(model, own, named), dense=dense)
+    tables = tuple(folder / PurePosixPath(path).name for path in named.sparse)
+    sparse = own.sparse or (tables if dense and tables and all(map(_exists, tables)) else None)
+    return replace(own, graph=own.graph or _own_graph(model, own, named), dense=dense, sparse=sparse)
+
+
+def _tables_of_moved(model: OldModel, own: Source, named: _Named) -> tuple[Path, ...] | None:
+    """Where `--dense` supplies the very file that was served and isn't at hand, its tables are still those named."""
+    if not own.dense or not named.dense or own.dense.name != PurePosixPath(named.dense).name:
+        return None
+    if _locate(model, named.dense, own.folder):
+        return None
+    if doubt := _disputed_tables(model, named, own.folder):
+        raise InputError(f"{doubt} Name the right ones with --sparse.")
+    tables = []
+    for path in named.sparse:
+        beside = own.dense.parent / PurePosixPath(path).name
+        tables.append(beside if _exists(beside) else _required(model, path, own.folder, "--sparse"))
+    return tuple(tables) or None
+
+
+def _disputed_tables(model: OldModel, named: _Named, folder: Path) -> str | None:
+    """The old server loaded ps.json's tables as it started, and config.pbtxt's only when a model came later."""
+    both = named.sparse, model.entry.sparse_files or named.sparse
+    found = [[os.path.realpath(_locate(model, path, folder) or path) for path in paths] for paths in both]
+    if found[0] == found[1]:
+        return None
+    return (
+        f"config.pbtxt names the tables {listing(both[0])}, and ps.json {listing(both[1])}. Which of them answered "
+        "depends on whether the model was loaded as the old server started or later."
+    )
 
 
 def _named_files(model: OldModel, own: Source) -> _Named:

@@ -68,10 +68,14 @@ def _consumer(step: str, found: OldRepository, models: Mapping[str, LoadedModel]
     """A step that no ensemble uses is called by clients, which then call the repository's one old model."""
     fed = fed_models(step, found.others) or (found.old if len(found.old) == 1 else ())
     own = [models[name] for name in sorted(fed) if name in models]
-    shapes = {(each.layout.dense_width, *(tuple(table.offsets) for table in each.layout.tables)) for each in own}
+    consumers = [Consumer(each.layout, each.current, each.options.slot_sizes) for each in own]
+    shapes = {
+        (each.layout.dense_width, tuple(each.slot_columns), *(tuple(table.offsets) for table in each.layout.tables))
+        for each in consumers
+    }
     if len(shapes) > 1:
         raise InputError(f"It feeds {listing(each.old.name for each in own)}, which have different slots.")
-    return Consumer(own[0].layout, own[0].current, own[0].options.slot_sizes) if own else None
+    return consumers[0] if consumers else None
 
 
 def _copy_folder(source: Path, target: Path) -> None:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 
 from tritonclient.grpc import model_config_pb2 as pb
@@ -44,6 +45,13 @@ class Consumer:
     slot_sizes: tuple[int, ...] | None
     """As given by the user."""
 
+    @property
+    def slot_columns(self) -> list[int]:
+        """The column for each of the protocol's slots. Columns follow the graph's inputs, as the reader's did."""
+        columns = count()
+        own = {each.name: [next(columns) for _ in each.nnz_per_slot] for each in self.checkpoint.model.inputs.sparse}
+        return [column for table in self.layout.tables for column in own[table.name]]
+
 
 def is_workflow_step(model: OtherModel) -> bool:
     if model.config is None or not set(INPUTS) <= {tensor.name for tensor in model.config.output}:
@@ -72,6 +80,7 @@ def replace_step(folder: Path, consumer: Consumer, notes: list[str], problems: l
         settings = {
             **columns.model_dump(),
             "slot_sizes": _one_for_each_slot(sizes, consumer),
+            "slot_columns": consumer.slot_columns,
             "slots_per_table": [len(table.widths) for table in consumer.layout.tables],
             "dense_width": consumer.layout.dense_width,
             "key_dtype": KEY_TYPES.get(key_type, "int64"),
@@ -122,10 +131,10 @@ def _saved_sizes(workflow: Path, place: str) -> tuple[int, ...] | None:
 
 
 def _one_for_each_slot(sizes: tuple[int, ...] | None, consumer: Consumer) -> list[int] | None:
-    """Sizes whose running sum gives the model's own offsets, in the order of the tables."""
+    """Sizes whose running sum gives the model's own offsets, in the order of the columns."""
     if sizes is None or consumer.slot_sizes is None:
         return None if sizes is None else list(sizes)
-    offsets = [offset for table in consumer.layout.tables for offset in table.offsets]
+    offsets = [offset for own in consumer.checkpoint.model.inputs.slot_offsets(sizes).values() for offset in own]
     return [end - start for start, end in zip(offsets, [*offsets[1:], sum(sizes)], strict=True)]
 
 

@@ -28,6 +28,27 @@ def two_tables(dense_dim=2, combiner="mean"):
     )
 
 
+def tables_out_of_order():
+    """One-hot inputs of 1 and 2 slots, whose tables are the other way round."""
+    return g.graph(
+        g.data(3, wide=(1,), deep=(1, 1)),
+        g.embedding("deep", "deep_vectors", 4, "sum"),
+        g.embedding("wide", "wide_vectors", 2, "sum"),
+        g.layer("Reshape", "wide_vectors", "wide_flat", leading_dim=2),
+        g.layer("Reshape", "deep_vectors", "deep_flat", leading_dim=8),
+        g.layer("Concat", ["wide_flat", "deep_flat", "dense"], "all"),
+        g.fc("all", "logit", 1),
+        g.loss("logit"),
+    )
+
+
+def add_model_out_of_order(repository, name):
+    """Its keys have the offsets of three slots of 10, in the order of the inputs."""
+    add_old_model(repository, name, tables_out_of_order())
+    np.arange(10, 30, dtype="<i8").tofile(repository / name / "1/model0_sparse_1000.model/key")
+    return repository
+
+
 def old_config(name, key_type="INT64", backend="hugectr", max_batch_size=64, more=""):
     return f"""
         name: "{name}" backend: "{backend}" max_batch_size: {max_batch_size}

@@ -264,3 +264,45 @@ def test_the_sample_repository_is_what_its_script_writes_and_gives_the_trained_a
     convert(samples / "legacy_repository", new)
     heldout = samples / "dlrm/heldout"
     assert migrate.verify(new, inputs=heldout / "inputs.npz", expected=heldout / "expected.npz").passed
+
+
+def test_tables_that_config_pbtxt_and_ps_json_disagree_on_are_asked_for(old, new, tmp_path):
+    listed = 'parameters { key: "sparse_files" value { string_value: "/model/m/1/model0_sparse_1000.model" } }'
+    add_old_model(old, "m", more=listed)
+    convert(old, new)
+    assert_answers_like(new, old / "m/1")
+
+    shutil.copytree(old / "m/1", tmp_path / "served")
+    write_checkpoint(old / "m/1", g.dlrm(), seed=9, iteration=2000)
+    config = old / "m/config.pbtxt"
+    config.write_text(config.read_text().replace("sparse_1000", "sparse_2000"))
+    with pytest.raises(InputError, match=r"sparse_2000.*sparse_1000.*--sparse"):
+        convert(old, tmp_path / "other")
+    convert(old, tmp_path / "other", sparse=[old / "m/1/model0_sparse_1000.model"])
+    assert_answers_like(tmp_path / "other", tmp_path / "served")
+
+
+def test_a_version_with_renamed_files_of_its_own_keeps_them(old, new, tmp_path):
+    files = {"dense_file": "/model/m/2/dense.model", "sparse_files": ["/model/m/2/wide", "/model/m/2/deep"]}
+    add_old_model(old, "m", two_tables(), versions=(1, 2), entry=files)
+    for number in "12":
+        shutil.copytree(folder := old / "m" / number, tmp_path / number)
+        (folder / "model_dense_1000.model").rename(folder / "dense.model")
+        (folder / "model0_sparse_1000.model").rename(folder / "wide")
+        (folder / "model1_sparse_1000.model").rename(folder / "deep")
+    assert convert(old, new).passed
+    for number in 1, 2:
+        assert_answers_like(new, tmp_path / str(number), model_version=number)
+
+
+def test_naming_a_missing_dense_file_keeps_the_tables_that_were_served(old, new, tmp_path):
+    add_old_model(old, "m", entry={"sparse_files": ["/model/m/1/refreshed"]})
+    shutil.copytree(old / "m/1", served := tmp_path / "served")
+    refreshed = write_checkpoint(tmp_path / "later", g.dlrm(), seed=9) / "model0_sparse_1000.model"
+    shutil.copytree(refreshed, served / refreshed.name, dirs_exist_ok=True)
+    refreshed.rename(old / "m/1/refreshed")
+    dense = (old / "m/1/model_dense_1000.model").rename(tmp_path / "model_dense_1000.model")
+    with pytest.raises(InputError, match="name it with --dense"):
+        convert(old, new)
+    convert(old, new, dense=dense)
+    assert_answers_like(new, served)

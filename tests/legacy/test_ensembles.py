@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import migrate
-from tests.legacy.old import add_ensemble, add_old_model, has
+from tests.legacy.old import add_ensemble, add_model_out_of_order, add_old_model, has
 from tests.support import graphs as g
 from tests.support.cases import cli
 
@@ -49,6 +49,12 @@ def test_slot_sizes_win_over_cardinalities_that_the_table_refutes(old, new):
     result = migrate.convert(old, new, engine="skip", slot_sizes=[10, 10, 10])
     assert result.passed and has(result.notes, "--slot-sizes, 10,10,10", "cardinalities, 10,13,10")
     assert step_settings(new)["slot_sizes"] == [10, 10, 10]
+
+
+def test_columns_follow_the_inputs_where_the_tables_are_in_another_order(old, new):
+    add_ensemble(add_model_out_of_order(old, "m"), "m", COLUMNS, WORKFLOW, {"cats": CATS, "conts": CONTS})
+    assert migrate.convert(old, new, engine="skip", slot_sizes=[10, 10, 12]).passed
+    assert (step_settings(new)["slot_sizes"], step_settings(new)["slot_columns"]) == ([10, 10, 12], [1, 2, 0])
 
 
 def test_an_early_releases_columns_and_sizes_are_read_from_the_workflow_folder(old, new):

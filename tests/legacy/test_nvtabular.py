@@ -9,7 +9,7 @@ import pytest
 import migrate
 from migrate.errors import MachineError
 from migrate.runners.triton import Connection, TritonError
-from tests.legacy.old import Samples, add_ensemble, add_old_model, assert_scores, has
+from tests.legacy.old import Samples, add_ensemble, add_model_out_of_order, add_old_model, assert_scores, has
 from tests.support.environment import require
 from tests.support.triton import serving
 
@@ -36,8 +36,8 @@ def workflow(tmp_path_factory):
     return fitted
 
 
-def with_ensemble(old, name, workflow, parameters):
-    add_ensemble(add_old_model(old, name), name, COLUMNS, {"model.py": "import hugectr\n"}, parameters)
+def with_ensemble(old, name, workflow, parameters, add=add_old_model):
+    add_ensemble(add(old, name), name, COLUMNS, {"model.py": "import hugectr\n"}, parameters)
     workflow.save(str(old / f"{name}_nvt/1/workflow"))
 
 
@@ -48,6 +48,8 @@ def test_raw_columns_get_the_answers_of_the_offline_transform(workflow, old, new
     with_ensemble(old, "own", workflow, {"cats": CATS, "conts": CONTS})
     with_ensemble(old, "given", workflow, {"cats": CATS, "conts": CONTS})
     with_ensemble(old, "tagged", workflow, {})
+    with_ensemble(old, "turned", workflow, {"cats": CATS, "conts": CONTS}, add_model_out_of_order)
+    assert migrate.convert(old, new, backend="cpu", name="turned", slot_sizes=[10, 10, 10]).passed
     assert all(migrate.convert(old, new, backend="cpu", name=name).passed for name in ("own", "tagged"))
     result = migrate.convert(old, new, backend="cpu", name="given", slot_sizes=[10, 10, 10])
     assert result.passed and has(result.notes, "10,10,10", "cardinalities, 7,10,5")
@@ -62,9 +64,16 @@ def test_raw_columns_get_the_answers_of_the_offline_transform(workflow, old, new
     request = {name: column[:, None] for name, column in raw.items()}
 
     with serving(new) as server:
-        for name, sizes in {"own": CARDINALITIES, "tagged": CARDINALITIES, "given": [10, 10, 10]}.items():
+        for name, sizes in {
+            "own": CARDINALITIES,
+            "tagged": CARDINALITIES,
+            "given": [10] * 3,
+            "turned": [10] * 3,
+        }.items():
             keys = offline[CATS].to_numpy() + np.cumsum([0, *sizes[:-1]])
-            samples = Samples(old / name / "1", 3, keys=[[[[key] for key in row]] for row in keys.tolist()])
+            tables = [(1, 2), (0,)] if name == "turned" else [(0, 1, 2)]
+            slots = [[[[row[column]] for column in table] for table in tables] for row in keys.tolist()]
+            samples = Samples(old / name / "1", 3, keys=slots)
             samples.dense = offline[CONTS].to_numpy(np.float32)
             for url in server.http_url, server.grpc_url:
                 with closing(Connection(url)) as connection:

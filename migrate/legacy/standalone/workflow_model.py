@@ -22,7 +22,7 @@ class TritonPythonModel:
         schema = self._workflow.output_schema
         self._cats = _columns(schema, settings["cats"], "categorical", sum(settings["slots_per_table"]))
         self._conts = _columns(schema, settings["conts"], "continuous", settings["dense_width"])
-        self._slots_per_table = settings["slots_per_table"]
+        self._slots_per_table, self._slot_columns = settings["slots_per_table"], settings["slot_columns"]
         sizes = _slot_sizes(schema, self._cats, settings["slot_sizes"], args["model_name"])
         self._offsets = np.cumsum([0, *sizes[:-1]], dtype=np.int64)
 
@@ -41,7 +41,7 @@ class TritonPythonModel:
         return triton.InferenceResponse([triton.Tensor(name, array.reshape(1, -1)) for name, array in tensors.items()])
 
     def _old_inputs(self, frame: Any) -> dict[str, Array]:
-        keys = _matrix(frame, self._cats, np.int64) + self._offsets
+        keys = (_matrix(frame, self._cats, np.int64) + self._offsets)[:, self._slot_columns]
         pointers = [np.arange(len(frame) * slots + 1, dtype=np.int32) for slots in self._slots_per_table]
         return {
             "DES": _matrix(frame, self._conts, np.float32),
