@@ -271,6 +271,8 @@ std::string read_redis_name(const Setting& setting) {
 
 std::optional<Setting> find_redis(const Setting& root) {
   const auto database = root.find("volatile_db");
+  // The usual complaint would quote it, and a URL may hold a password.
+  if (database && !database->json().is_object()) throw Error("volatile_db should be an object.");
   const std::string type = database ? database->word("type") : "";
   return type == "redis_cluster" || type == "redis" ? database : std::nullopt;
 }

@@ -166,6 +166,13 @@ TEST_CASE_FIXTURE(Repository, "a mistake in volatile_db is named, and no passwor
   CHECK_REFUSED(in_redis(R"("timeout_ms": 1)", "a}b"), "should be a name of letters");
 }
 
+TEST_CASE_FIXTURE(Repository, "a URL in place of volatile_db isn't shown") {
+  CHECK_REFUSED(read(R"({"supportlonglong": true, "volatile_db": "redis://:hunter2@a.invalid:1", "models": [
+    {"model": "m", "sparse_files": ["a", "b"], "embedding_vecsize_per_table": [4, 4],
+     "default_value_for_each_table": []}]})"),
+                "volatile_db should be an object.");
+}
+
 TEST_CASE_FIXTURE(Repository, "a syntax error doesn't show a password") {
   std::string message;
   try {
