@@ -122,6 +122,8 @@ def read_models(repository: Path) -> dict[str, TritonModel]:
         raise InputError(f"{repository} is one model's folder. Name the repository that holds it: {repository.parent}")
     with os_errors_as(InputError, "open the repository"):
         models = {path.name: _read_model(path) for path in sorted(repository.iterdir()) if path.is_dir()}
+        if all(model.is_stray for model in models.values()) and any(repository.glob("*_dense_*.model")):
+            raise InputError(f"{repository} is a HugeCTR checkpoint. Use inspect, or name a Triton repository.")
     if not models:
         raise InputError(f"{repository} holds no model. Name the folder that Triton gets as --model-repository.")
     return models

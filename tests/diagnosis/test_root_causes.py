@@ -81,3 +81,12 @@ def test_a_plugin_that_was_given_and_did_not_open_is_named(line):
 )
 def test_a_failure_is_a_warning_once_the_same_version_has_loaded(text, severity):
     assert [(each.rule, each.severity) for each in findings(text)] == [("python-module-missing", severity)]
+
+
+def test_a_checkpoints_tables_are_not_taken_for_stray_folders(tmp_path):
+    (tmp_path / "ctr0_sparse_10.model").mkdir()
+    (tmp_path / "ctr_dense_10.model").touch()
+    with pytest.raises(migrate.InputError, match="is a HugeCTR checkpoint"):
+        migrate.doctor(tmp_path)
+    write_model(tmp_path, "net", f'backend: "onnxruntime" max_batch_size: 8 {tensors()}', {"model.onnx": ""})
+    assert [each.rule for each in migrate.doctor(tmp_path).findings] == ["stray-folder"]
