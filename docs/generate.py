@@ -10,7 +10,7 @@ import typer
 
 import migrate
 from migrate.checkpoint.embedding_layers import EMBEDDING_TYPES
-from migrate.cli import app
+from migrate.cli.commands import app
 from migrate.layers import LAYERS
 
 DOCS = Path(__file__).parent

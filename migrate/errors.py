@@ -24,6 +24,10 @@ class MachineError(MigrateError):
     """The machine let us down: a full disk, a missing tool, a builder or server that failed."""
 
 
+def install_extra(name: str) -> str:
+    return f"Install the `{name}` extra: pip install '.[{name}]' in hps-migrate's folder."
+
+
 def describe_os_error(error: OSError) -> str:
     cause = error.strerror or str(error)
     return f"{error.filename}: {cause}" if error.filename else cause

@@ -7,9 +7,10 @@ from typing import Any
 from numpy.typing import ArrayLike
 from pydantic import Field
 
+from migrate.checking.slot_audit import misplaced_keys
 from migrate.common.arrays import Tensors, read_npz, row_count, write_npz
 from migrate.common.files import StrPath, absolute
-from migrate.common.reports import Block, Grid, Report
+from migrate.common.reports import Block, Grid, Report, noted
 from migrate.common.text import counted
 from migrate.errors import InputError
 from migrate.legacy.answering import OldRequest, is_old_request
@@ -30,6 +31,7 @@ class Prediction(Report):
     runner: str
     rows: int
     output: Path | None
+    notes: tuple[str, ...]
     outputs: dict[str, Any] = Field(exclude=True)
     """A float32 array of shape [rows, width] for each output. The old protocol's one output is flat."""
 
@@ -43,6 +45,7 @@ class Prediction(Report):
                 for name, array in self.outputs.items()
             ],
         )
+        yield from noted(self.notes)
 
 
 def as_arrays(arrays: Arrays) -> Mapping[str, ArrayLike]:
@@ -87,6 +90,7 @@ def predict(
         runner=runner.description,
         rows=row_count(tensors),
         output=target,
+        notes=tuple(misplaced_keys(version.manifest, tensors)),
         outputs=outputs,
     )
 

@@ -14,7 +14,7 @@ from migrate.engine.toolkit import EngineUnavailableError, find_toolkit
 from migrate.errors import InputError, MachineError, os_errors_as
 from migrate.redis_tier.files import check_needed_files
 from migrate.redis_tier.seals import check_pushed
-from migrate.repository.versions import PLUGIN_FILE, PS_FILE, Version, model_names, served_version
+from migrate.repository.versions import PLUGIN_FILE, PS_FILE, Version, converted_names, served_version
 from migrate.runners.gpu import PS_OVERRIDE
 from migrate.serving.launcher import Launcher, find_launcher, next_command, plugin_settings
 from migrate.serving.process import TritonProcess, free_ports
@@ -67,9 +67,7 @@ def serve(
 ) -> Server:
     """Start Triton, and return once every converted model has answered a request. Port 0 picks a free one."""
     root = absolute(repository)
-    versions = [served_version(root, name) for name in model_names(root)]
-    if not versions:
-        raise InputError(f"{root} holds no converted model. Name the folder that was given to convert with -o.")
+    versions = [served_version(root, name) for name in converted_names(root)]
     for version in versions:
         _check_loadable(version)
     ports = free_ports(host, http_port, grpc_port, metrics_port)

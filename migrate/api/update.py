@@ -216,8 +216,8 @@ def _table_bytes(version: Version) -> int:
 
 def _overlap(table_bytes: int, *, in_redis: bool = False) -> str:
     if in_redis:
-        return f"While Triton changes over, Redis holds the tables of both versions: at least {size(table_bytes)}."
-    return f"While it changes over, a running Triton holds the tables of both versions in memory: {size(table_bytes)}."
+        return f"During a changeover, Redis holds the tables of both versions: at least {size(table_bytes)}."
+    return f"During a changeover, Triton holds the tables of both versions in memory: {size(table_bytes)}."
 
 
 def _now_serving(number: int, loaded: bool) -> str:

@@ -35,6 +35,8 @@ class Comparison(Report):
 
     def blocks(self) -> Iterator[Block]:
         verdict = "match" if self.passed else "DO NOT MATCH"
+        if not self.passed and self.worst_error <= self.tolerance:
+            verdict += " in an inner layer, though the outputs do"
         yield (
             f"The numbers {verdict}: worst error {self.worst_error:.1e}, tolerance {self.tolerance:.0e}.\n"
             f"Compared {self.runner} with {self.against}, at batch size {listing(self.batch_sizes)}."

@@ -11,7 +11,7 @@ from migrate.common.arrays import Array, Tensors
 from migrate.common.json_files import read_json, read_text
 from migrate.common.schema import Index, OneOrMany, Schema, parse
 from migrate.common.text import counted, listing
-from migrate.errors import InputError, MachineError
+from migrate.errors import InputError, MachineError, install_extra
 from migrate.repository.manifest import Manifest, SlotRecord
 
 try:
@@ -19,7 +19,7 @@ try:
     import pyarrow.compute as pc
     import pyarrow.parquet as pq
 except ImportError as missing:
-    raise MachineError(f"--data needs pyarrow ({missing}). Install hps-migrate's `parquet` extra.") from missing
+    raise MachineError(f"--data needs pyarrow ({missing}). {install_extra('parquet')}") from missing
 
 _BATCH_ROWS = 16_384
 _METADATA_FILE = "_metadata.json"

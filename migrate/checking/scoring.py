@@ -61,10 +61,13 @@ class DataScore(Report):
             ("output", "positives", "AUC", "log loss"),
             [(s.output, f"{s.positives:,}", _shown(s.auc, ".4f"), _shown(s.log_loss, ".4f")) for s in self.labels],
         )
-        yield Grid(
-            ("slot", "column", "keys found", ""),
-            [(s.slot, s.column, _shown(s.found, ".1%"), s.suspicion or "") for s in self.slots],
-        )
+        if all(slot.found == 1 and not slot.suspicion for slot in self.slots):
+            yield f"The table has every key of all {counted(len(self.slots), 'slot')}."
+        else:
+            yield Grid(
+                ("slot", "column", "keys found", ""),
+                [(s.slot, s.column, _shown(s.found, ".1%"), s.suspicion or "") for s in self.slots],
+            )
         if suspects := [slot.slot for slot in self.slots if slot.suspicion]:
             yield (
                 f"Look at slot {listing(suspects)}. If training's reader had a slot_size_array, convert with exactly "

@@ -6,8 +6,10 @@ import numpy as np
 
 from migrate.common.arrays import Array, Tensors
 from migrate.common.schema import Schema
+from migrate.common.text import listing
 from migrate.redis_tier.settings import is_reading_files, redis_tables
 from migrate.redis_tier.table import RedisTable
+from migrate.repository.manifest import Manifest, SlotRecord
 from migrate.repository.versions import Version
 from migrate.tables.host_table import HostTable
 
@@ -44,14 +46,13 @@ class SlotAudit:
     def add(self, inputs: Tensors) -> None:
         by_table: dict[int, dict[int, Array]] = {}
         for number, slot in enumerate(self._manifest.slots):
-            ids = inputs[slot.input][:, slot.start : slot.start + slot.width].astype(np.int64)
-            ids = ids[ids != self._manifest.options.padding_key]
+            ids = _ids(slot, inputs, self._manifest)
             keys = ids + slot.offset
             self._keys[number] += len(keys)
             if size := self._sizes[number]:
-                self._oversized[number] += ((ids < 0) | (ids >= size)).sum()
+                self._oversized[number] += _outside(ids, 0, size - 1)
             if slot.trained_keys:
-                self._foreign[number] += ((keys < slot.trained_keys[0]) | (keys > slot.trained_keys[1])).sum()
+                self._foreign[number] += _outside(keys, *slot.trained_keys)
             if len(self._seen[number]) < _REMEMBERED_KEYS:
                 self._seen[number] = np.concatenate([self._seen[number], keys])
             if slot.tables:
@@ -88,6 +89,36 @@ class SlotAudit:
         if earlier and (shared := np.isin(self._seen[number], np.concatenate(earlier)).mean()) > _MOST:
             return f"{shared:.0%} of its keys are also an earlier slot's, which is right only for a shared vocabulary"
         return None
+
+
+def misplaced_keys(manifest: Manifest, inputs: Tensors) -> list[str]:
+    """A warning that needs no table: most of a slot's keys can't be its own."""
+    sizes, suspects = _effective_sizes(manifest.options.slot_sizes or (), len(manifest.slots)), []
+    for number, (slot, size) in enumerate(zip(manifest.slots, sizes, strict=True)):
+        ids = _ids(slot, inputs, manifest)
+        bounds = (0, size - 1) if size else slot.trained_keys if not slot.offset else None
+        if bounds and len(ids) and _outside(ids, *bounds) > _MOST * len(ids):
+            suspects.append(number)
+    if 2 * len(suspects) < len(manifest.slots) or not suspects:
+        return []
+    remedy = (
+        "This model adds the offsets itself, so send per-slot ids."
+        if manifest.options.slot_sizes
+        else "If they are per-slot ids, convert with --slot-sizes."
+    )
+    return [
+        f"Most keys of slot {listing(suspects)} lie outside the slot's range, so these scores may be wrong. {remedy}"
+    ]
+
+
+def _ids(slot: SlotRecord, inputs: Tensors, manifest: Manifest) -> Array:
+    ids = inputs[slot.input][:, slot.start : slot.start + slot.width].astype(np.int64)
+    present: Array = ids[ids != manifest.options.padding_key]
+    return present
+
+
+def _outside(values: Array, lowest: int, highest: int) -> int:
+    return int(((values < lowest) | (values > highest)).sum())
 
 
 def _effective_sizes(sizes: Sequence[int], count: int) -> list[int]:

@@ -33,7 +33,13 @@ def find_snapshot(folder: Path, dense: Path | None, iteration: int | None) -> Sn
 
     snapshots = _snapshots(folder)
     if not snapshots:
-        nested = sorted({path.parent.name for path in folder.glob("*/*_dense_*.model")})
+        nested = sorted(
+            {
+                path.relative_to(folder).parts[0]
+                for depth in (1, 2, 3)
+                for path in folder.glob("*/" * depth + "*_dense_*.model")
+            }
+        )
         advice = f"Its subfolders have some: {listing(nested)}." if nested else "Name the weights with --dense."
         raise InputError(f"{folder} has no dense weight file (PREFIX_dense_ITERATION.model). {advice}")
     chosen = [snapshot for snapshot in snapshots if iteration in (None, snapshot.iteration)]

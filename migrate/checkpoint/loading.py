@@ -95,9 +95,11 @@ def load_checkpoint(source: Source, options: Options) -> Checkpoint:
 def _graph_document(source: Source, saved: Path | None) -> tuple[Any, str, Sequence[str]]:
     if source.train_script is None:
         if saved is None:
+            scripts = sorted(source.folder.glob("*.py"))
+            example = f" {scripts[0]}, if that is it" if len(scripts) == 1 else ""
             raise InputError(
                 f"{source.folder} has no graph JSON; HugeCTR writes one only if the script calls graph_to_json. "
-                "Name it with --graph, or pass the training script with --train-script."
+                f"Name it with --graph, or pass the training script with --train-script{example}."
             )
         document = read_json(saved)
         return document, str(saved), _differences_from_saved(document, source) if source.graph else ()

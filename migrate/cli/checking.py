@@ -12,7 +12,9 @@ from migrate.cli.output import reporting, show
 def predict(
     repository: arg.Repository,
     inputs: Annotated[Path, option("--input", metavar="IN.npz", help="One array for each of the model's inputs.")],
-    output: Annotated[Path, option(metavar="OUT.npz", help="Where to save one array for each output.")],
+    output: Annotated[
+        Path, option("--output", "-o", metavar="OUT.npz", help="Where to save one array for each output.")
+    ],
     name: arg.Name = None,
     model_version: arg.ModelVersion = None,
     device: arg.Device = "cpu",

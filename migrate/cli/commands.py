@@ -1,8 +1,5 @@
-"""The list of commands, and the entry point."""
+"""The list of commands."""
 
-import io
-import signal
-import sys
 from typing import Annotated
 
 import typer
@@ -47,13 +44,3 @@ def _root(
     ] = False,
 ) -> None:
     """Turn a HugeCTR checkpoint into a Triton TensorRT repository, with proof that the numbers match."""
-
-
-def main() -> None:
-    # As with Ctrl-C, staged files are then removed and a server is stopped.
-    for number in signal.SIGTERM, signal.SIGHUP:
-        if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, signal.default_int_handler)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    app(prog_name="hps-migrate")

@@ -1,5 +1,6 @@
 """Commands that run a repository and keep it current."""
 
+import sys
 from contextlib import suppress
 from typing import Annotated
 
@@ -31,6 +32,7 @@ def serve(
         suppress(KeyboardInterrupt),
     ):
         show(server, as_json)
+        print("\nCtrl-C stops it.", file=sys.stderr)
         server.wait()
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from migrate.errors import InputError
 
@@ -21,11 +21,17 @@ def _not_boolean(value: Any) -> Any:
     return value
 
 
+def _moderate(value: float) -> float:
+    if not abs(value) <= 1e30:
+        raise ValueError("should be a finite number within 1e30 of zero")
+    return value
+
+
 OneOrMany = Annotated[tuple[Item, ...], BeforeValidator(_listed)]
 Integer = Annotated[int, BeforeValidator(_not_boolean)]
 Index = Annotated[Integer, Field(ge=0, lt=2**63)]
 Size = Annotated[Integer, Field(gt=0, lt=2**31)]
-Real = Annotated[float, BeforeValidator(_not_boolean), Field(allow_inf_nan=False, ge=-1e30, le=1e30)]
+Real = Annotated[float, BeforeValidator(_not_boolean), AfterValidator(_moderate)]
 
 
 class Schema(BaseModel):

@@ -85,7 +85,7 @@ def workshop_for(
     except EngineUnavailableError as error:
         if mode == "required":
             raise
-        return None, [f"No engine was built. {error}"]
+        return None, [f"{error} To try the model with no GPU, convert with --backend cpu."]
 
 
 def add_engine(version: Version, workshop: Workshop, serve_root: Path, scratch: Path) -> Comparison:

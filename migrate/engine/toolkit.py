@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from migrate.errors import MachineError
+from migrate.errors import MachineError, install_extra
 from migrate.export.plugin_nodes import OP_TYPE
 
 _IMAGE_TRTEXEC = "/usr/src/tensorrt/bin/trtexec"
@@ -88,7 +88,7 @@ def import_rtx() -> Any:
     try:
         return importlib.import_module("tensorrt_rtx")
     except ImportError as error:
-        raise EngineUnavailableError("TensorRT-RTX is not installed. Install hps-migrate's `rtx` extra.") from error
+        raise EngineUnavailableError(f"TensorRT-RTX is not installed. {install_extra('rtx')}") from error
 
 
 def cuda_runtime() -> Any:

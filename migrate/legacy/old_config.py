@@ -47,7 +47,8 @@ def why_not_old(config: ModelConfig) -> str:
         return "is for the `hps` backend, which only looks up embeddings and has no network to convert"
     if config.platform == "ensemble":
         return "is an ensemble; name the repository that holds its members"
-    return f"is for the {config.backend or config.platform or 'unnamed'} backend"
+    backend = config.backend or config.platform
+    return f"is for the {backend} backend" if backend else "names no backend"
 
 
 def old_parameters(config: ModelConfig, path: Path) -> OldParameters:

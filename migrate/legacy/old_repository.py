@@ -18,7 +18,7 @@ from migrate.legacy.old_config import (
 from migrate.legacy.old_ps import OldEntry, OldPs, find_old_ps
 from migrate.options import usable_name
 from migrate.repository.triton_config import CONFIG_FILE, ModelConfig, read_config
-from migrate.repository.versions import DIRECT_SUFFIX
+from migrate.repository.versions import DIRECT_SUFFIX, model_names
 
 _OLD_BACKEND = re.compile(r"""backend\s*:\s*["'](hugectr|hps)["']""")
 
@@ -74,6 +74,8 @@ def find_old_repository(source: Path, *, weights_named: bool = False) -> OldRepo
             _add(found, folder)
         if found.old:
             return found
+        if model_names(source) and not weights_named:
+            raise InputError(f"{source} is already converted. Check it with verify or doctor, or name the checkpoint.")
         causes = [
             other.fault or f"{other.folder / CONFIG_FILE} {why_not_old(other.config)}."
             for other in found.others.values()

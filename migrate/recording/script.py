@@ -34,6 +34,8 @@ def record_script(
         raise InputError(f"Expected 1 or more nodes, found {nodes}.")
     if not 0 < timeout < math.inf:
         raise InputError(f"Expected a time limit of more than 0 seconds, found {timeout}.")
+    if script.suffix.lower() == ".json":
+        raise InputError(f"{script} is a graph, not a training script. Pass it to convert with --graph.")
     script = _checked(script)
     run = run_child(script, args, nodes, timeout, [script.parent, *read_only])
     models = [model for model in run.models if model["graph"]]

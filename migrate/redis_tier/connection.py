@@ -5,7 +5,7 @@ import ssl
 from contextlib import suppress
 from typing import Any
 
-from migrate.errors import InputError, MachineError
+from migrate.errors import InputError, MachineError, install_extra
 from migrate.options import Address
 from migrate.redis_tier.settings import PASSWORD_VARIABLE, USER_VARIABLE, Settings
 
@@ -18,7 +18,7 @@ def import_redis() -> Any:
         import redis
         import redis.crc
     except ImportError:
-        raise MachineError("Tables in Redis need the redis package. Install hps-migrate's `redis` extra.") from None
+        raise MachineError(f"Tables in Redis need the redis package. {install_extra('redis')}") from None
     return redis
 
 

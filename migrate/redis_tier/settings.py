@@ -1,14 +1,14 @@
 """What ps.json and the environment say about a version's tables in Redis."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field, SecretStr
 
+from migrate.common.environment import variable_set
 from migrate.common.schema import Schema, Size, parse
 from migrate.errors import InputError
 from migrate.options import Address, parse_address
@@ -88,18 +88,9 @@ def redis_tables(version: Version) -> RedisTables | None:
     return RedisTables(version, settings, tuple(layouts))
 
 
-@contextmanager
-def reading_files() -> Iterator[None]:
+def reading_files() -> AbstractContextManager[None]:
     """Tables opened meanwhile, by the bundled plugin too, come from their files. For checks that precede a push."""
-    before = os.environ.get(FILES_VARIABLE)
-    os.environ[FILES_VARIABLE] = "1"
-    try:
-        yield
-    finally:
-        if before is None:
-            del os.environ[FILES_VARIABLE]
-        else:
-            os.environ[FILES_VARIABLE] = before
+    return variable_set(FILES_VARIABLE, "1")
 
 
 def is_reading_files() -> bool:

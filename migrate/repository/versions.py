@@ -73,6 +73,18 @@ def model_names(repository: Path) -> list[str]:
         return sorted(path.name for path in repository.iterdir() if versions_of(repository, path.name))
 
 
+def converted_names(repository: Path) -> list[str]:
+    """As `model_names`, for a folder that the user says is a repository."""
+    if names := model_names(repository):
+        return names
+    if (repository / MANIFEST_FILE).is_file() or versions_of(repository.parent, repository.name):
+        root = repository.parents[1 if (repository / MANIFEST_FILE).is_file() else 0]
+        raise InputError(f"{repository} is one model's folder. Name its repository, {root}.")
+    if any(repository.glob("*_dense_*.model")):
+        raise InputError(f"{repository} is a checkpoint, where a repository is expected. convert makes one from it.")
+    raise InputError(f"{repository} holds no converted model. Name the folder that was given to convert with -o.")
+
+
 def served_version(repository: Path, name: str) -> Version:
     """The version that Triton gives a client who asks for none."""
     return served_versions(repository, name)[-1]
@@ -93,9 +105,7 @@ def served_versions(repository: Path, name: str) -> list[Version]:
 
 def open_version(repository: StrPath, name: str | None = None, number: int | None = None) -> Version:
     root = absolute(repository)
-    names = model_names(root)
-    if not names:
-        raise InputError(f"{root} holds no converted model. Name the folder that was given to convert with -o.")
+    names = converted_names(root)
     if name is None and len(names) > 1:
         raise InputError(f"{root} holds several models: {listing(names)}. Choose one with --name.")
     chosen = names[0] if name is None else name if name in names else name + DIRECT_SUFFIX

@@ -80,7 +80,8 @@ class CpuRunner:
     def _run(self, session: Any, names: list[str], available: Tensors) -> Tensors:
         with self._model_errors():
             results = session.run(names, {needed.name: available[needed.name] for needed in session.get_inputs()})
-        return dict(zip(names, results, strict=True))
+        # For an output that is also an input, ONNX Runtime 1.23 returns a view that doesn't keep the input alive.
+        return {name: available.get(name, result) for name, result in zip(names, results, strict=True)}
 
     def _session(self, outputs: list[str], threads: int) -> Any:
         options = onnxruntime.SessionOptions()

@@ -1,14 +1,13 @@
 """Runs a TensorRT engine."""
 
-import os
 import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 
 import numpy as np
 
 from migrate.common.arrays import Tensors, row_count
+from migrate.common.environment import variable_set
 from migrate.engine import trtexec
 from migrate.engine.toolkit import Toolkit, cuda, cuda_runtime, find_gpu, find_toolkit, load_plugin, logger
 from migrate.errors import InputError, MachineError
@@ -109,15 +108,6 @@ class TrtexecRunner:
         pass
 
 
-@contextmanager
-def _ps_config_of(version: Version) -> Iterator[None]:
+def _ps_config_of(version: Version) -> AbstractContextManager[None]:
     """The engine has the server's path baked in, which this process may not see."""
-    before = os.environ.get(PS_OVERRIDE)
-    os.environ[PS_OVERRIDE] = str(version.repository / PS_FILE)
-    try:
-        yield
-    finally:
-        if before is None:
-            del os.environ[PS_OVERRIDE]
-        else:
-            os.environ[PS_OVERRIDE] = before
+    return variable_set(PS_OVERRIDE, str(version.repository / PS_FILE))

@@ -102,6 +102,8 @@ class Connection:
             yield
         except Exception as error:  # The clients pass on whatever their transport raises.
             cause = (str(error) or type(error).__name__).strip()
+            if "Expected HTTP/" in cause:
+                cause = "that port doesn't speak HTTP. If it is Triton's gRPC port, write grpc://HOST:PORT."
             raise TritonError(f"Triton at {self.url} failed over {self.protocol.upper()}: {cause}") from error
 
 

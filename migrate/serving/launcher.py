@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from migrate.common.reports import command_line
-from migrate.errors import MachineError
+from migrate.errors import MachineError, install_extra
 from migrate.repository.versions import Version, model_names
 
 
@@ -30,8 +30,8 @@ def find_launcher(scratch: Path) -> Launcher:
     package = importlib.util.find_spec("pytriton")
     if package is None or package.origin is None:
         raise MachineError(
-            "There is no tritonserver on PATH. Run this inside a Triton image, or install hps-migrate's `triton` "
-            "extra, whose server runs models converted with --backend cpu."
+            "There is no tritonserver on PATH. Run this inside a Triton image, or for --backend cpu, use Python 3.10 "
+            f"to 3.12. {install_extra('triton')}"
         )
     if int(np.__version__.split(".")[0]) >= 2:
         raise MachineError(

@@ -8,7 +8,7 @@ from contextlib import suppress
 import pytest
 
 from tests.support.cases import COMMAND, cli, cli_process
-from tests.support.converting import SAMPLE
+from tests.support.converting import SAMPLE, SAMPLE_SLOT_SIZES, convert, refusal
 
 HEAVY = {"onnx", "onnxruntime", "onnx_graphsurgeon", "tritonclient", "pyarrow", "redis", "tensorrt_rtx"}
 
@@ -48,3 +48,28 @@ def test_json_is_all_of_standard_output_also_on_failure(repo, tmp_path):
 def test_shell_completion():
     asking = {"_HPS_MIGRATE_COMPLETE": "complete_bash", "COMP_WORDS": "hps-migrate convert --slot", "COMP_CWORD": "2"}
     assert cli_process(env=os.environ | asking).stdout.split() == ["--slot-sizes"]
+
+
+def test_honest_mistakes_say_what_to_do(repo, tmp_path):
+    convert(SAMPLE, repo)
+    assert "already converted" in refusal("inspect", repo)
+    assert "already converted" in refusal("convert", repo, "-o", tmp_path / "again")
+    assert "is a checkpoint, where a repository" in refusal("update", SAMPLE, repo)
+    for inside in repo / "m", repo / "m/1":
+        assert f"Name its repository, {repo}." in refusal("verify", inside)
+    assert "dlrm, legacy_repository" in refusal("inspect", SAMPLE.parent)
+    assert "--graph" in refusal("capture", SAMPLE / "dlrm.json", "-o", tmp_path / "graph.json")
+
+
+@pytest.mark.parametrize(
+    ("sizes", "right", "wrong", "remedy"),
+    [(None, "inputs", "slot_ids", "--slot-sizes"), (SAMPLE_SLOT_SIZES, "slot_ids", "inputs", "send per-slot ids")],
+)
+def test_predict_warns_of_the_other_kind_of_keys(sizes, right, wrong, remedy, repo, tmp_path):
+    convert(SAMPLE, repo, slot_sizes=sizes)
+
+    def printed(name):
+        return cli("predict", repo, "--input", SAMPLE / f"heldout/{name}.npz", "-o", tmp_path / "out.npz").stdout
+
+    assert "Note" not in printed(right)
+    assert remedy in printed(wrong)

@@ -2,9 +2,11 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -33,12 +35,23 @@ def wheel(tmp_path_factory):
     return next(folder.glob("*.whl"))
 
 
+def install(python, wheel, environment):
+    run(python, "-m", "venv", "--without-pip", environment)
+    run(sys.executable, "-m", "pip", "--python", environment / "bin/python", "install", "--no-compile", wheel)
+    return environment / "bin"
+
+
+def find_python(release):
+    candidates = [shutil.which(f"python{release}"), *Path.home().glob(f".pyenv/versions/{release}.*/bin/python")]
+    for python in filter(None, candidates):
+        if subprocess.run([python, "-c", "import venv"], capture_output=True).returncode == 0:
+            return python
+    return pytest.skip(f"this machine has no Python {release}")
+
+
 @pytest.fixture(scope="module")
 def installed(wheel, tmp_path_factory):
-    environment = tmp_path_factory.mktemp("installed")
-    run(sys.executable, "-m", "venv", "--without-pip", environment)
-    run(sys.executable, "-m", "pip", "--python", environment / "bin/python", "install", wheel)
-    return environment / "bin"
+    return install(sys.executable, wheel, tmp_path_factory.mktemp("installed"))
 
 
 def test_the_wheel_has_one_top_level_name_and_the_plugins_sources(wheel):
@@ -47,8 +60,10 @@ def test_the_wheel_has_one_top_level_name_and_the_plugins_sources(wheel):
     assert {"migrate/py.typed", "migrate/_plugins/CMakeLists.txt"} <= set(names)
 
 
-def test_every_case_under_numpy_2(installed, tmp_path):
-    script = "import sys, json, numpy; from migrate.cli import app; assert numpy.__version__ >= '2'\n"
+@pytest.mark.parametrize("release", ["3.10", "3.13"])
+def test_every_case_on_the_oldest_and_newest_python(release, wheel, tmp_path):
+    installed = install(find_python(release), wheel, tmp_path / "environment")
+    script = "import sys, json, numpy; from migrate.cli.commands import app; assert numpy.__version__ >= '2'\n"
     script += "for words in json.loads(sys.argv[1]): assert not app(words, standalone_mode=False)"
     commands = []
     for case in map(Case, CASE_NAMES):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from typer.testing import CliRunner
 
-from migrate.cli import app
+from migrate.cli.commands import app
 from tests.support.environment import shared
 
 CASE_NAMES = [

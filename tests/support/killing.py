@@ -57,7 +57,7 @@ def _run(step, words):
 
 if __name__ == "__main__":
     import migrate.api.update  # noqa: F401
-    from migrate.cli import app
+    from migrate.cli.commands import app
 
     for line in sys.stdin:
         step, *words = json.loads(line)
