@@ -43,6 +43,11 @@ class Inputs:
         return {sparse.name: tuple(next(offsets, 0) for _ in sparse.nnz_per_slot) for sparse in self.sparse}
 
 
+def slot_end(slot_sizes: tuple[int, ...] | None, offset: int) -> int | None:
+    """Where the keys of the slot at `offset` end, if the sizes tell. A slot of size 0 shares the range of the next."""
+    return next((end for end in accumulate(slot_sizes or ()) if end > offset), None)
+
+
 @dataclass(frozen=True)
 class Lookup:
     """Some slots of one input, looked up in one table and pooled slot by slot."""

@@ -10,11 +10,11 @@ from pydantic import PrivateAttr
 from migrate.common.files import StrPath, absolute
 from migrate.common.progress import progress
 from migrate.common.reports import Block, Grid, Report
-from migrate.engine.toolkit import EngineUnavailableError, find_toolkit
+from migrate.engine.toolkit import installed_version
 from migrate.errors import InputError, MachineError, os_errors_as
 from migrate.redis_tier.files import check_needed_files
 from migrate.redis_tier.seals import check_pushed
-from migrate.repository.versions import PLUGIN_FILE, PS_FILE, Version, converted_names, served_version
+from migrate.repository.versions import PS_FILE, Version, converted_names, served_version
 from migrate.runners.gpu import PS_OVERRIDE
 from migrate.serving.launcher import Launcher, find_launcher, next_command, plugin_settings
 from migrate.serving.process import TritonProcess, free_ports
@@ -115,7 +115,7 @@ def _launcher(repository: Path, versions: list[Version], scratch: Path) -> Launc
         engine, merlin = version.manifest.engine, version.manifest.options.plugin == "merlin"
         if engine is None:
             raise InputError(f"The engine of {version} was not verified by hps-migrate. Run hps-migrate build.")
-        if (installed := _servers_tensorrt()) not in (None, engine.tensorrt):
+        if (installed := installed_version()) not in (None, engine.tensorrt):
             raise InputError(
                 f"The engine of {version} was built by TensorRT {engine.tensorrt}, and this machine has {installed}. "
                 "Run hps-migrate build again here."
@@ -125,17 +125,10 @@ def _launcher(repository: Path, versions: list[Version], scratch: Path) -> Launc
                 f"{version} has an engine from TensorRT {engine.tensorrt}, and the `triton` extra's server has no "
                 "TensorRT. Run this inside the Triton image that built it."
             )
-        library = engine.plugin_library and (engine.plugin_library if merlin else str(repository / PLUGIN_FILE))
-        if library and not Path(library).is_file():
+        library = version.plugin_library
+        if library and not library.is_file():
             raise InputError(f"The plugin library {library} is missing. Run hps-migrate build again.")
         variables, flags = plugin_settings(library, merlin=merlin)
         command += [flag for flag in flags if flag not in command]
         environment |= variables
     return Launcher(command, environment)
-
-
-def _servers_tensorrt() -> str | None:
-    try:
-        return find_toolkit().version
-    except EngineUnavailableError:
-        return None

@@ -20,7 +20,6 @@ from migrate.redis_tier.pushing import PushedTable, push_version
 from migrate.redis_tier.seals import check_pushed
 from migrate.redis_tier.settings import reading_files, redis_tables
 from migrate.repository.history import changing, predecessor, promote, put_in_service, surplus_versions
-from migrate.repository.ps_config import check_database, read_ps
 from migrate.repository.staging import check_output, publish_version, staging
 from migrate.repository.versions import Version, open_version, served_version, versions_of
 from migrate.runners.choosing import open_runner
@@ -116,8 +115,6 @@ def update(
     with os_errors_as(MachineError, f"write {root}"), changing(model), ExitStack() as resources:
         connection = resources.enter_context(closing(Connection(url, timeout))) if url else None
         old, last = served_version(root, model.name), versions_of(root, model.name)[-1]
-        if last.manifest.options.lookup == "hps" and last.manifest.tables:
-            check_database(read_ps(root), last.manifest.options, model.name, root)
         checkpoint, notes = load_successor(last, files)
         with staging(root) as stage:
             job = Job(stage, root, last.serve_root if last.manifest.serve_root_given else None, engine, plugin_library)

@@ -12,7 +12,7 @@ from migrate.common.files import replace_text
 from migrate.common.reports import command_line
 from migrate.diagnosis.models import TritonModel
 from migrate.errors import InputError, MachineError, os_errors_as
-from migrate.repository.versions import PLUGIN_FILE, PS_FILE
+from migrate.repository.versions import PS_FILE
 from migrate.runners.gpu import PS_OVERRIDE
 from migrate.serving.launcher import Launcher, find_launcher, plugin_settings
 from migrate.serving.process import free_ports
@@ -89,10 +89,9 @@ def _launcher_script(folder: Path, repository: Path, model: TritonModel, models:
     for member in members:
         # Triton loads an ensemble's steps by itself, but not the model that an adapter calls.
         flags += [f"--load-model={name}" for name in calls(member, models) if name not in member.steps]
-        for manifest in (version.manifest for version in member.converted):
-            merlin, library = manifest.options.plugin == "merlin", manifest.engine and manifest.engine.plugin_library
+        for version in member.converted:
             variables, more = plugin_settings(
-                (library if merlin else str(repository / PLUGIN_FILE)) if library else None, merlin=merlin
+                version.plugin_library, merlin=version.manifest.options.plugin == "merlin"
             )
             environment |= variables | {PS_OVERRIDE: str(repository / PS_FILE)}
             flags += more

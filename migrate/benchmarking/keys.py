@@ -6,6 +6,7 @@ import numpy as np
 
 from migrate.checking.probe import read_probe
 from migrate.common.arrays import Array, Tensors, join_rows
+from migrate.model import slot_end
 from migrate.repository.manifest import SlotRecord
 from migrate.repository.versions import PROBE_FILE, Version
 from migrate.tables.scan import rows_with_keys, sample_keys
@@ -62,8 +63,8 @@ def _span(slot: SlotRecord, slot_sizes: tuple[int, ...] | None) -> tuple[int, in
     """The lowest and highest stored key that the slot can have, where that is known."""
     if slot.trained_keys:
         return slot.trained_keys
-    ends = [int(end) for end in np.cumsum(slot_sizes or ()) if end > slot.offset]
-    return (slot.offset, ends[0] - 1) if ends else None
+    end = slot_end(slot_sizes, slot.offset)
+    return (slot.offset, end - 1) if end else None
 
 
 def _within(keys: Array, span: tuple[int, int] | None) -> Array:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from migrate.common.arrays import Array, Tensors
-from migrate.model import Lookup, Model
+from migrate.model import Lookup, Model, slot_end
 from migrate.options import Options
 from migrate.tables.scan import sample_keys
 
@@ -49,13 +49,12 @@ def _fill(
         return
     spans = model.tables[lookup.table].keys.slots
     starts = np.cumsum([0, *lookup.input.nnz_per_slot])
-    range_ends = np.cumsum(options.slot_sizes or (0,))
     for slot in lookup.slots:
         own = pool
         if slot in spans:
             own = np.append(pool[(pool >= spans[slot].lowest) & (pool <= spans[slot].highest)], spans[slot][:2])
-        elif len(ends := range_ends[range_ends > offsets[slot]]):
-            inside = pool[(pool >= offsets[slot]) & (pool < ends[0])]
+        elif end := slot_end(options.slot_sizes, offsets[slot]):
+            inside = pool[(pool >= offsets[slot]) & (pool < end)]
             own = inside if len(inside) else np.array([offsets[slot]])
         block = ids[:, starts[slot] : starts[slot + 1]]
         block[:] = rng.choice(own, block.shape) - offsets[slot]

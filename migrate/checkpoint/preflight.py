@@ -1,14 +1,14 @@
 """Checks the options against what the checkpoint shows, before anything is written."""
 
 from collections.abc import Iterator
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from math import prod
 
 from migrate.checkpoint.embedding_layers import COLLECTION
 from migrate.checkpoint.loading import Checkpoint
 from migrate.common.text import commas, counted, listing
 from migrate.errors import InputError
-from migrate.model import Model
+from migrate.model import Model, slot_end
 from migrate.options import Options
 from migrate.tables.survey import holds_key
 
@@ -89,13 +89,13 @@ def check_slot_sizes(checkpoint: Checkpoint, sizes: tuple[int, ...] | None) -> l
 
 
 def _check_collection_offsets(model: Model, sizes: tuple[int, ...], *, recorded: bool) -> None:
-    offsets, ends = model.inputs.slot_offsets(sizes), list(accumulate(sizes))
+    offsets = model.inputs.slot_offsets(sizes)
     lookups = [lookup for each in model.embeddings if each.type == COLLECTION for lookup in each.lookups]
     for lookup in lookups:
         stored, (offset,) = model.tables[lookup.table], offsets[lookup.input.name]
         is_static = stored.keys.lowest == 0 and stored.keys.rows == stored.keys.highest + 1
         is_shared = sum(other.table == lookup.table for other in lookups) > 1
-        fits = next((end for end in ends if end > offset), offset + 1) <= stored.keys.rows
+        fits = (slot_end(sizes, offset) or offset + 1) <= stored.keys.rows
         if offset and is_static and not (fits and (recorded or is_shared)):
             raise InputError(
                 f"--slot-sizes moves the ids of {lookup.input.name!r} to {offset:,} and up, but {stored.table.path} "
@@ -105,12 +105,11 @@ def _check_collection_offsets(model: Model, sizes: tuple[int, ...], *, recorded:
 
 
 def _slots_outside_their_range(model: Model, sizes: tuple[int, ...]) -> Iterator[str]:
-    offsets, ends = model.inputs.slot_offsets(sizes), list(accumulate(sizes))
+    offsets = model.inputs.slot_offsets(sizes)
     for lookup in model.lookups:
         for slot, span in model.tables[lookup.table].keys.slots.items():
             start = offsets[lookup.input.name][slot]
-            # A slot of size 0 shares the range of the next.
-            end = next((end for end in ends if end > start), None)
+            end = slot_end(sizes, start)
             if span.lowest < start or (end is not None and span.highest >= end):
                 given = f"{start:,} to {end - 1:,}" if end is not None else f"{start:,} and up"
                 yield f"slot {slot} of {lookup.input.name!r} has keys {span.lowest:,} to {span.highest:,}, not {given}"

@@ -8,7 +8,7 @@ from tritonclient.grpc import model_config_pb2 as pb
 
 from migrate.errors import InputError, os_errors_as
 from migrate.repository.triton_config import CONFIG_FILE, ModelConfig, read_config
-from migrate.repository.versions import MANIFEST_FILE, PLAN_FILE, Version
+from migrate.repository.versions import MANIFEST_FILE, PLAN_FILE, Version, version_folders, versions_served
 
 LEGACY_TENSORS = frozenset({"DES", "CATCOLUMN", "ROWINDEX"})
 MODEL_FILES = {
@@ -53,18 +53,11 @@ class TritonModel:
     @cached_property
     def versions(self) -> dict[int, Path]:
         """Every folder that Triton takes for a version, oldest first."""
-        folders = [path for path in self.folder.iterdir() if path.is_dir()] if self.folder else []
-        numbered = [path for path in folders if path.name.isascii() and path.name.isdigit()]
-        return dict(sorted((int(path.name), path) for path in numbered if path.name == str(int(path.name))))
+        return version_folders(self.folder) if self.folder else {}
 
     @cached_property
     def served(self) -> dict[int, Path]:
-        policy, numbers = self.config.version_policy, list(self.versions)
-        if policy.HasField("specific"):
-            numbers = [number for number in numbers if number in policy.specific.versions]
-        elif not policy.HasField("all"):
-            numbers = numbers[-max(1, policy.latest.num_versions) :]
-        return {number: self.versions[number] for number in numbers}
+        return {number: self.versions[number] for number in versions_served(self.config, list(self.versions))}
 
     @cached_property
     def written(self) -> list[Version]:

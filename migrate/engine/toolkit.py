@@ -59,6 +59,13 @@ def find_toolkit() -> Toolkit:
     )
 
 
+def installed_version() -> str | None:
+    try:
+        return find_toolkit().version
+    except EngineUnavailableError:
+        return None
+
+
 def find_trtexec() -> Toolkit | None:
     if not (trtexec := shutil.which("trtexec") or shutil.which(_IMAGE_TRTEXEC)):
         return None

@@ -8,9 +8,9 @@ from tritonclient.grpc import model_config_pb2 as pb
 
 from migrate.common.text import listing
 from migrate.errors import InputError
-from migrate.legacy.old_config import version_folders, versions_served
 from migrate.legacy.standalone_files import MODEL_FILE
 from migrate.repository.triton_config import CONFIG_FILE, ModelConfig, read_config
+from migrate.repository.versions import version_folders, versions_served
 
 _REMOVED_MODULES = {
     "hugectr": "imports hugectr, so it is probably the training script",

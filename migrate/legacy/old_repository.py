@@ -7,18 +7,11 @@ from pathlib import Path
 from migrate.common.json_files import read_text
 from migrate.common.text import listing
 from migrate.errors import InputError, os_errors_as
-from migrate.legacy.old_config import (
-    OldParameters,
-    is_old,
-    old_parameters,
-    version_folders,
-    versions_served,
-    why_not_old,
-)
+from migrate.legacy.old_config import OldParameters, is_old, old_parameters, why_not_old
 from migrate.legacy.old_ps import OldEntry, OldPs, find_old_ps
 from migrate.options import usable_name
 from migrate.repository.triton_config import CONFIG_FILE, ModelConfig, read_config
-from migrate.repository.versions import DIRECT_SUFFIX, model_names
+from migrate.repository.versions import DIRECT_SUFFIX, model_names, version_folders, versions_served
 
 _OLD_BACKEND = re.compile(r"""backend\s*:\s*["'](hugectr|hps)["']""")
 

@@ -10,9 +10,9 @@ from migrate.common.text import listing
 from migrate.errors import InputError
 from migrate.legacy.converting import LoadedModel
 from migrate.legacy.loadability import model_faults
-from migrate.legacy.old_config import version_folders
 from migrate.legacy.old_repository import OldRepository, OtherModel
 from migrate.legacy.workflows import Consumer, fed_models, is_workflow_step, replace_step
+from migrate.repository.versions import version_folders
 
 
 def others_to_copy(found: OldRepository, converted: Collection[str], repository: Path) -> list[str]:

@@ -15,12 +15,13 @@ from migrate.common.json_files import read_json
 from migrate.common.schema import Index, Schema, parse
 from migrate.common.text import commas, counted
 from migrate.errors import InputError
-from migrate.legacy.old_config import KEY_TYPES, version_folders
+from migrate.legacy.old_config import KEY_TYPES
 from migrate.legacy.old_repository import OtherModel
 from migrate.legacy.standalone.category_files import id_range
 from migrate.legacy.standalone.old_protocol import INPUTS, Layout
 from migrate.legacy.standalone_files import MODEL_FILE, write_standalone_model
 from migrate.repository.triton_config import CONFIG_FILE, ModelConfig, read_config, write_config
+from migrate.repository.versions import version_folders
 
 _WORKFLOW = "workflow"
 

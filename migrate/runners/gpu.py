@@ -12,7 +12,7 @@ from migrate.engine import trtexec
 from migrate.engine.toolkit import Toolkit, cuda, cuda_runtime, find_gpu, find_toolkit, load_plugin, logger
 from migrate.errors import InputError, MachineError
 from migrate.redis_tier.files import check_needed_files
-from migrate.repository.versions import PLAN_FILE, PLUGIN_FILE, PS_FILE, Version
+from migrate.repository.versions import PLAN_FILE, PS_FILE, Version
 from migrate.runners.base import Runner
 
 PS_OVERRIDE = "HPS_PS_CONFIG"
@@ -29,9 +29,7 @@ def open_published_engine(version: Version) -> Runner:
             f"{plan} was built by TensorRT {manifest.engine.tensorrt}, and this machine has {toolkit.version}. "
             "Run hps-migrate build again."
         )
-    plugin = Path(manifest.engine.plugin_library) if manifest.engine.plugin_library else None
-    own_plugin = plugin and manifest.options.plugin == "bundled"
-    return open_engine(toolkit, version, plan, version.repository / PLUGIN_FILE if own_plugin else plugin)
+    return open_engine(toolkit, version, plan, version.plugin_library)
 
 
 def open_engine(toolkit: Toolkit, version: Version, plan: Path, plugin: Path | None) -> Runner:

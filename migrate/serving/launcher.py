@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from migrate.common.files import StrPath
 from migrate.common.reports import command_line
 from migrate.errors import MachineError, install_extra
 from migrate.repository.versions import Version, model_names
@@ -57,11 +58,11 @@ def find_launcher(scratch: Path) -> Launcher:
     return Launcher([str(home / "bin" / "tritonserver"), f"--backend-directory={backend.parent}"], environment, True)
 
 
-def plugin_settings(library: str | None, *, merlin: bool) -> tuple[dict[str, str], list[str]]:
+def plugin_settings(library: StrPath | None, *, merlin: bool) -> tuple[dict[str, str], list[str]]:
     """The environment and flags that load a plugin library. NVIDIA documents only LD_PRELOAD for its own."""
     if library is None:
         return {}, []
-    return ({"LD_PRELOAD": library}, []) if merlin else ({}, [f"--backend-config=tensorrt,plugins={library}"])
+    return ({"LD_PRELOAD": str(library)}, []) if merlin else ({}, [f"--backend-config=tensorrt,plugins={library}"])
 
 
 def tritonserver_command(version: Version) -> str:

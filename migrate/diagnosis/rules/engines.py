@@ -7,7 +7,7 @@ from migrate.diagnosis.case import Case
 from migrate.diagnosis.findings import Problem
 from migrate.diagnosis.releases import tensorrt_of
 from migrate.diagnosis.rules.base import Rules
-from migrate.engine.toolkit import EngineUnavailableError, find_gpu, find_toolkit, find_trtexec
+from migrate.engine.toolkit import EngineUnavailableError, find_gpu, installed_version
 from migrate.repository.manifest import EngineRecord
 from migrate.repository.versions import PLAN_FILE, PLUGIN_FILE, Version
 from migrate.serving.launcher import tritonserver_command
@@ -126,10 +126,7 @@ def _engines(case: Case) -> Iterator[tuple[Version, EngineRecord]]:
 def _serving_tensorrt(case: Case) -> tuple[str | None, str]:
     if not case.is_on_the_server:
         return tensorrt_of(case.release), f"NVIDIA's image of Triton {case.release} has"
-    try:
-        return (find_trtexec() or find_toolkit()).version, "this machine has"
-    except EngineUnavailableError:
-        return None, ""
+    return installed_version(), "this machine has"
 
 
 def _build_command(case: Case, name: str | None) -> str | None:
