@@ -33,10 +33,10 @@ gpu-test: $(VENV)/.test
 	$(PYTEST) -m gpu -s
 
 nvtabular-test: $(NVTABULAR_VENV)/.installed
-	HPS_MIGRATE_REQUIRE_ALL=1 $(NVTABULAR_VENV)/bin/python -m pytest -m slow tests/legacy/test_nvtabular.py
+	HPS_MIGRATE_REQUIRE_ALL=1 $(NVTABULAR_VENV)/bin/python -m pytest -m slow tests/sources/old_repository/test_nvtabular.py
 
 profiler-test: $(VENV)/.test
-	HPS_MIGRATE_REQUIRE_ALL=1 $(PYTEST) -m slow tests/benchmarking
+	HPS_MIGRATE_REQUIRE_ALL=1 $(PYTEST) -m slow tests/benchmark
 
 docs: $(VENV)/.test
 	$(BIN)/python docs/generate.py
@@ -63,8 +63,8 @@ $(VENV)/.test: pyproject.toml | $(BIN)/python
 	touch $@
 
 # NVTabular needs old pandas and Python 3.10 or 3.11. Its own requirements would bring in CUDA packages.
-$(NVTABULAR_VENV)/.installed: pyproject.toml tests/legacy/nvtabular-requirements.txt
+$(NVTABULAR_VENV)/.installed: pyproject.toml tests/sources/old_repository/nvtabular-requirements.txt
 	$(PYTHON) -m venv $(NVTABULAR_VENV)
-	$(NVTABULAR_VENV)/bin/python -m pip install --quiet --editable '.[triton]' -r tests/legacy/nvtabular-requirements.txt
+	$(NVTABULAR_VENV)/bin/python -m pip install --quiet --editable '.[triton]' -r tests/sources/old_repository/nvtabular-requirements.txt
 	$(NVTABULAR_VENV)/bin/python -m pip install --quiet --no-deps nvtabular==23.8.0 merlin-core==23.8.0 merlin-dataloader==23.8.0
 	touch $@

@@ -9,9 +9,9 @@ from typing import Any, get_args, get_type_hints
 import typer
 
 import migrate
-from migrate.checkpoint.embedding_layers import EMBEDDING_TYPES
 from migrate.cli.commands import app
-from migrate.layers import LAYERS
+from migrate.sources.hugectr.embedding_layers import EMBEDDING_TYPES
+from migrate.sources.hugectr.layers import LAYERS
 
 DOCS = Path(__file__).parent
 

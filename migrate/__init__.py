@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from migrate.errors import CheckError, InputError, MachineError, MigrateError
+from migrate.release import __version__ as __version__
 
 if TYPE_CHECKING:
     from migrate.api.bench import Benchmark, bench
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
     from migrate.api.update import Rollback, Update, rollback, update
     from migrate.api.verify import Verification, verify
 
-__version__ = "0.1.0"
 
 __all__ = [
     "Benchmark",

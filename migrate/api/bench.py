@@ -8,21 +8,21 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from migrate.api.predict import Arrays, as_arrays
-from migrate.benchmarking.client_load import ClientLoad
-from migrate.benchmarking.exporting import check_export_folder, export_files
-from migrate.benchmarking.keys import Distribution
-from migrate.benchmarking.load import Generator, Plan, SharedMemory
-from migrate.benchmarking.measurements import Bottleneck, Measurement, sweep_grid
-from migrate.benchmarking.page import render_page
-from migrate.benchmarking.perf_analyzer import PerfAnalyzerLoad, find_perf_analyzer
-from migrate.benchmarking.sweep import send_one_request, sweep
-from migrate.benchmarking.workload import Workload, choose_model, make_workload, parts
+from migrate.benchmark.client_load import ClientLoad
+from migrate.benchmark.keys import Distribution
+from migrate.benchmark.load import Generator, Plan, SharedMemory
+from migrate.benchmark.measurements import Bottleneck, Measurement, sweep_grid
+from migrate.benchmark.page import render_page
+from migrate.benchmark.perf_analyzer import PerfAnalyzerLoad, find_perf_analyzer
+from migrate.benchmark.profiler_files import check_export_folder, export_files
+from migrate.benchmark.sweep import send_one_request, sweep
+from migrate.benchmark.workload import Workload, choose_model, make_workload, parts
 from migrate.common.files import StrPath, absolute, replace_text
 from migrate.common.reports import Block, Command, Report, noted
 from migrate.common.text import listing
 from migrate.diagnosis.models import read_models
 from migrate.errors import InputError, MachineError, os_errors_as
-from migrate.runners.triton import Connection
+from migrate.triton.client import Connection
 
 GeneratorChoice = Literal["auto", "perf_analyzer", "tritonclient"]
 

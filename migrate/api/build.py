@@ -4,18 +4,18 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
-from migrate.checking.comparison import Comparison
 from migrate.common.files import StrPath, absolute
 from migrate.common.reports import Block, Command, Report, command_line
 from migrate.common.text import counted, size
-from migrate.conversion.engines import add_engine, build_with_rtx, find_workshop
+from migrate.deploy.commands import next_command, tritonserver_command
+from migrate.deploy.engines import add_engine, build_with_rtx, find_build_tools
 from migrate.engine import plugin_build
 from migrate.errors import InputError
-from migrate.redis_tier.seals import check_pushed
 from migrate.repository.history import changing, promote, waiting_version
 from migrate.repository.staging import staging
 from migrate.repository.versions import PLAN_FILE, RTX_FILE, Version, open_version
-from migrate.serving.launcher import next_command, tritonserver_command
+from migrate.tables.redis.seals import check_pushed
+from migrate.verification.comparison import Comparison
 
 Runtime = Literal["tensorrt", "rtx"]
 
@@ -86,8 +86,8 @@ def build(
     root = absolute(serve_root) if serve_root else version.serve_root
     with changing(version), staging(version.repository) as scratch:
         library = absolute(plugin_library) if plugin_library else None
-        workshop = find_workshop(version.manifest.options, version.repository, scratch, library)
-        comparison = add_engine(version, workshop, root, scratch)
+        tools = find_build_tools(version.manifest.options, version.repository, scratch, library)
+        comparison = add_engine(version, tools, root, scratch)
         if serve_root:
             version.amend(serve_root_given=True)
         if version == waiting:
@@ -98,7 +98,7 @@ def build(
         name=version.name,
         version=version.number,
         runtime=runtime,
-        runtime_version=workshop.toolkit.version,
+        runtime_version=tools.toolkit.version,
         engine=plan,
         engine_bytes=plan.stat().st_size,
         plugin_nodes_cut=0,

@@ -4,14 +4,14 @@ import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from migrate.checkpoint.dense import dense_bytes
-from migrate.checkpoint.graph import read_graph
 from migrate.common.files import StrPath, absolute, replace_text
 from migrate.common.json_files import read_text
 from migrate.common.reports import Block, Command, Report, command_line, noted
 from migrate.common.text import counted
 from migrate.errors import InputError, MachineError, os_errors_as
-from migrate.recording import format_graph, record_script
+from migrate.sources.hugectr.capture import format_graph, record_script
+from migrate.sources.hugectr.dense import dense_bytes
+from migrate.sources.hugectr.graph import read_graph
 
 
 class Capture(Report):

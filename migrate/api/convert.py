@@ -6,22 +6,22 @@ from typing import Literal
 
 from pydantic import computed_field
 
-from migrate.checking.comparison import Comparison
-from migrate.checkpoint.loading import Source, load_checkpoint
 from migrate.common.files import StrPath, absolute
 from migrate.common.reports import Block, Command, Grid, Report, noted
 from migrate.common.text import listing, size
-from migrate.conversion.engines import EngineMode
-from migrate.conversion.job import Job, Written
-from migrate.conversion.writer import preflight
+from migrate.deploy.commands import next_command
+from migrate.deploy.engines import EngineMode
+from migrate.deploy.job import Job, Written
+from migrate.deploy.migration import Migration, plan_migration
 from migrate.errors import InputError
-from migrate.legacy.migration import Migration, plan_migration
-from migrate.legacy.old_repository import find_old_repository
 from migrate.options import Backend, LookupMode, Plugin, Precision, TableMode, check_name, make_options
 from migrate.repository.interface import TensorSpec, interface_grid
 from migrate.repository.staging import check_name_is_free, check_output, publish_models, staging
 from migrate.repository.versions import PLUGIN_FILE, PS_FILE
-from migrate.serving.launcher import next_command
+from migrate.sources.hugectr.checkpoint import Source, load_checkpoint
+from migrate.sources.hugectr.preflight import preflight
+from migrate.sources.old_repository.contents import find_old_repository
+from migrate.verification.comparison import Comparison
 
 
 class ConvertedModel(Report):

@@ -9,7 +9,7 @@ from migrate.common.files import StrPath, absolute
 from migrate.common.reports import Block, Report, noted
 from migrate.common.text import counted
 from migrate.diagnosis.case import Case
-from migrate.diagnosis.examining import examine
+from migrate.diagnosis.examination import examine
 from migrate.diagnosis.findings import Finding
 from migrate.diagnosis.log import Log
 from migrate.diagnosis.models import read_models

@@ -5,19 +5,19 @@ from math import prod
 from pathlib import Path
 from typing import Literal
 
-from migrate.checkpoint.dense import dense_bytes, weight_count
-from migrate.checkpoint.loading import Checkpoint, Source, load_checkpoint
-from migrate.checkpoint.preflight import advice, check_slot_sizes, obstacles
 from migrate.common.files import StrPath, absolute
 from migrate.common.reports import Block, Grid, Report, noted
 from migrate.common.schema import Schema
 from migrate.common.text import size
 from migrate.errors import InputError
-from migrate.layers import show_shape
-from migrate.model import Model
 from migrate.options import Options, make_options
-from migrate.repository.interface import TensorSpec, interface, interface_grid
-from migrate.tables.writing import folder_bytes
+from migrate.repository.interface import TensorSpec, interface_grid
+from migrate.sources.hugectr.checkpoint import Checkpoint, Source, load_checkpoint
+from migrate.sources.hugectr.dense import dense_bytes, weight_count
+from migrate.sources.hugectr.layers import show_shape
+from migrate.sources.hugectr.model import TrainedModel, interface
+from migrate.sources.hugectr.preflight import advice, check_slot_sizes, obstacles
+from migrate.tables.writer import folder_bytes
 
 _EMBEDDED_UP_TO = 2_000_000_000
 _ONE_GPU_UP_TO = 60_000_000_000
@@ -136,7 +136,7 @@ def inspect(
     options, old = make_options(**given), None
     files = Source.of(source, iteration, sparse, graph=graph, dense=dense, ntp=ntp, train_script=train_script)
     if any(files.folder.glob("config.pbtxt")) or any(files.folder.glob("*/config.pbtxt")):
-        from migrate.legacy.inspecting import served_checkpoint
+        from migrate.sources.old_repository.inspection import served_checkpoint
 
         old = served_checkpoint(files, name, absolute(ps) if ps else None, given)
     if old is None and (name or ps):
@@ -182,7 +182,7 @@ def _layers(checkpoint: Checkpoint) -> Iterator[LayerSummary]:
         yield LayerSummary(type=node.layer.type, inputs=node.inputs, outputs=outputs, weights=weight_count(node))
 
 
-def _memory(model: Model, weights: int, options: Options) -> Iterator[MemoryEstimate]:
+def _memory(model: TrainedModel, weights: int, options: Options) -> Iterator[MemoryEstimate]:
     rows = sum(stored.keys.rows for stored in model.tables)
     vectors = sum(4 * stored.keys.rows * stored.table.width for stored in model.tables)
     network = weights + 4 * options.max_batch_size * sum(map(prod, model.shapes.values()))

@@ -11,8 +11,8 @@ from migrate.common.files import StrPath
 from migrate.errors import InputError
 from migrate.repository.versions import Version, open_version
 from migrate.runners.base import conforming, predict_in_batches
-from migrate.runners.choosing import Device, open_runner
 from migrate.runners.cpu import CpuRunner
+from migrate.runners.devices import Device, open_runner
 
 
 class LoadedModel:

@@ -7,17 +7,17 @@ from typing import Any
 from numpy.typing import ArrayLike
 from pydantic import Field
 
-from migrate.checking.slot_audit import misplaced_keys
 from migrate.common.arrays import Tensors, read_npz, row_count, write_npz
 from migrate.common.files import StrPath, absolute
 from migrate.common.reports import Block, Grid, Report, noted
 from migrate.common.text import counted
 from migrate.errors import InputError
-from migrate.legacy.answering import OldRequest, is_old_request
 from migrate.repository.versions import open_version
 from migrate.runners.base import conforming, predict_in_batches
-from migrate.runners.choosing import Device, open_runner
 from migrate.runners.cpu import CpuRunner
+from migrate.runners.devices import Device, open_runner
+from migrate.sources.old_repository.old_request import OldRequest, is_old_request
+from migrate.verification.slot_audit import misplaced_keys
 
 _MANY_BATCHES = 8
 

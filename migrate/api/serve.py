@@ -10,15 +10,16 @@ from pydantic import PrivateAttr
 from migrate.common.files import StrPath, absolute
 from migrate.common.progress import progress
 from migrate.common.reports import Block, Grid, Report
+from migrate.deploy.changeover import check_answers
+from migrate.deploy.commands import next_command
 from migrate.engine.toolkit import installed_version
 from migrate.errors import InputError, MachineError, os_errors_as
-from migrate.redis_tier.files import check_needed_files
-from migrate.redis_tier.seals import check_pushed
 from migrate.repository.versions import PS_FILE, Version, converted_names, served_version
 from migrate.runners.gpu import PS_OVERRIDE
-from migrate.serving.launcher import Launcher, find_launcher, next_command, plugin_settings
-from migrate.serving.process import TritonProcess, free_ports
-from migrate.serving.reloading import check_answers
+from migrate.tables.redis.files import check_needed_files
+from migrate.tables.redis.seals import check_pushed
+from migrate.triton.launcher import Launcher, find_launcher, plugin_settings
+from migrate.triton.process import TritonProcess, free_ports
 
 
 class Server(Report):

@@ -6,12 +6,12 @@ from pathlib import Path
 from migrate.common.files import StrPath, absolute
 from migrate.common.reports import Block, Command, Grid, Report, noted
 from migrate.common.text import listing
+from migrate.deploy.commands import serving_command
 from migrate.errors import InputError, MachineError, os_errors_as
-from migrate.redis_tier.pushing import PushedTable, push_version
-from migrate.redis_tier.settings import redis_tables
 from migrate.repository.history import changing, promote, unfinished_update
 from migrate.repository.versions import PS_FILE, model_names, open_version, served_version, served_versions
-from migrate.serving.launcher import serving_command
+from migrate.tables.redis.push import PushedTable, push_version
+from migrate.tables.redis.settings import redis_tables
 
 
 class Push(Report):

@@ -5,28 +5,28 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from migrate.api.convert import ConvertedModel
-from migrate.checking.scoring import DataScore, DataSet, score
-from migrate.checkpoint.loading import Source
 from migrate.common.files import StrPath
 from migrate.common.reports import Block, Command, Report, command_line, noted
 from migrate.common.text import listing, size
-from migrate.conversion.engines import EngineMode
-from migrate.conversion.job import Job
-from migrate.conversion.retiring import retire
-from migrate.conversion.successor import load_successor
+from migrate.deploy.changeover import RESTART_NOTE, change_over
+from migrate.deploy.commands import serving_command
+from migrate.deploy.engines import EngineMode
+from migrate.deploy.job import Job
+from migrate.deploy.rollout import retire
 from migrate.errors import CheckError, InputError, MachineError, MigrateError, os_errors_as
-from migrate.redis_tier.files import check_needed_files
-from migrate.redis_tier.pushing import PushedTable, push_version
-from migrate.redis_tier.seals import check_pushed
-from migrate.redis_tier.settings import reading_files, redis_tables
 from migrate.repository.history import changing, predecessor, promote, put_in_service, surplus_versions
 from migrate.repository.staging import check_output, publish_version, staging
 from migrate.repository.versions import Version, open_version, served_version, versions_of
-from migrate.runners.choosing import open_runner
-from migrate.runners.triton import Connection
-from migrate.serving.launcher import serving_command
-from migrate.serving.reloading import RESTART_NOTE, change_over
-from migrate.tables.writing import folder_bytes
+from migrate.runners.devices import open_runner
+from migrate.sources.hugectr.checkpoint import Source
+from migrate.sources.hugectr.successor import load_successor
+from migrate.tables.redis.files import check_needed_files
+from migrate.tables.redis.push import PushedTable, push_version
+from migrate.tables.redis.seals import check_pushed
+from migrate.tables.redis.settings import reading_files, redis_tables
+from migrate.tables.writer import folder_bytes
+from migrate.triton.client import Connection
+from migrate.verification.data_score import DataScore, DataSet, score
 
 
 class Update(Report):

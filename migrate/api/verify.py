@@ -7,24 +7,24 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from migrate.api.predict import Arrays, as_arrays
-from migrate.checking.comparison import Comparison, compare
-from migrate.checking.probe import Batch, make_probe, read_probe
-from migrate.checking.scoring import DataScore, DataSet, score
-from migrate.checkpoint.loading import Source, load_checkpoint
 from migrate.common.arrays import Tensors, row_count
 from migrate.common.files import StrPath
 from migrate.common.reports import Block, Report, noted
 from migrate.common.text import listing
-from migrate.conversion.writer import source_checksums
+from migrate.deploy.writer import source_checksums
 from migrate.errors import CheckError, InputError
-from migrate.legacy.answering import OldRequest, is_old_request
-from migrate.model import Model
-from migrate.redis_tier.files import changed_needed_files
-from migrate.redis_tier.settings import is_reading_files, redis_tables
 from migrate.repository.versions import GRAPH_FILE, PROBE_FILE, Version, open_version
 from migrate.runners.base import Runner, conforming
-from migrate.runners.choosing import Device, open_runner
-from migrate.runners.reference import ReferenceRunner
+from migrate.runners.devices import Device, open_runner
+from migrate.sources.hugectr.checkpoint import Source, load_checkpoint
+from migrate.sources.hugectr.model import TrainedModel
+from migrate.sources.hugectr.reference import ReferenceRunner
+from migrate.sources.old_repository.old_request import OldRequest, is_old_request
+from migrate.tables.redis.files import changed_needed_files
+from migrate.tables.redis.settings import is_reading_files, redis_tables
+from migrate.verification.comparison import Comparison, compare
+from migrate.verification.data_score import DataScore, DataSet, score
+from migrate.verification.probe import Batch, make_probe, read_probe
 
 
 class Verification(Report):
@@ -139,7 +139,7 @@ def _against_checkpoint(
     return compare(version, runner, probe, "the checkpoint's saved answers", tolerance=tolerance)
 
 
-def _checkpoint_model(version: Version) -> Model | None:
+def _checkpoint_model(version: Version) -> TrainedModel | None:
     """None if the checkpoint is gone, or a later training run has written over it."""
     record = version.manifest.source
     source = Source.of(

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import migrate
-from migrate.cli import checking, converting, diagnosing, operating, tables
+from migrate.cli import answers, conversion, deployment, diagnosis, tables
 
 app = typer.Typer(
     name="hps-migrate",
@@ -16,19 +16,19 @@ app = typer.Typer(
 )
 
 _SEVERAL_TABLES = {"allow_extra_args": True}
-app.command(context_settings=_SEVERAL_TABLES)(converting.inspect)
-app.command(context_settings=_SEVERAL_TABLES)(converting.convert)
-app.command()(converting.capture)
-app.command()(converting.build)
-app.command()(converting.build_plugin)
-app.command()(checking.predict)
-app.command()(checking.verify)
-app.command()(operating.serve)
-app.command(context_settings=_SEVERAL_TABLES)(operating.update)
-app.command()(operating.rollback)
+app.command(context_settings=_SEVERAL_TABLES)(conversion.inspect)
+app.command(context_settings=_SEVERAL_TABLES)(conversion.convert)
+app.command()(conversion.capture)
+app.command()(conversion.build)
+app.command()(conversion.build_plugin)
+app.command()(answers.predict)
+app.command()(answers.verify)
+app.command()(deployment.serve)
+app.command(context_settings=_SEVERAL_TABLES)(deployment.update)
+app.command()(deployment.rollback)
 app.add_typer(tables.app, name="tables")
-app.command()(diagnosing.doctor)
-app.command()(diagnosing.bench)
+app.command()(diagnosis.doctor)
+app.command()(diagnosis.bench)
 
 
 def _print_version(asked: bool) -> None:

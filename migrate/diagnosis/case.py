@@ -8,8 +8,8 @@ from pathlib import Path
 
 from migrate.diagnosis.findings import Finding
 from migrate.diagnosis.log import Log
-from migrate.diagnosis.lookups import Lookups, read_lookups
 from migrate.diagnosis.models import TritonModel
+from migrate.diagnosis.ps_entries import PsUses, read_lookups
 from migrate.diagnosis.releases import release_of
 from migrate.diagnosis.server import LiveServer
 from migrate.diagnosis.statistics import Statistics, logged_statistics
@@ -48,8 +48,8 @@ class Case:
         return {step for model in self.models for step in model.steps}
 
     @cached_property
-    def lookups(self) -> Lookups:
-        return read_lookups(self.ps_file, self.on_disk) if self.ps_file else Lookups()
+    def lookups(self) -> PsUses:
+        return read_lookups(self.ps_file, self.on_disk) if self.ps_file else PsUses()
 
     @cached_property
     def statistics(self) -> dict[str | None, Statistics]:

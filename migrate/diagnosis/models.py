@@ -7,8 +7,9 @@ from pathlib import Path
 from tritonclient.grpc import model_config_pb2 as pb
 
 from migrate.errors import InputError, os_errors_as
-from migrate.repository.triton_config import CONFIG_FILE, ModelConfig, read_config
-from migrate.repository.versions import MANIFEST_FILE, PLAN_FILE, Version, version_folders, versions_served
+from migrate.repository.versions import MANIFEST_FILE, PLAN_FILE, Version
+from migrate.triton.config import CONFIG_FILE, ModelConfig, read_config
+from migrate.triton.models import version_folders, versions_served
 
 LEGACY_TENSORS = frozenset({"DES", "CATCOLUMN", "ROWINDEX"})
 MODEL_FILES = {

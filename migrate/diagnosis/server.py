@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from migrate.diagnosis.models import TritonModel
 from migrate.diagnosis.statistics import Statistics, server_statistics
-from migrate.runners.triton import Connection, TritonError
+from migrate.triton.client import Connection, TritonError
 
 _DEADLINE_SECONDS = 20.0
 

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from dataclasses import astuple, dataclass
 
 from migrate.diagnosis.log import Log
-from migrate.runners.triton import Connection
+from migrate.triton.client import Connection
 
 _METRIC = (
     r"nv_inference_(?P<metric>count | exec_count | request_success | (?:request|queue|compute_[a-z]{5,6})_duration_us)"

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from migrate.errors import MachineError, install_extra
-from migrate.export.plugin_nodes import OP_TYPE
+from migrate.graph.plugin_nodes import OP_TYPE
 
 _IMAGE_TRTEXEC = "/usr/src/tensorrt/bin/trtexec"
 _COMPUTE_CAPABILITY_ATTRIBUTES = (75, 76)

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from migrate.common.files import locked
 from migrate.errors import MachineError
-from migrate.repository.triton_config import CONFIG_FILE, read_config, serve_version, write_config
 from migrate.repository.versions import DIRECT_SUFFIX, Version, served_version, served_versions, versions_of
+from migrate.triton.config import CONFIG_FILE, read_config, serve_version, write_config
 
 ADAPTER_FILE = "adapter.json"
 

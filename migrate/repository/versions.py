@@ -8,7 +8,7 @@ from migrate.common.files import StrPath, absolute
 from migrate.common.text import listing
 from migrate.errors import InputError, os_errors_as
 from migrate.repository.manifest import Manifest, read_manifest, write_manifest
-from migrate.repository.triton_config import CONFIG_FILE, ModelConfig, read_config
+from migrate.triton.config import CONFIG_FILE, read_config
 
 PS_FILE = "ps.json"
 PLUGIN_FILE = "libhps_plugin.so"
@@ -69,19 +69,6 @@ class Version:
     def amend(self, **fields: object) -> None:
         write_manifest(self.folder / MANIFEST_FILE, self.manifest.model_copy(update=fields))
         del self.__dict__["manifest"]
-
-
-def version_folders(model: Path) -> dict[int, Path]:
-    """Oldest first. Triton passes over a number with a leading zero."""
-    folders = [path for path in model.iterdir() if path.is_dir() and path.name.isascii() and path.name.isdigit()]
-    return dict(sorted((int(path.name), path) for path in folders if path.name == str(int(path.name))))
-
-
-def versions_served(config: ModelConfig, present: list[int]) -> list[int]:
-    policy = config.version_policy
-    if policy.HasField("specific"):
-        return [number for number in present if number in policy.specific.versions]
-    return present if policy.HasField("all") else present[-max(1, policy.latest.num_versions) :]
 
 
 def versions_of(repository: Path, name: str) -> list[Version]:

@@ -12,11 +12,11 @@ import onnxruntime
 
 from migrate.common.arrays import Tensors, join_rows, row_count, take_rows
 from migrate.errors import InputError, MigrateError
-from migrate.export.plugin_nodes import computed_keys, plugin_calls, without_plugins
-from migrate.redis_tier.files import check_needed_files
+from migrate.graph.plugin_nodes import computed_keys, plugin_calls, without_plugins
 from migrate.repository.versions import ONNX_FILE, Version
 from migrate.runners.plugin_tables import open_table
 from migrate.tables.host_table import HostTable
+from migrate.tables.redis.files import check_needed_files
 
 _FEWEST_ROWS, _MOST_ROWS = 32, 256
 

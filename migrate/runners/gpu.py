@@ -11,9 +11,9 @@ from migrate.common.environment import variable_set
 from migrate.engine import trtexec
 from migrate.engine.toolkit import Toolkit, cuda, cuda_runtime, find_gpu, find_toolkit, load_plugin, logger
 from migrate.errors import InputError, MachineError
-from migrate.redis_tier.files import check_needed_files
 from migrate.repository.versions import PLAN_FILE, PS_FILE, Version
 from migrate.runners.base import Runner
+from migrate.tables.redis.files import check_needed_files
 
 PS_OVERRIDE = "HPS_PS_CONFIG"
 

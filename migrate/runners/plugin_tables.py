@@ -1,12 +1,12 @@
 """Opens the table behind an HPS_TRT node from ps.json, as the plugin does."""
 
 from migrate.errors import InputError
-from migrate.export.plugin_nodes import PluginCall
-from migrate.redis_tier.settings import is_reading_files, redis_tables
-from migrate.redis_tier.table import RedisTable
+from migrate.graph.plugin_nodes import PluginCall
 from migrate.repository.ps_config import find_entry, local_folder
 from migrate.repository.versions import ONNX_FILE, PS_FILE, Version
 from migrate.tables.host_table import HostTable
+from migrate.tables.redis.settings import is_reading_files, redis_tables
+from migrate.tables.redis.table import RedisTable
 
 
 def open_table(version: Version, call: PluginCall) -> HostTable | RedisTable:

@@ -1,1 +1,1 @@
-"""Running a repository on Triton."""
+"""Code that runs inside Triton's Python backend. Repositories import it, so its paths never change."""

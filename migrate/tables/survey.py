@@ -149,3 +149,9 @@ def _conflict(table: Table, repeated: Array) -> int | None:
         if differs.any():
             return int(keys[some[differs][0]])
     return None
+
+
+@dataclass(frozen=True)
+class SurveyedTable:
+    table: Table
+    keys: Survey

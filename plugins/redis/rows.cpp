@@ -1,4 +1,4 @@
-// HPS 24.06's layout, and the seals that `hps-migrate tables push` adds. migrate/redis_tier/layout.py follows
+// HPS 24.06's layout, and the seals that `hps-migrate tables push` adds. migrate/tables/redis/layout.py follows
 // the same rules.
 #include "redis/rows.hpp"
 

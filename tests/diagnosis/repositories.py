@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from migrate.serving.launcher import find_launcher
-from migrate.serving.process import TritonProcess, free_ports
+from migrate.triton.launcher import find_launcher
+from migrate.triton.process import TritonProcess, free_ports
 from tests.support.triton import require_triton
 
 ECHO = """

@@ -17,7 +17,7 @@ from tests.diagnosis.repositories import (
     found,
     write_model,
 )
-from tests.legacy.old import add_ensemble, add_old_model
+from tests.sources.old_repository.old import add_ensemble, add_old_model
 from tests.support.cases import Case, cli
 from tests.support.checkpoints import snapshot
 from tests.support.environment import PROJECT, shared

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import migrate
 from migrate.diagnosis import pasted_text
 from migrate.diagnosis.case import Case
-from migrate.diagnosis.examining import examine
+from migrate.diagnosis.examination import examine
 from migrate.diagnosis.log import Log
 from migrate.diagnosis.releases import release_of, tensorrt_of
 from tests.diagnosis import logs

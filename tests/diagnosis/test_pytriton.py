@@ -14,8 +14,8 @@ from pathlib import Path
 import pytest
 
 import migrate
-from migrate.runners.triton import Connection, TritonError
-from migrate.serving.process import free_ports
+from migrate.triton.client import Connection, TritonError
+from migrate.triton.process import free_ports
 from tests.diagnosis.repositories import edit, found
 from tests.support.cases import Case
 from tests.support.environment import PROJECT, require

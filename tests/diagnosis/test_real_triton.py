@@ -9,8 +9,8 @@ import pytest
 
 import migrate
 from migrate.diagnosis.statistics import server_statistics
-from migrate.runners.triton import Connection
-from migrate.serving.process import free_ports
+from migrate.triton.client import Connection
+from migrate.triton.process import free_ports
 from tests.diagnosis.logs import PASTES
 from tests.diagnosis.repositories import (
     OLD_INPUTS,

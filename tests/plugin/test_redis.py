@@ -13,12 +13,15 @@ import numpy as np
 import pytest
 
 import migrate
-from migrate.export.plugin_nodes import PluginCall
+from migrate.graph.plugin_nodes import PluginCall
 from migrate.repository.ps_config import read_ps
 from migrate.repository.versions import open_version
 from migrate.runners.plugin_tables import open_table
 from tests.plugin.tools import run, without_address_randomisation
-from tests.redis_tier.clusters import (
+from tests.support.checkpoints import write_table
+from tests.support.converting import TABLE, convert
+from tests.support.environment import require
+from tests.tables.redis.clusters import (
     PASSWORD,
     SERVER_NAME,
     Cluster,
@@ -29,9 +32,6 @@ from tests.redis_tier.clusters import (
     unused_address,
     wait_until,
 )
-from tests.support.checkpoints import write_table
-from tests.support.converting import TABLE, convert
-from tests.support.environment import require
 
 pytestmark = pytest.mark.xdist_group("plugin")
 

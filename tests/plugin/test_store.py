@@ -5,9 +5,9 @@ import sys
 import pytest
 
 from tests.plugin.tools import cmake_build, require_cmake, run, run_doctest, succeed, without_address_randomisation
-from tests.redis_tier.clusters import unused_address
 from tests.support.converting import convert
 from tests.support.environment import PROJECT
+from tests.tables.redis.clusters import unused_address
 
 pytestmark = pytest.mark.xdist_group("plugin")
 

@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 import migrate
-from migrate.serving.launcher import Launcher, find_launcher
-from migrate.serving.process import TritonProcess, free_ports
+from migrate.triton.launcher import Launcher, find_launcher
+from migrate.triton.process import TritonProcess, free_ports
 from tests.support.cases import CASE_NAMES, Case
 from tests.support.converting import SAMPLE, convert
 from tests.support.environment import PROJECT, require

@@ -8,7 +8,7 @@ import pytest
 
 import migrate
 from migrate.common.arrays import take_rows
-from migrate.runners.triton import Connection, TritonError
+from migrate.triton.client import Connection, TritonError
 from tests.support.cases import CASE_NAMES, Case, assert_same, cli
 from tests.support.converting import SAMPLE, SAMPLE_SLOT_SIZES, convert
 from tests.support.triton import serving

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from migrate.checkpoint.graph import read_graph
+from migrate.sources.hugectr.graph import read_graph
 
 KEYS_PER_SLOT = 10
 

@@ -7,9 +7,9 @@ from migrate.common.reports import command_line
 from migrate.diagnosis.case import Case
 from migrate.diagnosis.findings import Problem
 from migrate.diagnosis.log import Hit
-from migrate.diagnosis.python_imports import find_import, parsed
 from migrate.diagnosis.releases import Api, releases_with
 from migrate.diagnosis.rules.base import Rules
+from migrate.triton.python_imports import find_import, parsed
 
 rules = Rules()
 

@@ -8,9 +8,9 @@ from migrate.diagnosis.case import Case
 from migrate.diagnosis.findings import Problem
 from migrate.diagnosis.models import manifest_error, type_name
 from migrate.diagnosis.rules.base import Rules
-from migrate.redis_tier.files import changed_needed_files
-from migrate.repository.triton_config import CONFIG_FILE, DATA_TYPES
 from migrate.repository.versions import PLAN_FILE
+from migrate.tables.redis.files import changed_needed_files
+from migrate.triton.config import CONFIG_FILE, DATA_TYPES
 
 rules = Rules()
 

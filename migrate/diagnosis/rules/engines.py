@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from migrate.common.reports import command_line
+from migrate.deploy.commands import tritonserver_command
 from migrate.diagnosis.case import Case
 from migrate.diagnosis.findings import Problem
 from migrate.diagnosis.releases import tensorrt_of
@@ -10,7 +11,6 @@ from migrate.diagnosis.rules.base import Rules
 from migrate.engine.toolkit import EngineUnavailableError, find_gpu, installed_version
 from migrate.repository.manifest import EngineRecord
 from migrate.repository.versions import PLAN_FILE, PLUGIN_FILE, Version
-from migrate.serving.launcher import tritonserver_command
 
 rules = Rules()
 

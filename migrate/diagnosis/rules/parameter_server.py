@@ -9,11 +9,11 @@ from tritonclient.grpc import model_config_pb2 as pb
 from migrate.common.text import listing
 from migrate.diagnosis.case import Case
 from migrate.diagnosis.findings import Problem
-from migrate.diagnosis.lookups import Lookup
+from migrate.diagnosis.ps_entries import PsUse
 from migrate.diagnosis.rules.base import Rules
 from migrate.errors import InputError, MigrateError
-from migrate.redis_tier.seals import check_pushed
 from migrate.repository.ps_config import ps_document
+from migrate.tables.redis.seals import check_pushed
 from migrate.tables.table import KEY_FILE, VECTOR_FILE, open_folder
 
 rules = Rules()
@@ -166,19 +166,19 @@ def ps_default_value(case: Case) -> Iterator[Problem]:
             yield Problem(lookup.name, cause, "Set default_value_for_each_table to 0.0.", mild=not lookup.version)
 
 
-def _for_hps(lookup: Lookup, cause: str, fix: str) -> Problem:
+def _for_hps(lookup: PsUse, cause: str, fix: str) -> Problem:
     if not lookup.uses_hps:
         cause += " That holds for NVIDIA's HPS; the bundled plugin and the CPU backend ignore the setting."
     return Problem(lookup.name, cause, fix, mild=not lookup.uses_hps)
 
 
-def _whole_tables(lookup: Lookup) -> Iterator[tuple[Path, int]]:
+def _whole_tables(lookup: PsUse) -> Iterator[tuple[Path, int]]:
     for path, width in zip(lookup.entry.sparse_files, lookup.entry.embedding_vecsize_per_table, strict=False):
         if (folder := lookup.folder(path)) and all((folder / name).is_file() for name in (KEY_FILE, VECTOR_FILE)):
             yield folder, width
 
 
-def _largest_request(lookup: Lookup) -> tuple[int, list[int]]:
+def _largest_request(lookup: PsUse) -> tuple[int, list[int]]:
     """Its rows, and each table's keys in a row, as far as the files tell."""
     entry = lookup.entry
     if lookup.version:
@@ -192,7 +192,7 @@ def _largest_request(lookup: Lookup) -> tuple[int, list[int]]:
     return rows or entry.max_batch_size, keys
 
 
-def _key_beyond_32_bits(lookup: Lookup) -> int | None:
+def _key_beyond_32_bits(lookup: PsUse) -> int | None:
     for folder, width in _whole_tables(lookup):
         try:
             for keys, _, _ in open_folder(folder, width).key_blocks():

@@ -7,7 +7,7 @@ from migrate.diagnosis.case import Case
 from migrate.diagnosis.findings import Problem
 from migrate.diagnosis.models import TritonModel
 from migrate.diagnosis.rules.base import Rules
-from migrate.repository.triton_config import CONFIG_FILE
+from migrate.triton.config import CONFIG_FILE
 
 rules = Rules()
 

@@ -1,1 +1,0 @@
-"""HugeCTR's files, of any release, become a Model."""

@@ -1,1 +1,0 @@
-"""The steps from a checkpoint to a verified model version."""

@@ -1,0 +1,190 @@
+"""Gives a model version its engine, which is verified before it is published."""
+
+import shutil
+from contextlib import closing, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import onnx
+
+from migrate.common.checksums import checksum
+from migrate.common.files import locked, replacing
+from migrate.engine import trtexec
+from migrate.engine.builder import build_engine, timing_cache_path
+from migrate.engine.plugin_build import build_plugin, plugin_tensorrt_major
+from migrate.engine.toolkit import (
+    EngineUnavailableError,
+    Gpu,
+    Toolkit,
+    cuda,
+    cuda_runtime,
+    find_gpu,
+    find_toolkit,
+    import_rtx,
+    load_plugin,
+)
+from migrate.errors import CheckError, InputError, MachineError
+from migrate.graph.plugin_nodes import computed_keys, plugin_calls, set_ps_config_file, without_plugins
+from migrate.options import Options
+from migrate.repository.manifest import EngineRecord
+from migrate.repository.ps_config import move_serve_root
+from migrate.repository.versions import ONNX_FILE, PLAN_FILE, PLUGIN_FILE, PROBE_FILE, PS_FILE, RTX_FILE, Version
+from migrate.runners.gpu import open_engine
+from migrate.tables.redis.settings import reading_files
+from migrate.verification.comparison import Comparison, compare
+from migrate.verification.probe import read_probe
+
+EngineMode = Literal["auto", "required", "skip"]
+MERLIN_PLUGIN = Path("/usr/local/hps_trt/lib/libhps_plugin.so")
+
+
+@dataclass(frozen=True)
+class BuildTools:
+    """What this machine offers for building one model's engine."""
+
+    toolkit: Toolkit
+    gpu: Gpu
+    plugin: Path | None
+
+
+def find_build_tools(options: Options, repository: Path, scratch: Path, plugin_library: Path | None) -> BuildTools:
+    """Raise EngineUnavailableError for anything that the machine lacks. A missing plugin is built in `scratch`."""
+    if plugin_library is not None and not plugin_library.is_file():
+        raise InputError(f"--plugin-library {plugin_library} is not a file. hps-migrate build-plugin makes one.")
+    toolkit, gpu = find_toolkit(), find_gpu(options.gpus[0])
+    if toolkit.major < 10 and options.plugin != "merlin":
+        raise EngineUnavailableError(
+            f"TensorRT {toolkit.version} has no INT64 inputs. Use TensorRT 10 or 11, or convert with --plugin merlin."
+        )
+    if options.lookup == "embedded":
+        return BuildTools(toolkit, gpu, None)
+    if options.plugin == "bundled":
+        return BuildTools(toolkit, gpu, _bundled_plugin(toolkit, repository, scratch, plugin_library))
+    if not (plugin := plugin_library or MERLIN_PLUGIN).is_file():
+        raise EngineUnavailableError(
+            f"Merlin's plugin is not at {plugin}. Run this in a merlin-hugectr image, or name it with --plugin-library."
+        )
+    return BuildTools(toolkit, gpu, plugin)
+
+
+def build_tools_for(
+    mode: EngineMode, options: Options, repository: Path, scratch: Path, plugin_library: Path | None
+) -> tuple[BuildTools | None, list[str]]:
+    """The tools that --engine asks for, or else the reason why there is none."""
+    if mode not in ("auto", "required", "skip"):
+        raise InputError(f"--engine should be auto, required or skip, not {mode!r}.")
+    if mode == "required" and options.backend == "cpu":
+        raise InputError("--backend cpu has no engine, so --engine required can't apply.")
+    if mode == "skip" or options.backend == "cpu":
+        return None, []
+    if mode == "auto" and options.redis and options.plugin == "merlin":
+        return None, ["No engine was built. Merlin's plugin would connect to Redis while it is built."]
+    try:
+        return find_build_tools(options, repository, scratch, plugin_library), []
+    except EngineUnavailableError as error:
+        if mode == "required":
+            raise
+        return None, [f"{error} To try the model with no GPU, convert with --backend cpu."]
+
+
+def add_engine(version: Version, tools: BuildTools, serve_root: Path, scratch: Path) -> Comparison:
+    options, plugin = version.manifest.options, tools.plugin
+    if options.plugin == "merlin":
+        _prepare_for_merlin(version, serve_root)
+    onnx_path, plan = _checked_onnx(version), scratch / PLAN_FILE
+    if plugin:
+        model = onnx.load(onnx_path)
+        set_ps_config_file(model, str(serve_root / PS_FILE))
+        onnx.save(model, onnx_path := scratch / ONNX_FILE)
+    _build(version, tools, onnx_path, plan)
+
+    # Tables for Redis may not have been pushed yet. A host without their files does need the cluster.
+    has_files = all((version.folder / table.folder).is_dir() for table in version.manifest.tables)
+    with (
+        reading_files() if has_files else nullcontext(),
+        closing(open_engine(tools.toolkit, version, plan, plugin)) as runner,
+    ):
+        comparison = compare(version, runner, read_probe(version.folder / PROBE_FILE), "the checkpoint's answers")
+    comparison.require(f"The engine of {version}")
+
+    if plugin and options.plugin == "bundled":
+        if plugin != version.repository / PLUGIN_FILE:
+            with replacing(version.repository / PLUGIN_FILE) as temporary:
+                shutil.copyfile(plugin, temporary)
+        plugin = serve_root / PLUGIN_FILE
+    record = EngineRecord(
+        tensorrt=tools.toolkit.version,
+        gpu=tools.gpu.name,
+        compute_capability=tools.gpu.compute_capability,
+        checksum=checksum(plan),
+        plugin_library=str(plugin) if plugin else None,
+    )
+    version.amend(engine=record, serve_root=str(serve_root))
+    plan.replace(version.folder / PLAN_FILE)
+    return comparison
+
+
+def build_with_rtx(version: Version, scratch: Path) -> tuple[str, int, int]:
+    """Return TensorRT-RTX's version, the engine's size and how many plugin nodes were cut out.
+
+    Only a whole engine is saved, and never as model.plan, which Triton would try to load.
+    """
+    rtx, options, onnx_path = import_rtx(), version.manifest.options, _checked_onnx(version)
+    model = onnx.load(onnx_path, load_external_data=False)
+    if calls := plugin_calls(model):
+        outputs = [*(output.name for output in model.graph.output), *computed_keys(model)]
+        onnx.save(without_plugins(model, outputs, keep_inputs=True), onnx_path := scratch / ONNX_FILE)
+    target = None if calls else scratch / RTX_FILE
+    engine_bytes = build_engine(rtx, onnx_path, target, options.max_batch_size, half=options.precision == "fp16")
+    if target:
+        target.replace(version.folder / RTX_FILE)
+    return rtx.__version__, engine_bytes, len(calls)
+
+
+def _checked_onnx(version: Version) -> Path:
+    path = version.folder / ONNX_FILE
+    if not path.is_file() or checksum(path) != version.manifest.checksums[ONNX_FILE]:
+        raise CheckError(f"{path} is missing or has changed since it was verified. Convert the model again.")
+    return path
+
+
+def _build(version: Version, tools: BuildTools, onnx_path: Path, plan: Path) -> None:
+    toolkit, options = tools.toolkit, version.manifest.options
+    half, cache = options.precision == "fp16", timing_cache_path(f"{toolkit.version}-{tools.gpu.compute_capability}")
+    if toolkit.bindings:
+        cuda(cuda_runtime().cudaSetDevice(options.gpus[0]))
+        if tools.plugin:
+            load_plugin(toolkit.bindings, tools.plugin)
+        build_engine(toolkit.bindings, onnx_path, plan, options.max_batch_size, half=half, timing_cache=cache)
+    else:
+        widths = {spec.name: spec.width for spec in version.manifest.inputs}
+        arguments = trtexec.build_arguments(toolkit, onnx_path, plan, widths, options.max_batch_size, half=half)
+        trtexec.run(toolkit, [*arguments, *trtexec.timing_cache_arguments(cache)], options.gpus[0], tools.plugin)
+
+
+def _bundled_plugin(toolkit: Toolkit, repository: Path, scratch: Path, named: Path | None) -> Path:
+    present = repository / PLUGIN_FILE
+    if named is None and present.is_file() and plugin_tensorrt_major(present) == toolkit.major:
+        return present
+    try:
+        library = named or build_plugin(scratch)
+    except MachineError as error:
+        raise EngineUnavailableError(f"The HPS_TRT plugin could not be built. {error}") from error
+    if (major := plugin_tensorrt_major(library)) != toolkit.major:
+        found = f"was built for TensorRT {major}" if major else "is not the bundled plugin"
+        raise EngineUnavailableError(
+            f"{library} {found}, and this machine has TensorRT {toolkit.version}. Run hps-migrate build-plugin with "
+            "that version's headers, and name the result with --plugin-library."
+        )
+    return library
+
+
+def _prepare_for_merlin(version: Version, serve_root: Path) -> None:
+    if not serve_root.exists() or not serve_root.samefile(version.repository):
+        raise InputError(
+            f"Merlin's plugin loads the tables while the engine is built, from the path that the server will use. "
+            f"Mount {version.repository} at {serve_root}, or pass --serve-root."
+        )
+    with locked(version.repository):
+        move_serve_root(version.repository, serve_root)

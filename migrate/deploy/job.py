@@ -1,0 +1,69 @@
+"""One run of `convert` or `update`: model versions written into a stage, with engines where they can be had."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from migrate.common.files import StrPath, absolute
+from migrate.deploy.engines import BuildTools, EngineMode, add_engine, build_tools_for
+from migrate.deploy.writer import write_version
+from migrate.errors import MachineError, MigrateError
+from migrate.options import Options
+from migrate.repository.ps_config import check_database, check_plugin, read_ps
+from migrate.repository.versions import Version
+from migrate.sources.hugectr.checkpoint import Checkpoint
+from migrate.verification.comparison import Comparison
+
+
+@dataclass(frozen=True)
+class Written:
+    version: Version
+    comparison: Comparison
+    engine_comparison: Comparison | None = None
+
+
+class Job:
+    def __init__(
+        self, stage: Path, repository: Path, serve_root: Path | None, engine: EngineMode, plugin_library: StrPath | None
+    ) -> None:
+        self.notes: list[str] = []
+        self._stage, self._repository, self._engine = stage, repository, engine
+        self._serve_root, self._serve_root_given = serve_root or repository, serve_root is not None
+        self._plugin_library = absolute(plugin_library) if plugin_library else None
+        self._scratch = stage.parent
+        self._written: list[tuple[Written, BuildTools | None]] = []
+
+    def write(self, name: str, number: int, checkpoint: Checkpoint, options: Options) -> Version:
+        """Write and verify one version in the stage."""
+        if options.lookup == "hps":
+            check_plugin(read_ps(self._repository), options.plugin != "merlin", self._repository)
+            if checkpoint.model.tables:
+                check_database(read_ps(self._repository), options, name, self._repository)
+        tools, notes = build_tools_for(self._engine, options, self._repository, self._scratch, self._plugin_library)
+        self.notes += [note for note in notes if note not in self.notes]
+        version = Version(self._stage, name, number)
+        comparison = write_version(
+            version, checkpoint, options, self._serve_root, serve_root_given=self._serve_root_given
+        )
+        written = Written(version, comparison)
+        if tools and options.plugin == "bundled":
+            self._plugin_library = tools.plugin or self._plugin_library
+            written = replace(written, engine_comparison=add_engine(version, tools, self._serve_root, self._scratch))
+            tools = None
+        self._written.append((written, tools))
+        return version
+
+    def finish(self) -> list[Written]:
+        """Call once the stage is published. Only then can Merlin's plugin find the tables, which its build loads."""
+        finished = []
+        for staged, tools in self._written:
+            written = replace(staged, version=replace(staged.version, repository=self._repository))
+            if tools:
+                try:
+                    comparison = add_engine(written.version, tools, self._serve_root, self._scratch)
+                except MigrateError as error:
+                    raise MachineError(
+                        f"{written.version} is converted, but has no engine; hps-migrate build tries again. {error}"
+                    ) from error
+                written = replace(written, engine_comparison=comparison)
+            finished.append(written)
+        return finished

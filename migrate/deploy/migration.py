@@ -1,0 +1,131 @@
+"""A whole old repository: read and checked first, then written into a stage."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from migrate.common.text import listing
+from migrate.deploy.job import Job
+from migrate.errors import InputError
+from migrate.options import make_options
+from migrate.repository.ps_config import read_ps, write_ps
+from migrate.repository.versions import PS_FILE
+from migrate.sources.hugectr.checkpoint import Source
+from migrate.sources.old_repository.adapter import write_adapter
+from migrate.sources.old_repository.contents import OldModel, OldRepository, read_old_model
+from migrate.sources.old_repository.databases import Databases, carried_databases
+from migrate.sources.old_repository.migrated_model import MigratedModel, load_model
+from migrate.sources.old_repository.other_models import others_to_copy, write_others
+from migrate.triton.config import read_config, write_config
+
+
+@dataclass
+class Migration:
+    found: OldRepository
+    repository: Path
+    models: dict[str, MigratedModel]
+    others: list[str]
+    databases: Databases
+    notes: list[str]
+    problems: list[str]
+
+    @property
+    def order(self) -> list[str]:
+        """A Triton that polls the repository should meet no model before those that it calls."""
+        return [*(model.old.direct_name for model in self.models.values()), *self.models, *self.others]
+
+    def write(self, job: Job, stage: Path) -> None:
+        for model in self.models.values():
+            write_model(job, stage, model)
+        write_others(stage, self.repository, self.found, self.others, self.models, self.notes, self.problems)
+        if self.databases.blocks and (document := read_ps(stage)):
+            blocks = {name: document.get(name, {}) | block for name, block in self.databases.blocks.items()}
+            write_ps(stage, document | blocks)
+            self._protect_password(stage / PS_FILE)
+
+    def _protect_password(self, path: Path) -> None:
+        """Whoever couldn't read it before still can't."""
+        if self.databases.blocks.get("volatile_db", {}).get("password"):
+            for ps in filter(None, (model.old.ps for model in self.models.values())):
+                path.chmod(path.stat().st_mode & (ps.path.stat().st_mode | 0o600) & 0o777)
+
+
+def plan_migration(
+    found: OldRepository, repository: Path, name: str | None, ps: Path | None, files: Source, given: Mapping[str, Any]
+) -> Migration:
+    """`files` and `given` are the files and options that the user chose. Nothing is written."""
+    old = [read_old_model(each, *found.old[each], ps) for each in _chosen_names(found, name, files, given)]
+    others = others_to_copy(found, [model.name for model in old], repository)
+    _check_names(found, old, others, repository)
+    databases = _databases(old, given, repository)
+    if databases.redis:
+        given = {**given, "redis": databases.redis}
+    models = {model.name: load_model(model, files, given, repository) for model in old}
+
+    notes = [*(note for model in models.values() for note in model.notes), *databases.notes]
+    if found.strays:
+        notes.append(f"Left out, as they aren't models and would stop Triton: {listing(found.strays)}.")
+    if later := [each for each in found.old if each not in models and not (repository / each).exists()]:
+        notes.append(f"Not yet migrated, nor are their ensembles: {listing(later)}. Run again with each --name.")
+    problems = [problem for model in models.values() for problem in model.problems]
+    return Migration(found, repository, models, others, databases, notes, problems)
+
+
+def _chosen_names(found: OldRepository, name: str | None, files: Source, given: Mapping[str, Any]) -> list[str]:
+    if name is not None and name not in found.old:
+        raise InputError(
+            f"An old model keeps its name, which its clients use, so --name only chooses among: {listing(found.old)}."
+        )
+    if name is not None:
+        return [name]
+    specific = {**vars(files), "folder": None, "slot_sizes": given.get("slot_sizes")}
+    if len(found.old) > 1 and (named := [key for key, value in specific.items() if value is not None]):
+        raise InputError(
+            f"--{named[0].replace('_', '-')} is about one model, and the repository has several: "
+            f"{listing(found.old)}. Migrate them one at a time, with --name and the same output."
+        )
+    return list(found.old)
+
+
+def _check_names(found: OldRepository, old: list[OldModel], others: list[str], repository: Path) -> None:
+    for model in old:
+        for name in model.name, model.direct_name:
+            if name in found.others or (name == model.direct_name and name in found.old):
+                raise InputError(f"Migrating {model.name} needs the name {name!r}, which another model has. Rename it.")
+    wanted = [*(name for model in old for name in (model.name, model.direct_name)), *others]
+    if taken := [name for name in wanted if os.path.lexists(repository / name)]:
+        raise InputError(
+            f"{repository} already has {listing(taken)}. Choose another output folder, or add a retrained checkpoint "
+            "with hps-migrate update."
+        )
+
+
+def _databases(old: list[OldModel], given: Mapping[str, Any], repository: Path) -> Databases:
+    """The new repository has one ps.json, so all its models share their databases."""
+    files = {model.ps.path: model.ps for model in old if model.ps}
+    carried = [carried_databases(ps, make_options(**given)) for ps in files.values()] or [Databases()]
+    if any(each.blocks != carried[0].blocks for each in carried):
+        raise InputError(f"{listing(files)} name different databases. Migrate each --name into a folder of its own.")
+    if existing := read_ps(repository):
+        for name, block in carried[0].blocks.items():
+            present = existing.get(name)
+            if not isinstance(present, dict) or present | block != present:
+                raise InputError(f"{repository / PS_FILE} has another {name} than the old one. Choose another output.")
+    carried[0].notes = list(dict.fromkeys(note for each in carried for note in each.notes))
+    return carried[0]
+
+
+def write_model(job: Job, stage: Path, model: MigratedModel) -> None:
+    versions = [
+        job.write(model.old.direct_name, number, checkpoint, model.options)
+        for number, checkpoint in model.checkpoints.items()
+    ]
+    for earlier, version in pairwise(versions):
+        version.amend(replaces=earlier.number)
+    config = read_config(versions[0].config_path)
+    config.version_policy.specific.versions[:] = model.old.served
+    write_config(versions[0].config_path, config)
+    write_adapter(stage, model.old, model.layout, model.options)

@@ -1,0 +1,173 @@
+"""ps.json's entries, each with the model that reads it and what that model needs of it."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from tritonclient.grpc import model_config_pb2 as pb
+
+from migrate.common.json_files import read_json, read_text
+from migrate.common.schema import Index, OneOrMany, Real, Size, parse
+from migrate.diagnosis.models import TritonModel
+from migrate.errors import InputError
+from migrate.repository.ps_config import PsEntry, local_folder
+from migrate.repository.versions import PLUGIN_FILE, Version
+
+
+class Entry(PsEntry):
+    """With HPS's defaults."""
+
+    model: str
+    maxnum_catfeature_query_per_table_per_sample: OneOrMany[Index] = ()
+    deployed_device_list: OneOrMany[Index] = ()
+    max_batch_size: Size = 64
+    gpucache: bool = True
+    hit_rate_threshold: Real = 0.9
+    embedding_cache_type: str = "dynamic"
+    use_static_table: bool = False
+
+
+@dataclass(frozen=True)
+class PsUse:
+    path: Path
+    entry: Entry
+    int64_keys: bool
+    model: TritonModel | None
+    version: Version | None
+    """Where this package converted the model."""
+    uses_hps: bool
+    """False where the bundled plugin or the CPU backend reads the entry. They ignore HPS's limits and caches."""
+
+    @property
+    def name(self) -> str:
+        return self.model.name if self.model else self.entry.model
+
+    @property
+    def place(self) -> str:
+        return f"{self.path.name}, model {self.entry.model!r}"
+
+    @property
+    def key_inputs(self) -> list[Any]:
+        if self.model is None or self.model.backend != "tensorrt":
+            return []
+        return _integer_inputs(self.model)
+
+    def folder(self, listed: str) -> Path | None:
+        """Where a table is on this machine, which may see the repository elsewhere than the server does."""
+        if self.version:
+            places = [local_folder(self.version, listed)]
+        else:
+            parts = Path(listed).parts
+            tails = [Path(*parts[start:]) for start in range(1, len(parts))] if Path(listed).is_absolute() else []
+            places = [self.path.parent / path for path in (Path(listed), *tails)]
+        return next((place for place in places if _is_folder(place)), None)
+
+
+@dataclass
+class PsUses:
+    usable: list[PsUse] = field(default_factory=list)
+    faults: list[tuple[str | None, str]] = field(default_factory=list)
+    """What keeps the file or an entry from being read, and the model that it stops."""
+
+
+def read_lookups(path: Path, models: dict[str, TritonModel]) -> PsUses:
+    converted = {v.ps_name: (model, v) for model in models.values() for v in model.converted if _needs_entry(v)}
+    found = PsUses()
+    if not path.exists():
+        found.faults = [(model.name, f"{path} is missing.") for model, _ in converted.values()]
+        return found
+    try:
+        document = read_json(path)
+    except InputError as error:
+        return PsUses(faults=[(None, str(error))])
+    entries = document.get("models") if isinstance(document, dict) else None
+    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
+        return PsUses(faults=[(None, f'{path} should be an object with a list of "models".')])
+
+    names = [str(entry.get("model")) for entry in entries]
+    for name, (model, _) in converted.items():
+        if (count := names.count(name)) != 1:
+            found.faults.append((model.name, f"{path} has {count or 'no'} entries for {name!r}; it needs one."))
+    others = [name for name in names if not _is_of_a_conversion(name, models)]
+    for name, raw in zip(names, entries, strict=True):
+        model_or_none, version = converted.get(name) or (_reader(name, others, models), None)
+        if version or (name in others and not _is_legacy(raw, model_or_none)):
+            try:
+                found.usable.append(_lookup(path, document, raw, model_or_none, version))
+            except InputError as error:
+                found.faults.append((model_or_none.name if model_or_none else name, str(error)))
+    return found
+
+
+def _lookup(
+    path: Path, document: dict[str, Any], raw: dict[str, Any], model: TritonModel | None, version: Version | None
+) -> PsUse:
+    where = f"{path}, model {raw.get('model')!r}"
+    entry = parse(Entry, raw, where)
+    int64_keys = str(document.get("supportlonglong")).lower()
+    if int64_keys not in ("true", "false"):
+        raise InputError(f"{path} needs supportlonglong, as true or false.")
+    in_engine = model is not None and model.backend == "tensorrt"
+    if in_engine:
+        _check_strictly(path, document, raw, where)
+    if version:
+        uses_hps = in_engine and version.manifest.options.plugin == "merlin"
+    else:
+        uses_hps = not (in_engine and (path.parent / PLUGIN_FILE).is_file())
+    return PsUse(path, entry, int64_keys == "true", model, version, uses_hps)
+
+
+def _check_strictly(path: Path, document: dict[str, Any], raw: dict[str, Any], where: str) -> None:
+    """The plugins take less than the old backends did."""
+    try:
+        json.loads(read_text(path))
+        Entry.model_validate({key: _tupled(value) for key, value in raw.items()}, strict=True)
+    except ValidationError as error:
+        key = error.errors()[0]["loc"][0]
+        raise InputError(f"{where}: an HPS_TRT plugin takes no quoted or fractional value for {key}.") from None
+    except ValueError as error:
+        raise InputError(f"{path} is not strict JSON, which an HPS_TRT plugin needs: {error}.") from None
+    if not isinstance(document["supportlonglong"], bool):
+        raise InputError(f"{path}: an HPS_TRT plugin takes no quotes around the value of supportlonglong.")
+    if document.get("fuse_embedding_table") and raw.get("fuse_embedding_table", True):
+        raise InputError(f"{path} sets fuse_embedding_table, which an HPS_TRT plugin doesn't allow.")
+
+
+def _tupled(value: Any) -> Any:
+    return tuple(value) if isinstance(value, list) else value
+
+
+def _needs_entry(version: Version) -> bool:
+    return version.manifest.options.lookup == "hps" and bool(version.manifest.tables)
+
+
+def _is_of_a_conversion(name: str, models: dict[str, TritonModel]) -> bool:
+    """Versions that aren't being served have entries too."""
+    stem, _, number = name.rpartition("-v")
+    return number.isdigit() and stem in models and (bool(models[stem].written) or not models[stem].served)
+
+
+def _is_legacy(raw: dict[str, Any], model: TritonModel | None) -> bool:
+    """The old backend took table sizes from the graph, so its entries worked with wrong ones."""
+    return model.backend == "hugectr" or model.takes_legacy_inputs if model else "network_file" in raw
+
+
+def _reader(name: str, names: list[str], models: dict[str, TritonModel]) -> TritonModel | None:
+    """An engine names its entry inside itself, so one with another name is matched only if there is no choice."""
+    if name in models:
+        return models[name]
+    engines = [m for m in models.values() if m.backend == "tensorrt" and not m.written and _integer_inputs(m)]
+    return engines[0] if len(engines) == len(names) == 1 else None
+
+
+def _integer_inputs(model: TritonModel) -> list[Any]:
+    return [tensor for tensor in model.config.input if tensor.data_type in (pb.TYPE_INT32, pb.TYPE_INT64)]
+
+
+def _is_folder(path: Path) -> bool:
+    try:
+        return path.is_dir()
+    except OSError:
+        return False

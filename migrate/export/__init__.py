@@ -1,1 +1,0 @@
-"""A Model becomes ONNX."""

@@ -1,0 +1,1 @@
+"""ONNX building blocks, and passes over a finished graph."""

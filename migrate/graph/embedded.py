@@ -1,0 +1,86 @@
+"""Lookups as standard ONNX: the table's own file as external data, behind an exact key-to-row index."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from migrate.common.arrays import Array
+from migrate.graph.network import Network, Value
+from migrate.tables.survey import SurveyedTable
+from migrate.tables.table import KEY_FILE, VECTOR_FILE
+
+_COMPACT = 3
+"""A map with up to this many entries for each row is no larger than sorted keys and their rows."""
+
+
+@dataclass
+class _Index:
+    vectors: Value
+    lowest: int
+    highest: int
+    rows: Value | None = None
+    """By offset from `lowest`, or by position in `sorted_keys`. None where the offset is the row."""
+    sorted_keys: Value | None = None
+    key_count: int = 0
+
+
+class EmbeddedLookups:
+    """`folders` are the tables' HPS folders within `home`, where the index files are written too."""
+
+    def __init__(self, tables: tuple[SurveyedTable, ...], home: Path, folders: list[str]) -> None:
+        self._tables, self._home, self._folders = tables, home, folders
+        self._indexes: dict[int, _Index] = {}
+
+    def vectors(self, net: Network, keys: Value, columns: int, table: int, width: int) -> Value:
+        if table not in self._indexes:
+            self._indexes[table] = self._write_index(net, table, width)
+        index = self._indexes[table]
+        rows, found = _find(net, index, keys) if index.sorted_keys is None else _search(net, index, keys)
+        return net.op("Where", net.reshape(found, columns, 1), net.op("Gather", index.vectors, rows, axis=0), 0.0)
+
+    def _write_index(self, net: Network, table: int, width: int) -> _Index:
+        folder, survey = self._folders[table], self._tables[table].keys
+        count, span = max(survey.rows, 1), survey.highest - survey.lowest + 1
+        vectors = net.from_file(f"{folder}/{VECTOR_FILE}", np.float32, (count, width))
+        if survey.ascending and span == count:
+            return _Index(vectors, survey.lowest, survey.highest)
+
+        def stored(name: str, array: Array) -> Value:
+            with (self._home / folder / name).open("wb") as file:
+                file.write(array.data)
+            return net.from_file(f"{folder}/{name}", array.dtype.type, array.shape)
+
+        keys = np.fromfile(self._home / folder / KEY_FILE, "<i8")
+        if span <= min(_COMPACT * count, 2**31 - 1):
+            row_map = np.full(span, -1, np.int32)
+            row_map[keys - survey.lowest] = np.arange(count, dtype=np.int32)
+            return _Index(vectors, survey.lowest, survey.highest, stored("row_by_key", row_map))
+        order = np.argsort(keys)
+        rows, sorted_keys = stored("sorted_rows", order.astype(np.int32)), stored("sorted_keys", keys[order])
+        return _Index(vectors, survey.lowest, survey.highest, rows, sorted_keys, count)
+
+
+def _find(net: Network, index: _Index, keys: Value) -> tuple[Value, Value]:
+    lowest, highest = np.int64(index.lowest), np.int64(index.highest)
+    found = net.op("And", net.op("GreaterOrEqual", keys, lowest), net.op("LessOrEqual", keys, highest))
+    offsets = net.op("Sub", net.op("Where", found, keys, lowest), lowest)
+    if index.rows is None:
+        return offsets, found
+    rows = net.op("Gather", index.rows, offsets, axis=0)
+    has_row = net.op("GreaterOrEqual", rows, np.int32(0))
+    return net.op("Where", has_row, rows, np.int32(0)), net.op("And", found, has_row)
+
+
+def _search(net: Network, index: _Index, keys: Value) -> tuple[Value, Value]:
+    """A binary search with no branches: only comparisons and sums, which are exact for any int64."""
+    position: Value = np.zeros((1, 1), np.int32)
+    remaining = index.key_count
+    while remaining > 1:
+        half = remaining // 2
+        middle = net.op("Add", position, np.int32(half))
+        at_or_after = net.op("GreaterOrEqual", keys, net.op("Gather", index.sorted_keys, middle, axis=0))
+        position = net.op("Where", at_or_after, middle, position)
+        remaining -= half
+    found = net.op("Equal", keys, net.op("Gather", index.sorted_keys, position, axis=0))
+    return net.op("Gather", index.rows, position, axis=0), found

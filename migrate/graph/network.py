@@ -1,0 +1,123 @@
+"""An ONNX graph under construction, with the precision rules for matrix products."""
+
+from collections.abc import Sequence
+from itertools import count
+from typing import Any, Protocol
+
+import numpy as np
+import onnx
+import onnx_graphsurgeon as gs
+
+from migrate.common.arrays import Array
+
+OPSET = 17
+_FLOAT16_MAX = 65504
+
+Value = Any
+"""A tensor of onnx-graphsurgeon, which has no type annotations."""
+
+
+class Network:
+    def __init__(self, *, half: bool) -> None:
+        self.graph = gs.Graph(opset=OPSET, name="hugectr")
+        self.external: list[onnx.TensorProto] = []
+        self.scope = ""
+        """The HugeCTR layer being exported, which the new nodes are named after."""
+        self._half = half
+        self._serial = count()
+        self._raw: set[int] = set()
+
+    def op(self, op_type: str, *inputs: Any, **attributes: Any) -> Value:
+        """Add a node with one output. NumPy values and Python floats become constants."""
+        name = self._name(op_type)
+        output = gs.Variable(f"{name}:0")
+        tensors = [value if isinstance(value, gs.Tensor) else self._constant(value) for value in inputs]
+        self.graph.nodes.append(gs.Node(op_type, name, attributes, tensors, [output]))
+        if op_type not in ("Log", "MatMul") and any(id(tensor) in self._raw for tensor in tensors):
+            self.mark_raw(output)
+        return output
+
+    def mark_raw(self, value: Value) -> None:
+        """Say that `value` holds request values, of any magnitude. Products that read it stay float32."""
+        self._raw.add(id(value))
+
+    def from_file(self, location: str, dtype: type, shape: Sequence[int]) -> Value:
+        """A constant whose bytes are a whole file beside the model."""
+        tensor = onnx.TensorProto(name=self._name("data"), dims=shape, data_type=_onnx_type(dtype))
+        tensor.data_location = onnx.TensorProto.EXTERNAL
+        length = int(np.prod(shape)) * np.dtype(dtype).itemsize
+        for key, value in (("location", location), ("offset", "0"), ("length", str(length))):
+            tensor.external_data.add(key=key, value=value)
+        self.external.append(tensor)
+        return gs.Variable(tensor.name)
+
+    def cast(self, x: Value, dtype: type) -> Value:
+        return self.op("Cast", x, to=_onnx_type(dtype))
+
+    def reshape(self, x: Value, *dims: int) -> Value:
+        """Reshape to [-1, *dims]."""
+        return self.op("Reshape", x, _integers(-1, *dims))
+
+    def slice(self, x: Value, start: int, stop: int, axis: int) -> Value:
+        return self.op("Slice", x, _integers(start), _integers(stop), _integers(axis))
+
+    def take(self, x: Value, indices: Sequence[int], axis: int) -> Value:
+        return self.op("Gather", x, _integers(*indices), axis=axis)
+
+    def concat(self, parts: Sequence[Value], axis: int) -> Value:
+        return parts[0] if len(parts) == 1 else self.op("Concat", *parts, axis=axis)
+
+    def sum(self, x: Value, axis: int, *, keep: bool = False) -> Value:
+        return self.op("ReduceSum", x, _integers(axis), keepdims=int(keep))
+
+    def mean(self, x: Value, axis: int) -> Value:
+        return self.op("ReduceMean", x, axes=[axis], keepdims=1)
+
+    def linear(self, x: Value, weight: Array, bias: Array | None = None) -> Value:
+        """x @ weight + bias."""
+        if self._takes_half(len(weight), x):
+            scale = np.maximum(np.abs(weight).max(axis=0), np.finfo(np.float32).tiny)
+            unit_x, x_scale = self._unit_half(x, axis=-1)
+            product = self.cast(self.op("MatMul", unit_x, (weight / scale).astype(np.float16)), np.float32)
+            product = self.op("Mul", self.op("Mul", product, scale), x_scale)
+        else:
+            product = self.op("MatMul", x, weight)
+        return product if bias is None else self.op("Add", product, bias)
+
+    def matmul(self, a: Value, b: Value, inner: int) -> Value:
+        """a @ b for two activations, which share a dimension of size `inner`."""
+        if not self._takes_half(inner, a, b):
+            return self.op("MatMul", a, b)
+        (unit_a, a_scale), (unit_b, b_scale) = self._unit_half(a, axis=-1), self._unit_half(b, axis=-2)
+        product = self.cast(self.op("MatMul", unit_a, unit_b), np.float32)
+        return self.op("Mul", self.op("Mul", product, a_scale), b_scale)
+
+    def _takes_half(self, inner: int, *operands: Value) -> bool:
+        return self._half and inner < _FLOAT16_MAX and not any(id(x) in self._raw for x in operands)
+
+    def _unit_half(self, x: Value, axis: int) -> tuple[Value, Value]:
+        # With both operands within [-1, 1], a float16 product can't overflow, whatever a request holds.
+        scale = self.op("Max", self.op("ReduceMax", self.op("Abs", x), axes=[axis], keepdims=1), 1e-30)
+        return self.cast(self.op("Div", x, scale), np.float16), scale
+
+    def _constant(self, value: Any) -> Value:
+        array = np.asarray(value)
+        if array.dtype == np.float64:
+            array = array.astype(np.float32)
+        return gs.Constant(self._name("constant"), array)
+
+    def _name(self, kind: str) -> str:
+        return f"/{self.scope}/{kind}_{next(self._serial)}"
+
+
+def _integers(*values: int) -> Array:
+    return np.array(values, dtype=np.int64)
+
+
+def _onnx_type(dtype: type) -> int:
+    return int(onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+
+class LookupBuilder(Protocol):
+    def vectors(self, net: Network, keys: Value, columns: int, table: int, width: int) -> Value:
+        """Keys [B, columns] to vectors [B, columns, width], with zeros for a key that isn't stored."""

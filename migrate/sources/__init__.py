@@ -1,0 +1,1 @@
+"""What is migrated. Each kind of source gives a SourceModel."""

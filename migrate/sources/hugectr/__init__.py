@@ -1,0 +1,1 @@
+"""HugeCTR's checkpoints, of any release."""

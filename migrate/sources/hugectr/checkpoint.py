@@ -1,0 +1,152 @@
+"""Reads a whole checkpoint."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from migrate.common.arrays import Array
+from migrate.common.files import StrPath, absolute
+from migrate.common.json_files import read_json
+from migrate.errors import InputError, os_errors_as
+from migrate.options import Options, usable_name
+from migrate.sources.hugectr.dense import read_weights, settle_projection_dim
+from migrate.sources.hugectr.discovery import Snapshot, find_graph, find_snapshot, find_tables
+from migrate.sources.hugectr.embedding_layers import COLLECTION
+from migrate.sources.hugectr.graph import Graph, read_graph
+from migrate.sources.hugectr.layers import Layer, Shape
+from migrate.sources.hugectr.model import Node, TrainedModel
+from migrate.sources.hugectr.tables import LoadedTables, load_tables
+
+
+@dataclass(frozen=True)
+class Source:
+    """A checkpoint folder, and the files that the user named in place of those found there."""
+
+    folder: Path
+    iteration: int | None = None
+    graph: Path | None = None
+    dense: Path | None = None
+    sparse: tuple[Path, ...] | None = None
+    ntp: Path | None = None
+    train_script: Path | None = None
+
+    @classmethod
+    def of(
+        cls,
+        folder: StrPath,
+        iteration: int | None = None,
+        sparse: StrPath | Sequence[StrPath] | None = None,
+        **files: StrPath | None,
+    ) -> "Source":
+        several = [sparse] if isinstance(sparse, str) or not isinstance(sparse, Sequence | None) else sparse
+        named = {role: absolute(path) for role, path in files.items() if path is not None}
+        return cls(absolute(folder), iteration, sparse=tuple(map(absolute, several)) if several else None, **named)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    source: Source
+    """With every file filled in."""
+    document: Any
+    """The graph JSON that was used."""
+    graph: Graph
+    graph_given: bool
+    """Whether the user named the graph or a training script."""
+    model: TrainedModel
+    default_name: str
+    notes: tuple[str, ...]
+
+
+def load_checkpoint(source: Source, options: Options) -> Checkpoint:
+    with os_errors_as(InputError, "read the checkpoint"):
+        if not source.folder.is_dir():
+            state = "is not a folder" if source.folder.exists() else "doesn't exist"
+            raise InputError(f"{source.folder} {state}. Name the folder that holds the checkpoint.")
+        snapshot = find_snapshot(source.folder, source.dense, source.iteration)
+        graph_path = source.graph or find_graph(source.folder)
+        document, origin, notes = _graph_document(source, graph_path)
+        graph, settled = settle_projection_dim(read_graph(document, origin, options.nnz_per_slot), snapshot.dense)
+        ntp = source.ntp or snapshot.dense.with_name(f"{snapshot.dense.name}.ntp.json")
+        weights = read_weights(graph, snapshot.dense, ntp)
+        sparse = source.sparse or tuple(find_tables(source.folder, snapshot, graph))
+        loaded = load_tables(graph, list(sparse), options.key_bits)
+
+    if not source.sparse and any(layer.type == COLLECTION for layer in graph.embedding_layers):
+        loaded.notes.append(
+            f"A dump doesn't record its iteration. Check that no training ran between {snapshot.dense.name} and "
+            "embedding_dump, as it does when max_iter isn't a multiple of snapshot."
+        )
+    model = _needed_part(graph, weights, loaded)
+    found = replace(
+        source,
+        iteration=snapshot.iteration,
+        graph=graph_path,
+        dense=snapshot.dense,
+        sparse=sparse,
+        ntp=ntp if any(node.layer.uses_statistics for node in graph.nodes) else None,
+    )
+    all_notes = (*notes, *settled, *loaded.notes, *_caveats(model))
+    graph_given = bool(source.graph or source.train_script)
+    return Checkpoint(found, document, graph, graph_given, model, _default_name(graph, snapshot, found), all_notes)
+
+
+def _graph_document(source: Source, saved: Path | None) -> tuple[Any, str, Sequence[str]]:
+    if source.train_script is None:
+        if saved is None:
+            scripts = sorted(source.folder.glob("*.py"))
+            example = f" {scripts[0]}, if that is it" if len(scripts) == 1 else ""
+            raise InputError(
+                f"{source.folder} has no graph JSON; HugeCTR writes one only if the script calls graph_to_json. "
+                f"Name it with --graph, or pass the training script with --train-script{example}."
+            )
+        document = read_json(saved)
+        return document, str(saved), _differences_from_saved(document, source) if source.graph else ()
+
+    from migrate.sources.hugectr.capture import disagreements, record_script
+
+    recording = record_script(source.train_script, read_only=[source.folder])
+    if saved is not None and (differences := disagreements(recording.graph, read_json(saved))):
+        lines = "".join(f"\n  {difference}" for difference in differences)
+        raise InputError(f"{source.train_script} builds another model than {saved} describes:{lines}")
+    return recording.graph, str(source.train_script), recording.warnings
+
+
+def _differences_from_saved(given: Any, source: Source) -> list[str]:
+    """A graph named with --graph wins, but it may have been captured with other arguments than training had."""
+    from migrate.sources.hugectr.capture import disagreements
+
+    try:
+        saved = find_graph(source.folder)
+        differences = disagreements(given, read_json(saved)) if saved and saved != source.graph else []
+    except InputError:
+        return []
+    return [f"{source.graph} differs from the checkpoint's own {saved}: {differences[0]}"] if differences else []
+
+
+def _needed_part(graph: Graph, weights: list[list[Array]], loaded: LoadedTables) -> TrainedModel:
+    needed, steps = set(graph.outputs.values()), list[tuple[Node, list[Array]]]()
+    for node, own in reversed(list(zip(graph.nodes, weights, strict=True))):
+        if needed.intersection(node.outputs):
+            needed.update(node.inputs)
+            steps.append((node, own))
+    embeddings = tuple(embedding for embedding in loaded.embeddings if embedding.top in needed)
+    return TrainedModel(graph.inputs, tuple(loaded.tables), embeddings, tuple(reversed(steps)), graph.outputs)
+
+
+def _caveats(model: TrainedModel) -> list[str]:
+    uses: defaultdict[type[Layer], list[list[Shape]]] = defaultdict(list)
+    for node, _ in model.steps:
+        uses[type(node.layer)].append(node.shapes)
+    return [caveat for layer, shapes in uses.items() if (caveat := layer.caveat(shapes))]
+
+
+def _default_name(graph: Graph, snapshot: Snapshot, source: Source) -> str:
+    candidates = [
+        graph.model_name,
+        snapshot.prefix or "",
+        source.graph.stem if source.graph else "",
+        source.folder.name,
+    ]
+    return next(filter(None, map(usable_name, candidates)), "model")

@@ -1,0 +1,97 @@
+"""Reads a retrained checkpoint, and checks that it can stand in for the last version."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from migrate.common.checksums import checksum
+from migrate.common.json_files import read_json
+from migrate.errors import InputError
+from migrate.repository.interface import TensorSpec
+from migrate.repository.versions import GRAPH_FILE, Version
+from migrate.sources.hugectr.capture import disagreements
+from migrate.sources.hugectr.checkpoint import Checkpoint, Source, load_checkpoint
+from migrate.sources.hugectr.discovery import find_graph
+from migrate.sources.hugectr.graph import read_graph
+from migrate.sources.hugectr.model import interface
+from migrate.sources.hugectr.preflight import preflight
+
+
+def load_successor(last: Version, source: Source) -> tuple[Checkpoint, list[str]]:
+    manifest, notes = last.manifest, []
+    if manifest.source.graph_given and not (source.graph or source.train_script) and source.folder.is_dir():
+        _check_graph_still_holds(last, source.folder)
+        source = replace(source, graph=last.folder / GRAPH_FILE)
+        notes.append(f"Used the graph of {last}. If the network has changed, pass --graph or --train-script.")
+    checkpoint = load_checkpoint(source, manifest.options)
+    if notes and manifest.source.train_script:
+        checkpoint = _with_the_same_script(checkpoint, last)
+    _check_interface(last, checkpoint)
+    _check_keys_still_fit(last, checkpoint)
+    return checkpoint, notes + preflight(checkpoint, manifest.options, with_advice=False)
+
+
+def _script_in(folder: Path, last: Version) -> Path:
+    return folder / Path(last.manifest.source.train_script or "").name
+
+
+def _check_graph_still_holds(last: Version, folder: Path) -> None:
+    script, recorded = _script_in(folder, last), last.manifest.source.checksums.get("train_script")
+    if recorded and script.is_file() and checksum(script) != recorded:
+        raise InputError(f"{script} has changed since {last} was made. Pass it with --train-script.")
+    saved = find_graph(folder)
+    if saved and (differences := disagreements(read_json(last.folder / GRAPH_FILE), read_json(saved))):
+        raise InputError(f"{saved} differs from the graph of {last}: {differences[0]} Pass --graph or --train-script.")
+
+
+def _with_the_same_script(checkpoint: Checkpoint, last: Version) -> Checkpoint:
+    """Record the script without running it, so that the next update can tell if it changes."""
+    script = _script_in(checkpoint.source.folder, last)
+    return (
+        replace(checkpoint, source=replace(checkpoint.source, train_script=script)) if script.is_file() else checkpoint
+    )
+
+
+def _check_interface(last: Version, checkpoint: Checkpoint) -> None:
+    manifest, model = last.manifest, checkpoint.model
+    inputs, outputs = interface(model, manifest.options)
+    old = read_graph(read_json(last.folder / GRAPH_FILE), GRAPH_FILE, manifest.options.nnz_per_slot)
+    new = checkpoint.graph
+    facts: dict[str, tuple[object, ...]] = {
+        "inputs": (_described(manifest.inputs), _described(inputs)),
+        "outputs": (_described(manifest.outputs), _described(outputs)),
+        "keys per slot": tuple([list(each.nnz_per_slot) for each in graph.inputs.sparse] for graph in (old, new)),
+        "batch-dependent scores": (manifest.mixes_samples, model.mixes_samples),
+    }
+    if old.reader.slot_sizes_certain and new.reader.slot_sizes_certain:
+        facts["slot offsets"] = tuple(
+            list(graph.inputs.slot_offsets(graph.reader.slot_sizes).values()) for graph in (old, new)
+        )
+    sizes = tuple(
+        [list(layer.slot_sizes) for layer in graph.embedding_layers if layer.slot_sizes] for graph in (old, new)
+    )
+    if manifest.options.slot_sizes and all(sizes):
+        facts["the embeddings' slot_size_array"] = sizes
+    if None not in (old.reader.dense_log1p, new.reader.dense_log1p):
+        facts["log(x+1) in the reader"] = (old.reader.dense_log1p, new.reader.dense_log1p)
+    if changes := [f"\n  {what}: {was} before, {now} now" for what, (was, now) in facts.items() if was != now]:
+        raise InputError(
+            f"The checkpoint can't replace {last}, because its clients would have to change:{''.join(changes)}\n"
+            "Convert it under another --name."
+        )
+
+
+def _check_keys_still_fit(last: Version, checkpoint: Checkpoint) -> None:
+    """Refitting the vocabulary changes the offsets, and a saved graph doesn't record them."""
+    total = sum(last.manifest.options.slot_sizes or ())
+    if not total or checkpoint.graph.reader.slot_sizes_certain:
+        return
+    highest = max((stored.keys.highest for stored in checkpoint.model.tables), default=0)
+    if highest >= total > max((table.highest_key for table in last.manifest.tables), default=0):
+        raise InputError(
+            f"The checkpoint has keys up to {highest:,}, but the --slot-sizes of {last} end at {total - 1:,}, so it "
+            "was trained with other sizes. Convert it with those, under another --name."
+        )
+
+
+def _described(specs: tuple[TensorSpec, ...]) -> str:
+    return ", ".join(sorted(f"{spec.name} [B, {spec.width}]" for spec in specs))

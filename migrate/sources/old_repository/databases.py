@@ -1,0 +1,123 @@
+"""The database blocks of an old ps.json. Only those that leave every answer exact carry over."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from migrate.common.text import listing
+from migrate.errors import InputError
+from migrate.options import Options
+from migrate.sources.old_repository.old_ps import OldPs
+
+Block = dict[str, Any]
+
+_REDIS = ("redis_cluster", "redis")
+_TLS = "rediss://"
+_HASH_MAPS = ("hash_map", "hashmap", "parallel_hash_map", "parallel_hashmap", "multi_process_hash_map")
+_OFF = ("disabled", "disable", "none", "null", "")
+_ADDRESS = re.compile(r"[A-Za-z0-9_.-]+:[0-9]{1,5}|\[[0-9A-Fa-f:]+\]:[0-9]{1,5}")
+_TEXT_KEYS = re.compile(r"type|address|user_name|password|path|shared_memory_name|overflow_policy|tls_.*")
+_FORGETTING_KEYS = ("overflow_margin", "overflow_policy", "overflow_resolution_target", "initial_cache_rate")
+_KEYS_READ = {
+    *("supportlonglong", "volatile_db", "cpu_memory_db", "distributed_db", "persistent_db", "update_source"),
+    *("db_type", "redis_ip"),
+}
+
+
+@dataclass
+class Databases:
+    redis: tuple[str, ...] | None = None
+    blocks: dict[str, Block] = field(default_factory=dict)
+    """For the new ps.json. They may hold a password."""
+    notes: list[str] = field(default_factory=list)
+
+    def __repr__(self) -> str:
+        return f"Databases({listing(self.blocks)})"
+
+
+def carried_databases(ps: OldPs, options: Options) -> Databases:
+    """`options.redis`, if the user gave it, wins."""
+    result = Databases()
+    volatile, persistent = _volatile_block(ps), _block(ps, "persistent_db")
+    uses_hps = options.lookup == "hps" and options.plugin == "merlin"
+
+    if _type(persistent) not in _OFF:
+        if uses_hps and _type(persistent) in ("rocksdb", "rocks_db") and not persistent.get("read_only"):
+            result.blocks["persistent_db"] = persistent
+            result.notes.append("Kept persistent_db. HPS writes the new tables into it when Triton starts.")
+        else:
+            result.notes.append("Dropped persistent_db: the tables come from their files, which are whole.")
+
+    if _type(volatile) in _REDIS:
+        _carry_redis(result, ps, volatile, options)
+    elif uses_hps and _type(volatile) in _HASH_MAPS and not options.redis:
+        result.blocks["volatile_db"] = volatile
+    elif _type(volatile) not in _OFF:
+        result.notes.append("Dropped volatile_db: the tables come from their files, which are whole.")
+
+    if uses_hps and "volatile_db" in result.blocks and "persistent_db" not in result.blocks:
+        kept = result.blocks["volatile_db"]
+        if forgetting := [key for key in _FORGETTING_KEYS if kept.pop(key, None) is not None]:
+            result.notes.append(
+                f"Dropped {listing(forgetting)} from volatile_db. With nothing behind it, a key that HPS evicted or "
+                "never loaded would get zeros."
+            )
+    if _type(_block(ps, "update_source")) not in _OFF:
+        result.notes.append(
+            "Dropped update_source: Kafka updates no longer reach the tables. Publish them with hps-migrate update."
+        )
+    if unused := sorted(set(ps.settings) - _KEYS_READ):
+        result.notes.append(f"Dropped from {ps.path}: {listing(unused)}.")
+    return result
+
+
+def _carry_redis(result: Databases, ps: OldPs, block: Block, options: Options) -> None:
+    if options.lookup == "embedded":
+        result.notes.append("Dropped the Redis Cluster: --lookup embedded keeps the tables inside the model.")
+        return
+    text = block.get("address", "127.0.0.1:7000")
+    addresses = tuple(filter(None, re.split(r"[\s,;]+", text))) if isinstance(text, str) else ()
+    given = tuple(address.removeprefix(_TLS) for address in options.redis or ())
+    if given and set(given).isdisjoint(addresses):
+        # Its password must not go to another cluster.
+        result.notes.append("Dropped the old Redis Cluster and its settings, since --redis names another.")
+        return
+    if not addresses or not all(map(_ADDRESS.fullmatch, addresses)):
+        raise InputError(f"{ps.path}: the Redis address should be HOST:PORT,HOST:PORT. Correct it, or pass --redis.")
+    addresses, tls = given or addresses, bool(block.get("enable_tls")) or given != (options.redis or ())
+    result.redis = tuple(_TLS * tls + address for address in addresses)
+    result.blocks["volatile_db"] = block | {"type": "redis_cluster", "address": ",".join(addresses), "enable_tls": tls}
+    result.notes.append(
+        f"Kept the Redis Cluster at {listing(result.redis)}. The new models' tables have other names there: "
+        "load them with hps-migrate tables push."
+    )
+
+
+def _volatile_block(ps: OldPs) -> Block:
+    """Releases 3.2 and 3.3 had other names for it."""
+    if "volatile_db" in ps.settings:
+        return _block(ps, "volatile_db")
+    if ps.settings.get("db_type") in ("redis", "hierarchy"):
+        return {"type": "redis_cluster", "address": ps.settings.get("redis_ip", "127.0.0.1:7000")}
+    distributed = _block(ps, "distributed_db")
+    return distributed if _type(distributed) not in _OFF else _block(ps, "cpu_memory_db")
+
+
+def _block(ps: OldPs, name: str) -> Block:
+    block = ps.settings.get(name) or {}
+    if not isinstance(block, dict):
+        raise InputError(f"{ps.path}: {name} should be an object.")
+    return {key: value if _TEXT_KEYS.fullmatch(key) else _unquoted(value) for key, value in block.items()}
+
+
+def _unquoted(value: Any) -> Any:
+    """The old backend took numbers and booleans in quotes, and HPS doesn't."""
+    if not isinstance(value, str):
+        return value
+    if re.fullmatch(r"-?[0-9]{1,20}(\.[0-9]+)?", value):
+        return float(value) if "." in value else int(value)
+    return {"true": True, "false": False}.get(value.lower(), value)
+
+
+def _type(block: Block) -> str:
+    return str(block.get("type") or "").lower().replace(" ", "_").replace("-", "_")

@@ -1,0 +1,93 @@
+"""The models that aren't HugeCTR's: copied as they are, except for a workflow step."""
+
+import os
+import shutil
+import stat
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+from migrate.common.text import listing
+from migrate.errors import InputError
+from migrate.sources.old_repository.contents import OldRepository, OtherModel
+from migrate.sources.old_repository.loadability import model_faults
+from migrate.sources.old_repository.migrated_model import MigratedModel
+from migrate.sources.old_repository.workflows import Consumer, fed_models, is_workflow_step, replace_step
+from migrate.triton.models import version_folders
+
+
+def others_to_copy(found: OldRepository, converted: Collection[str], repository: Path) -> list[str]:
+    """Members come before their ensembles.
+
+    Where only one old model is converted, those that an earlier run copied stay, and those that need another wait.
+    """
+    names = list(found.others)
+    if len(converted) < len(found.old):
+        waiting = {name for name in found.old if name not in converted and not (repository / name).exists()}
+        for _ in names:
+            waiting |= {name for name in names if waiting.intersection(_needs(name, found.others))}
+        names = [name for name in names if name not in waiting and not os.path.lexists(repository / name)]
+    return sorted(names, key=lambda name: bool(found.others[name].members))
+
+
+def write_others(
+    stage: Path,
+    repository: Path,
+    found: OldRepository,
+    names: list[str],
+    models: Mapping[str, MigratedModel],
+    notes: list[str],
+    problems: list[str],
+) -> None:
+    for name in names:
+        other = found.others[name]
+        _copy_folder(other.folder, stage / name)
+        if other.members and not version_folders(stage / name):
+            (stage / name / "1").mkdir()
+            notes.append(f"{name} got the empty version folder that Triton needs.")
+        if is_workflow_step(other):
+            try:
+                if consumer := _consumer(name, found, models):
+                    replace_step(stage / name, consumer, notes, problems)
+            except InputError as error:
+                problems.append(f"{name} could not be replaced. {str(error).replace(f'{stage}/', '')}")
+
+    members = {member for name in names for member in found.others[name].members}
+    for name in names:
+        faults = " ".join(dict.fromkeys(model_faults(stage / name, homes=(stage, repository))))
+        if faults and found.others[name].members:
+            problems.append(f"The ensemble {name} can't load. {faults}")
+        elif faults and name not in members:
+            notes.append(f"{name} was copied, but Triton won't start with it. {faults}")
+
+
+def _needs(name: str, others: dict[str, OtherModel]) -> set[str]:
+    return fed_models(name, others) if is_workflow_step(others[name]) else set(others[name].members)
+
+
+def _consumer(step: str, found: OldRepository, models: Mapping[str, MigratedModel]) -> Consumer | None:
+    """A step that no ensemble uses is called by clients, which then call the repository's one old model."""
+    fed = fed_models(step, found.others) or (found.old if len(found.old) == 1 else ())
+    own = [models[name] for name in sorted(fed) if name in models]
+    consumers = [Consumer(each.layout, each.current, each.options.slot_sizes) for each in own]
+    shapes = {
+        (each.layout.dense_width, tuple(each.slot_columns), *(tuple(table.offsets) for table in each.layout.tables))
+        for each in consumers
+    }
+    if len(shapes) > 1:
+        raise InputError(f"It feeds {listing(each.old.name for each in own)}, which have different slots.")
+    return consumers[0] if consumers else None
+
+
+def _copy_folder(source: Path, target: Path) -> None:
+    """Links are followed, since they would break in the new place. The copy is the user's to change."""
+    target.mkdir()
+    for path in source.iterdir():
+        if path.is_dir():
+            if path.is_symlink() and any(parent.samefile(path) for parent in (*path.parents, *target.parents)):
+                raise InputError(f"{path} links to a folder that holds it or the output. Remove the link.")
+            _copy_folder(path, target / path.name)
+        elif path.is_file() and os.access(path, os.R_OK):
+            shutil.copyfile(path, target / path.name)
+            (target / path.name).chmod(stat.S_IMODE(path.stat().st_mode) | stat.S_IWUSR)
+        else:
+            raise InputError(f"{path} can't be copied: it is unreadable, a broken link or no file. Mend or remove it.")

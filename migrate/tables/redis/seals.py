@@ -1,0 +1,51 @@
+"""Whether a table in Redis is whole, and is the one that is meant."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from typing import Any
+
+from migrate.common.reports import command_line
+from migrate.errors import CheckError
+from migrate.repository.versions import Version
+from migrate.tables.redis.cluster import Cluster, Transaction
+from migrate.tables.redis.layout import KeyLayout
+from migrate.tables.redis.protocol import command
+from migrate.tables.redis.settings import redis_tables
+
+
+def inspecting(layout: KeyLayout, partition: int, *more: bytes) -> Transaction:
+    """Reads the seal and the number of rows. They hold for `more` too, which runs in the same transaction."""
+    key = layout.values_key(partition)
+    return Transaction(key, [command("GET", layout.seal_key(partition)), command("HLEN", key), *more])
+
+
+def require_whole(version: Version, layout: KeyLayout, partition: int, replies: Sequence[Any]) -> None:
+    seal, rows = replies[:2]
+    if seal == layout.mark(rows):
+        return
+    if seal is None:
+        fault = "has not been pushed in full, or has been removed"
+    elif layout.is_foreign(seal):
+        fault = "belongs to another checkpoint"
+    elif (sealed := layout.count_in(seal)) is None:
+        fault = "was pushed with another num_partitions"
+    else:
+        fault = f"had {sealed:,} rows when it was pushed, and now has {rows:,}"
+    choice = ["--name", version.name, "--model-version", version.number]
+    raise CheckError(
+        f"The tables of {version} are not whole in Redis: {layout.values_key(partition)} {fault}. "
+        f"Run: {command_line('hps-migrate', 'tables', 'push', version.repository, *choice)}"
+    )
+
+
+def check_table(cluster: Cluster, version: Version, layout: KeyLayout) -> None:
+    for partition, replies in enumerate(cluster.run([inspecting(layout, n) for n in range(layout.partitions)])):
+        require_whole(version, layout, partition, replies)
+
+
+def check_pushed(version: Version) -> None:
+    """Raise unless every table that the version has in Redis is whole."""
+    if tables := redis_tables(version):
+        with closing(Cluster(tables.settings)) as cluster:
+            for layout in tables.layouts:
+                check_table(cluster, version, layout)

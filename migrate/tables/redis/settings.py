@@ -1,0 +1,111 @@
+"""What ps.json and the environment say about a version's tables in Redis."""
+
+import os
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field, SecretStr
+
+from migrate.common.environment import variable_set
+from migrate.common.schema import Schema, Size, parse
+from migrate.errors import InputError
+from migrate.options import Address, parse_address
+from migrate.repository.ps_config import REDIS_PARTITIONS, PsDocument, find_entry, read_ps, redis_block, table_ids
+from migrate.repository.versions import PS_FILE, Version
+from migrate.tables.redis.layout import KeyLayout
+
+USER_VARIABLE = "HPS_REDIS_USER"
+PASSWORD_VARIABLE = "HPS_REDIS_PASSWORD"
+FILES_VARIABLE = "HPS_TABLES_FROM_FILES"
+
+
+class VolatileDb(Schema):
+    address: str = "127.0.0.1:7000"
+    user_name: str = "default"
+    password: SecretStr = SecretStr("")
+    num_partitions: Annotated[Size, Field(le=16384)] = REDIS_PARTITIONS
+    overflow_policy: Literal["evict_random", "random", "evict_least_used", "least_used", "evict_oldest", "oldest"] = (
+        "evict_random"
+    )
+    enable_tls: bool = False
+    tls_ca_certificate: str = ""
+    tls_client_certificate: str = ""
+    tls_client_key: str = ""
+    tls_server_name_identification: str = ""
+    timeout_ms: Size = 5000
+
+
+@dataclass(frozen=True)
+class Settings:
+    ps_file: Path
+    database: VolatileDb
+    seeds: tuple[Address, ...]
+
+    @property
+    def user(self) -> str:
+        return os.environ.get(USER_VARIABLE) or self.database.user_name or "default"
+
+    @property
+    def password(self) -> str:
+        return os.environ.get(PASSWORD_VARIABLE) or self.database.password.get_secret_value()
+
+    def path(self, written: str) -> Path:
+        """Beside ps.json, or else in the working directory, as the plugin has it."""
+        beside = self.ps_file.parent / written
+        return beside if beside.exists() or not Path(written).exists() else Path(written)
+
+
+@dataclass(frozen=True)
+class RedisTables:
+    version: Version
+    settings: Settings
+    layouts: tuple[KeyLayout, ...]
+
+
+def redis_tables(version: Version) -> RedisTables | None:
+    """None for a version whose tables are not in Redis."""
+    manifest, path = version.manifest, version.repository / PS_FILE
+    document = read_ps(version.repository) if manifest.options.lookup == "hps" and manifest.tables else None
+    if document is None or (block := redis_block(document)) is None:
+        return None
+    entry, settings = find_entry(version.repository, version.ps_name), _settings(block, path)
+    if not entry.redis_table_ids:
+        raise InputError(
+            f"{path} names a Redis Cluster, but {version} was not converted for one. Convert it with --redis, or "
+            "remove volatile_db to serve the tables from their files."
+        )
+    if list(entry.redis_table_ids) != table_ids(manifest) or len(entry.embedding_table_names) != len(manifest.tables):
+        raise InputError(f"{path} lists other tables for {version.ps_name!r} than its manifest does. Restore the file.")
+    key_bytes = 4 if manifest.options.key_dtype == "int32" else 8
+    layouts = (
+        KeyLayout(
+            f"hps_et.{version.ps_name}.{name}", table_id, table.width, key_bytes, settings.database.num_partitions
+        )
+        for name, table_id, table in zip(
+            entry.embedding_table_names, entry.redis_table_ids, manifest.tables, strict=True
+        )
+    )
+    return RedisTables(version, settings, tuple(layouts))
+
+
+def reading_files() -> AbstractContextManager[None]:
+    """Tables opened meanwhile, by the bundled plugin too, come from their files. For checks that precede a push."""
+    return variable_set(FILES_VARIABLE, "1")
+
+
+def is_reading_files() -> bool:
+    return os.environ.get(FILES_VARIABLE) == "1"
+
+
+def _settings(block: PsDocument, path: Path) -> Settings:
+    # Checked here, since the usual complaint would quote the value.
+    for key in "address", "user_name", "password":
+        if not isinstance(block.get(key), str | None):
+            raise InputError(f"{path}: volatile_db.{key} should be a string.")
+    database = parse(VolatileDb, {k: v for k, v in block.items() if v is not None}, f"{path}, volatile_db")
+    seeds = [parse_address(word) for word in database.address.replace(",", " ").split()]
+    if not seeds or None in seeds:
+        raise InputError(f"{path}: volatile_db.address should be HOST:PORT,HOST:PORT, with no user or password.")
+    return Settings(path, database, tuple(filter(None, seeds)))

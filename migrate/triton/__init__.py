@@ -1,0 +1,1 @@
+"""What holds for any Triton repository or server, whoever wrote its models."""

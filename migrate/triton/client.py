@@ -1,0 +1,106 @@
+"""A live Triton server, over HTTP or gRPC."""
+
+import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import urlsplit
+
+from google.protobuf import json_format
+from tritonclient.grpc import model_config_pb2 as pb
+from tritonclient.utils import np_to_triton_dtype
+
+from migrate.common.arrays import Tensors
+from migrate.errors import InputError, MachineError
+from migrate.triton.config import ModelConfig
+
+DEADLINE_SECONDS = 60.0
+
+
+class TritonError(MachineError):
+    """The server couldn't be reached, or refused."""
+
+
+class Connection:
+    """`url` is http://, https:// or grpc:// and HOST:PORT. With no scheme, HTTP is tried and then gRPC."""
+
+    def __init__(self, url: str, deadline: float = DEADLINE_SECONDS) -> None:
+        try:
+            parts = urlsplit(url if "://" in url else f"//{url}")
+            valid = parts.scheme in ("", "http", "https", "grpc") and bool(parts.hostname) and parts.port != 0
+        except ValueError:
+            valid = False
+        if not valid or "@" in parts.netloc:
+            raise InputError("--url should look like http://127.0.0.1:8000 or grpc://127.0.0.1:8001.")
+        self.url, self.deadline = url, deadline
+        self.address = parts.netloc + parts.path.rstrip("/")
+        failures = []
+        for scheme in [parts.scheme] if parts.scheme else ["http", "grpc"]:
+            try:
+                self._connect(scheme)
+                return
+            except TritonError as error:
+                failures.append(error)
+        raise failures[0]
+
+    def call(self, method: str, *args: Any, **kwargs: Any) -> Any:
+        """Call a tritonclient method under the deadline. Protobuf replies come back as JSON does."""
+        if self.protocol == "grpc":
+            kwargs["client_timeout"] = self.deadline
+            if method.startswith("get_"):
+                kwargs["as_json"] = True
+        with self._errors():
+            return getattr(self._client, method)(*args, **kwargs)
+
+    def index(self) -> list[dict[str, str]]:
+        """A name for each model, and a version, state and reason for each version that Triton has tried to load."""
+        reply = self.call("get_model_repository_index")
+        return list(reply.get("models", []) if isinstance(reply, dict) else reply)
+
+    def model_config(self, model: str) -> ModelConfig:
+        """The configuration in force, with whatever Triton has filled in."""
+        reply = self.call("get_model_config", model)
+        with self._errors():
+            return json_format.ParseDict(reply.get("config", reply), pb.ModelConfig(), ignore_unknown_fields=True)
+
+    def encode(self, inputs: Tensors) -> list[Any]:
+        """The inputs as `call("infer", ...)` takes them."""
+        tensors = []
+        for name, array in inputs.items():
+            tensors.append(self.module.InferInput(name, list(array.shape), np_to_triton_dtype(array.dtype)))
+            tensors[-1].set_data_from_numpy(array)
+        return tensors
+
+    def infer(self, model: str, inputs: Tensors, outputs: list[str], version: int | None = None) -> Tensors:
+        wanted = [self.module.InferRequestedOutput(name) for name in outputs]
+        reply = self.call("infer", model, self.encode(inputs), model_version=str(version or ""), outputs=wanted)
+        return {name: reply.as_numpy(name) for name in outputs}
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _connect(self, scheme: str) -> None:
+        self.protocol = "grpc" if scheme == "grpc" else "http"
+        self.module: Any = importlib.import_module(f"tritonclient.{self.protocol}")
+        limits = {
+            "ssl": scheme == "https",
+            "connection_timeout": min(10.0, self.deadline),
+            "network_timeout": self.deadline,
+        }
+        with self._errors():
+            self._client = self.module.InferenceServerClient(self.address, **({} if scheme == "grpc" else limits))
+        try:
+            self.call("get_server_metadata")
+        except TritonError:
+            self.close()
+            raise
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # The clients pass on whatever their transport raises.
+            cause = (str(error) or type(error).__name__).strip()
+            if "Expected HTTP/" in cause:
+                cause = "that port doesn't speak HTTP. If it is Triton's gRPC port, write grpc://HOST:PORT."
+            raise TritonError(f"Triton at {self.url} failed over {self.protocol.upper()}: {cause}") from error

@@ -1,0 +1,125 @@
+"""A tritonserver process: starting it under a deadline, saying why it failed, and stopping it."""
+
+import os
+import re
+import signal
+import socket
+import subprocess
+import time
+import uuid
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from http.client import HTTPConnection, HTTPException
+from pathlib import Path
+
+from migrate.errors import InputError, MachineError
+from migrate.triton.launcher import Launcher
+
+_STOP_SECONDS = 15
+_HARMLESS = re.compile(r"CudaDriverHelper|NVML|DCGM")
+
+
+@dataclass(frozen=True)
+class Ports:
+    host: str
+    http: int
+    grpc: int
+    metrics: int
+
+    @property
+    def client_host(self) -> str:
+        return {"0.0.0.0": "127.0.0.1"}.get(self.host, self.host)
+
+
+def free_ports(host: str, http: int, grpc: int, metrics: int) -> Ports:
+    """Port 0 means any. A taken port is refused, or the readiness check would be asking another server."""
+    chosen = []
+    with ExitStack() as held:
+        for flag, port in ("--http-port", http), ("--grpc-port", grpc), ("--metrics-port", metrics):
+            if not 0 <= port < 65536:
+                raise InputError(f"{flag} should be from 0 to 65535, not {port}.")
+            trial = held.enter_context(socket.socket())
+            trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            try:
+                trial.bind((host, port))
+                trial.listen()
+            except OSError as error:
+                raise MachineError(f"Can't listen on {host}:{port}: {error.strerror}. Choose another {flag}.") from None
+            chosen.append(trial.getsockname()[1])
+    return Ports(host, *chosen)
+
+
+class TritonProcess:
+    def __init__(self, launcher: Launcher, repository: Path, ports: Ports, log: Path) -> None:
+        self.ports, self.log = ports, log
+        self._memory_prefix = f"hps_migrate_{uuid.uuid4().hex[:12]}_"
+        command = [
+            *launcher.command,
+            f"--model-repository={repository}",
+            # Lets `update` and `rollback` ask for a load.
+            "--model-control-mode=explicit",
+            "--load-model=*",
+            f"--backend-config=python,shm-region-prefix-name={self._memory_prefix}",
+            f"--exit-timeout-secs={_STOP_SECONDS - 5}",
+        ]
+        for service in "http", "grpc", "metrics":
+            command += [f"--{service}-address={ports.host}", f"--{service}-port={getattr(ports, service)}"]
+        with log.open("wb") as output:
+            self._process = subprocess.Popen(
+                command,
+                env=os.environ | launcher.environment,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+
+    def wait_until_ready(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while not self._is_ready():
+            if self._process.poll() is not None or "failed to load all models" in self._log_text():
+                raise MachineError(f"Triton could not load the repository:{self._causes()}")
+            if time.monotonic() > deadline:
+                raise MachineError(
+                    f"Triton was not ready after {seconds:g} seconds. Large tables may need a longer --timeout. "
+                    f"It was last doing this:{self._causes()}"
+                )
+            time.sleep(0.1)
+
+    def wait(self) -> None:
+        if status := self._process.wait():
+            raise MachineError(f"Triton ended with status {status}:{self._causes()}")
+
+    def stop(self, *, gently: bool = True) -> None:
+        if gently and self._process.poll() is None:
+            self._process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(_STOP_SECONDS)
+        # A hung load ignores SIGTERM, and a stub can outlive its server.
+        with suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+        for region in Path("/dev/shm").glob(f"{self._memory_prefix}*"):
+            region.unlink(missing_ok=True)
+
+    def _is_ready(self) -> bool:
+        connection = HTTPConnection(self.ports.client_host, self.ports.http, timeout=2)
+        try:
+            connection.request("GET", "/v2/health/ready")
+            # The metrics service starts last.
+            return connection.getresponse().status == 200 and "Started Metrics Service" in self._log_text()
+        except (OSError, HTTPException):
+            return False
+        finally:
+            connection.close()
+
+    def _log_text(self) -> str:
+        return self.log.read_text(errors="replace")
+
+    def _causes(self) -> str:
+        lines = [line for line in self._log_text().splitlines() if line.strip()]
+        errors = [line for line in lines if re.match(r"E\d{4} |error:", line)]
+        telling = [line for line in errors if not _HARMLESS.search(line)]
+        messages = (re.sub(r"^[EIW]\d{4} .*?\] ", "", line).strip('"') for line in telling or lines[-5:])
+        shown = dict.fromkeys(message.split("\\n\\nAt:")[0][:600] for message in messages)
+        return "".join(f"\n  {message}" for message in list(shown)[:8])

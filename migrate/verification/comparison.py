@@ -1,0 +1,100 @@
+"""Compares a runner's answers with the right ones, and finds the layer where they part."""
+
+from collections.abc import Iterator
+from math import inf
+
+import numpy as np
+
+from migrate.common.arrays import Array, Tensors, row_count, take_rows
+from migrate.common.reports import Block, Report
+from migrate.common.text import listing
+from migrate.errors import CheckError
+from migrate.repository.versions import Version
+from migrate.runners.base import Runner, predict_in_batches
+from migrate.runners.cpu import CpuRunner
+from migrate.sources.hugectr.export import onnx_name
+from migrate.sources.hugectr.model import TrainedModel
+from migrate.sources.hugectr.reference import ReferenceRunner
+from migrate.verification.probe import Batch
+
+TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2}
+_LAYER_SLACK = 10
+"""Inner tensors get more room than outputs. They are checked because a saturated sigmoid hides any error."""
+_TRACED_ROWS = 64
+
+
+class Comparison(Report):
+    runner: str
+    against: str
+    batch_sizes: tuple[int, ...]
+    tolerance: float
+    worst_error: float
+    """Infinite (null in JSON) where an answer was NaN or had another shape."""
+    first_divergent_layer: str | None = None
+    passed: bool
+
+    def blocks(self) -> Iterator[Block]:
+        verdict = "match" if self.passed else "DO NOT MATCH"
+        if not self.passed and self.worst_error <= self.tolerance:
+            verdict += " in an inner layer, though the outputs do"
+        yield (
+            f"The numbers {verdict}: worst error {self.worst_error:.1e}, tolerance {self.tolerance:.0e}.\n"
+            f"Compared {self.runner} with {self.against}, at batch size {listing(self.batch_sizes)}."
+        )
+        if self.first_divergent_layer:
+            yield f"The first to diverge is {self.first_divergent_layer}."
+
+    def require(self, subject: object) -> None:
+        if not self.passed:
+            raise CheckError(f"{subject} failed its check and was not published.\n{self}")
+
+
+def error_between(found: Array, expected: Array) -> float:
+    """The largest difference; relative to the largest expected value, where that is above 1."""
+    if found.shape != expected.shape or not (np.isfinite(found).all() and np.isfinite(expected).all()):
+        return inf
+    return float(np.abs(found.astype(np.float64) - expected).max() / max(1.0, np.abs(expected).max()))
+
+
+def compare(
+    version: Version,
+    runner: Runner,
+    batches: list[Batch],
+    against: str,
+    *,
+    tolerance: float | None = None,
+    layers: tuple[TrainedModel, ReferenceRunner] | None = None,
+) -> Comparison:
+    """With `layers` and the CPU's runner, inner tensors are compared too."""
+    options = version.manifest.options
+    limit = TOLERANCES[options.precision] if tolerance is None else tolerance
+    errors = []
+    for batch in batches:
+        answers = predict_in_batches(runner, batch.inputs, options.max_batch_size)
+        errors.append(max(error_between(answers[name], expected) for name, expected in batch.expected.items()))
+    passed, layer = max(errors) <= limit, None
+
+    if layers and isinstance(runner, CpuRunner):
+        inputs = take_rows(batches[0].inputs, 0, _TRACED_ROWS) if passed else batches[np.argmax(errors)].inputs
+        layer = _first_divergent_layer(runner, *layers, inputs, limit * _LAYER_SLACK if passed else limit)
+    return Comparison(
+        runner=runner.description,
+        against=against,
+        batch_sizes=tuple(sorted({min(row_count(batch.inputs), options.max_batch_size) for batch in batches})),
+        tolerance=limit,
+        worst_error=max(errors),
+        first_divergent_layer=layer,
+        passed=passed and layer is None,
+    )
+
+
+def _first_divergent_layer(
+    runner: CpuRunner, model: TrainedModel, reference: ReferenceRunner, inputs: Tensors, limit: float
+) -> str | None:
+    places = {embedding.top: f"the embedding {embedding.top!r} ({embedding.type})" for embedding in model.embeddings}
+    places |= {name: node.place for node, _ in model.steps for name in node.outputs}
+    expected, found = reference.trace(inputs), runner.trace(inputs, [onnx_name(name) for name in places])
+    for name, place in places.items():
+        if onnx_name(name) in found and (error := error_between(found[onnx_name(name)], expected[name])) > limit:
+            return f"{place}, by {error:.1e}"
+    return None

@@ -1,0 +1,136 @@
+"""Scores a model on labelled data, which exposes mistakes that the checkpoint's own pass shares."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from migrate.common.arrays import Array, Tensors
+from migrate.common.files import StrPath, absolute
+from migrate.common.progress import progress
+from migrate.common.reports import Block, Grid, Report
+from migrate.common.schema import Schema
+from migrate.common.text import counted, listing
+from migrate.errors import CheckError, InputError
+from migrate.repository.versions import Version
+from migrate.runners.base import Runner, conforming, predict_in_batches
+from migrate.verification.metrics import auc, log_loss
+from migrate.verification.slot_audit import SlotAudit, SlotScore
+
+
+@dataclass(frozen=True)
+class DataSet:
+    path: Path
+    min_auc: float | None
+    labels: Sequence[str] | None
+    dense: Sequence[str] | None
+    keys: Sequence[str] | None
+
+    @classmethod
+    def of(cls, data: StrPath | None, min_auc: float | None, *columns: Sequence[str] | None) -> "DataSet | None":
+        if data is None:
+            if min_auc is not None or any(columns):
+                raise InputError("--min-auc and the column options need --data.")
+            return None
+        if min_auc is not None and not 0 <= min_auc <= 1:
+            raise InputError(f"--min-auc should be from 0 to 1, not {min_auc}.")
+        if not absolute(data).exists():
+            raise InputError(f"--data {absolute(data)} doesn't exist.")
+        return cls(absolute(data), min_auc, *([names] if isinstance(names, str) else names for names in columns))
+
+
+class LabelScore(Schema):
+    output: str
+    positives: int
+    auc: float | None
+    """None where the data has only one class."""
+    log_loss: float | None
+
+
+class DataScore(Report):
+    rows: int
+    labels: tuple[LabelScore, ...]
+    slots: tuple[SlotScore, ...]
+    min_auc: float | None
+    passed: bool
+
+    def blocks(self) -> Iterator[Block]:
+        yield f"Scored {counted(self.rows, 'row')} of labelled data."
+        yield Grid(
+            ("output", "positives", "AUC", "log loss"),
+            [(s.output, f"{s.positives:,}", _shown(s.auc, ".4f"), _shown(s.log_loss, ".4f")) for s in self.labels],
+        )
+        if all(slot.found == 1 and not slot.suspicion for slot in self.slots):
+            yield f"The table has every key of all {counted(len(self.slots), 'slot')}."
+        else:
+            yield Grid(
+                ("slot", "column", "keys found", ""),
+                [(s.slot, s.column, _shown(s.found, ".1%"), s.suspicion or "") for s in self.slots],
+            )
+        if suspects := [slot.slot for slot in self.slots if slot.suspicion]:
+            yield (
+                f"Look at slot {listing(suspects)}. If training's reader had a slot_size_array, convert with exactly "
+                "that as --slot-sizes: sizes, not offsets, in the order of the Parquet columns."
+            )
+        if self.min_auc is not None:
+            yield f"The AUC {'reaches' if self.passed else 'DOES NOT REACH'} --min-auc {self.min_auc:g}."
+
+
+def score(version: Version, runner: Runner, data: DataSet) -> DataScore:
+    from migrate.verification import parquet
+
+    manifest, files = version.manifest, parquet.find_files(data.path)
+    columns = parquet.find_columns(files[0], manifest, data.labels, data.dense, data.keys)
+    if not (rows := parquet.count_rows(files)):
+        raise InputError(f"{data.path} has no rows.")
+    audit = SlotAudit(version)
+    by_class: dict[str, tuple[list[Array], list[Array]]] = {}
+    with progress("Scoring the data", rows) as advance:
+        for given, labels in parquet.read_batches(files, columns, manifest):
+            if not np.isin(labels, (0, 1)).all():
+                raise InputError(f"The label columns ({listing(columns.labels)}) should hold only 0 and 1.")
+            inputs = conforming(given, manifest)
+            audit.add(inputs)
+            outputs = predict_in_batches(runner, inputs, manifest.options.max_batch_size)
+            for (name, scores), label in zip(_by_label(outputs, labels.shape[1]).items(), labels.T, strict=True):
+                if not np.isfinite(scores).all():
+                    raise CheckError(f"{version} answers NaN or infinity for {name!r} on this data.")
+                positives, negatives = by_class.setdefault(name, ([], []))
+                positives.append(scores[label == 1])
+                negatives.append(scores[label == 0])
+            advance(len(labels))
+
+    scored = []
+    for name, parts in by_class.items():
+        ones, zeros = map(np.concatenate, parts)
+        scored.append(
+            LabelScore(output=name, positives=len(ones), auc=auc(ones, zeros), log_loss=log_loss(ones, zeros))
+        )
+    passed = data.min_auc is None or all(label.auc is not None and label.auc >= data.min_auc for label in scored)
+    return DataScore(
+        rows=rows, labels=tuple(scored), slots=audit.scores(columns.keys), min_auc=data.min_auc, passed=passed
+    )
+
+
+def _by_label(outputs: Tensors, label_count: int) -> Tensors:
+    """One score for each label column. HugeCTR hands the columns to its labels in the order of their names."""
+    ordered = dict(sorted(outputs.items()))
+    if sum(array.shape[1] for array in ordered.values()) != label_count:
+        # CrossEntropyLoss has two columns for one label.
+        ordered = {name: array[:, 1:] if array.shape[1] == 2 else array for name, array in ordered.items()}
+    scores = {
+        name if array.shape[1] == 1 else f"{name}[{column}]": array[:, column]
+        for name, array in ordered.items()
+        for column in range(array.shape[1])
+    }
+    if len(scores) != label_count:
+        raise InputError(
+            f"The data has {counted(label_count, 'label column')}, and the model predicts {listing(scores)}. "
+            "Name one for each, in that order, with --label-columns."
+        )
+    return scores
+
+
+def _shown(value: float | None, spec: str) -> str:
+    return "-" if value is None else format(value, spec)

@@ -1,0 +1,129 @@
+"""How each slot's keys in real data meet the tables, which is where wrong offsets show."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from migrate.common.arrays import Array, Tensors
+from migrate.common.schema import Schema
+from migrate.common.text import listing
+from migrate.repository.manifest import Manifest, SlotRecord
+from migrate.repository.versions import Version
+from migrate.tables.host_table import HostTable
+from migrate.tables.redis.settings import is_reading_files, redis_tables
+from migrate.tables.redis.table import RedisTable
+
+_MOST = 0.5
+_SOME = 0.01
+_REMEMBERED_KEYS = 50_000
+
+
+class SlotScore(Schema):
+    slot: int
+    input: str
+    column: str
+    keys: int
+    found: float | None
+    """The share of its keys that are in the table. None where the data has no keys for it."""
+    suspicion: str | None
+
+
+class SlotAudit:
+    """A missing offset often still finds a key, another slot's, so the share found can't be the only sign."""
+
+    def __init__(self, version: Version) -> None:
+        self._manifest = manifest = version.manifest
+        in_redis = None if is_reading_files() else redis_tables(version)
+        self._tables = [
+            RedisTable(in_redis, number) if in_redis else HostTable(version.folder / table.folder, table.width)
+            for number, table in enumerate(manifest.tables)
+        ]
+        count = len(manifest.slots)
+        self._keys, self._found, self._oversized, self._foreign = np.zeros((4, count), np.int64)
+        self._seen: list[Array] = [np.empty(0, np.int64)] * count
+        self._sizes = _effective_sizes(manifest.options.slot_sizes or (), count)
+
+    def add(self, inputs: Tensors) -> None:
+        by_table: dict[int, dict[int, Array]] = {}
+        for number, slot in enumerate(self._manifest.slots):
+            ids = _ids(slot, inputs, self._manifest)
+            keys = ids + slot.offset
+            self._keys[number] += len(keys)
+            if size := self._sizes[number]:
+                self._oversized[number] += _outside(ids, 0, size - 1)
+            if slot.trained_keys:
+                self._foreign[number] += _outside(keys, *slot.trained_keys)
+            if len(self._seen[number]) < _REMEMBERED_KEYS:
+                self._seen[number] = np.concatenate([self._seen[number], keys])
+            if slot.tables:
+                by_table.setdefault(slot.tables[0], {})[number] = keys
+        for table, slots in by_table.items():
+            held = self._tables[table].holds(np.concatenate(list(slots.values())))
+            cuts = np.cumsum([len(keys) for keys in slots.values()])[:-1]
+            self._found[list(slots)] += [own.sum() for own in np.split(held, cuts)]
+
+    def scores(self, columns: Sequence[str]) -> tuple[SlotScore, ...]:
+        return tuple(
+            SlotScore(
+                slot=number,
+                input=slot.input,
+                column=column,
+                keys=int(keys),
+                found=float(self._found[number] / keys) if keys and slot.tables else None,
+                suspicion=self._suspicion(number) if keys and slot.tables else None,
+            )
+            for number, (slot, column, keys) in enumerate(zip(self._manifest.slots, columns, self._keys, strict=True))
+        )
+
+    def _suspicion(self, number: int) -> str | None:
+        slots, keys = self._manifest.slots, self._keys[number]
+        if (oversized := self._oversized[number] / keys) > _SOME:
+            return f"{oversized:.0%} of its ids lie outside its slot size, {self._sizes[number]:,}"
+        if (foreign := self._foreign[number] / keys) > _MOST:
+            return f"{foreign:.0%} of its keys lie outside the range that this slot trained"
+        if self._found[number] / keys < _MOST:
+            return "most of its keys are unknown"
+        if self._manifest.options.slot_sizes or slots[number].trained_keys:
+            return None
+        earlier = [self._seen[other] for other in range(number) if slots[other].tables == slots[number].tables]
+        if earlier and (shared := np.isin(self._seen[number], np.concatenate(earlier)).mean()) > _MOST:
+            return f"{shared:.0%} of its keys are also an earlier slot's, which is right only for a shared vocabulary"
+        return None
+
+
+def misplaced_keys(manifest: Manifest, inputs: Tensors) -> list[str]:
+    """A warning that needs no table: most of a slot's keys can't be its own."""
+    sizes, suspects = _effective_sizes(manifest.options.slot_sizes or (), len(manifest.slots)), []
+    for number, (slot, size) in enumerate(zip(manifest.slots, sizes, strict=True)):
+        ids = _ids(slot, inputs, manifest)
+        bounds = (0, size - 1) if size else slot.trained_keys if not slot.offset else None
+        if bounds and len(ids) and _outside(ids, *bounds) > _MOST * len(ids):
+            suspects.append(number)
+    if 2 * len(suspects) < len(manifest.slots) or not suspects:
+        return []
+    remedy = (
+        "This model adds the offsets itself, so send per-slot ids."
+        if manifest.options.slot_sizes
+        else "If they are per-slot ids, convert with --slot-sizes."
+    )
+    return [
+        f"Most keys of slot {listing(suspects)} lie outside the slot's range, so these scores may be wrong. {remedy}"
+    ]
+
+
+def _ids(slot: SlotRecord, inputs: Tensors, manifest: Manifest) -> Array:
+    ids = inputs[slot.input][:, slot.start : slot.start + slot.width].astype(np.int64)
+    present: Array = ids[ids != manifest.options.padding_key]
+    return present
+
+
+def _outside(values: Array, lowest: int, highest: int) -> int:
+    return int(((values < lowest) | (values > highest)).sum())
+
+
+def _effective_sizes(sizes: Sequence[int], count: int) -> list[int]:
+    """A slot of size 0 shares the range of the next. 0 means unknown."""
+    effective = [*sizes, *[0] * count][:count]
+    for number in reversed(range(count - 1)):
+        effective[number] = effective[number] or effective[number + 1]
+    return effective

@@ -1,0 +1,109 @@
+import json
+import signal
+import socket
+import subprocess
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import numpy as np
+import pytest
+
+import migrate
+from migrate.deploy.commands import tritonserver_command
+from migrate.repository.manifest import EngineRecord
+from migrate.repository.versions import open_version
+from tests.support.cases import COMMAND
+from tests.support.converting import convert, refusal
+from tests.support.triton import require_triton, serving
+
+ANY_PORTS = ["--http-port", "0", "--grpc-port", "0", "--metrics-port", "0"]
+
+
+def processes_serving(repo):
+    def command(path):
+        try:
+            return path.read_text(errors="replace")
+        except OSError:
+            return ""
+
+    return [path for path in Path("/proc").glob("[0-9]*/cmdline") if str(repo) in command(path)]
+
+
+def listening_addresses(port):
+    rows = [line.split() for table in Path("/proc/net").glob("tcp*") for line in table.read_text().splitlines()[1:]]
+    return {row[1].split(":")[0] for row in rows if row[3] == "0A" and row[1].endswith(f":{port:04X}")}
+
+
+@pytest.fixture
+def cpu_repo(checkpoint, repo):
+    require_triton()
+    convert(checkpoint, repo, backend="cpu")
+    yield repo
+    assert not processes_serving(repo)
+
+
+def test_the_command_serves_on_loopback_and_stops_cleanly(cpu_repo):
+    with subprocess.Popen(
+        [*COMMAND, "serve", cpu_repo, *ANY_PORTS, "--json"], stdout=subprocess.PIPE, text=True
+    ) as process:
+        try:
+            report = json.loads("".join(iter(process.stdout.readline, "}\n")) + "}")
+            assert report["served_versions"] == {"m": 1}
+            assert migrate.verify(cpu_repo, url=report["grpc_url"]).passed
+            for service in "http", "grpc", "metrics":
+                (address,) = listening_addresses(urlsplit(report[f"{service}_url"]).port)
+                assert address.endswith("0100007F")
+        finally:
+            process.send_signal(signal.SIGTERM)
+        assert process.wait(60) == 0
+
+
+def test_a_failed_load_gives_its_cause(cpu_repo):
+    (cpu_repo / "m/1/tables/0/key").unlink()
+    assert "tables/0/key is missing" in refusal("serve", cpu_repo, *ANY_PORTS, status=1)
+
+
+def test_a_hung_load_ends_at_the_deadline(cpu_repo):
+    (cpu_repo / "m/1/model.py").write_text("import time\ntime.sleep(600)\n")
+    with pytest.raises(migrate.MachineError, match=r"(?s)not ready after 2 seconds.*loading: m"):
+        serving(cpu_repo, timeout=2)
+
+
+def test_wrong_answers_stop_the_server(cpu_repo):
+    np.memmap(cpu_repo / "m/1/tables/0/emb_vector", "<f4", "r+")[:] = 1
+    with pytest.raises(migrate.CheckError, match="answers wrongly"):
+        serving(cpu_repo)
+
+
+def test_a_taken_port_and_an_absent_server(cpu_repo):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        assert "--grpc-port" in refusal("serve", cpu_repo, *ANY_PORTS, "--grpc-port", port, status=1)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        assert "failed over HTTP" in refusal(
+            "verify", cpu_repo, "--url", f"127.0.0.1:{deaf.getsockname()[1]}", status=1
+        )
+    assert "should look like" in refusal("verify", cpu_repo, "--url", "ftp://127.0.0.1")
+
+
+def test_a_missing_engine_is_refused(checkpoint, repo):
+    convert(checkpoint, repo)
+    assert f"hps-migrate build {repo}" in refusal("serve", repo, *ANY_PORTS)
+
+
+@pytest.mark.parametrize(
+    ("plugin", "command"),
+    [
+        ("bundled", "tritonserver '--model-repository=/my models' '--backend-config=tensorrt,plugins=/my lib.so'"),
+        ("merlin", "LD_PRELOAD='/my lib.so' tritonserver '--model-repository=/my models'"),
+    ],
+)
+def test_the_printed_tritonserver_command(plugin, command, checkpoint, repo):
+    convert(checkpoint, repo, plugin=plugin, serve_root="/my models")
+    version = open_version(repo)
+    record = EngineRecord(
+        tensorrt="10.3.0", gpu="A100", compute_capability="8.0", checksum="", plugin_library="/my lib.so"
+    )
+    version.amend(engine=record)
+    assert tritonserver_command(version) == command
