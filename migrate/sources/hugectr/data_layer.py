@@ -16,6 +16,7 @@ MAX_KEYS_PER_SAMPLE = 100_000
 
 class _Label(Schema):
     top: OneOrMany[TensorName] = ("label",)
+    label_dim: OneOrMany[Index] = ()
 
 
 class _Dense(Schema):
@@ -31,7 +32,7 @@ class _Sparse(Schema):
     max_feature_num_per_sample: Size | None = None
 
 
-class _Data(Schema):
+class DataEntry(Schema):
     label: _Label = Field(default_factory=_Label)
     dense: _Dense
     sparse: Annotated[OneOrMany[_Sparse], Field(max_length=2000)] = ()
@@ -55,7 +56,7 @@ def read_data_layer(
     entry: dict[str, Any], where: str, nnz_override: tuple[int, ...] | None, *, for_inference: bool
 ) -> tuple[Inputs, tuple[str, ...], Reader]:
     """Return the inputs, the label names and what is known of the reader."""
-    data = parse(_Data, entry, where)
+    data = parse(DataEntry, entry, where)
     slot_count = sum(sparse.slot_num for sparse in data.sparse)
     if slot_count > MAX_KEYS_PER_SAMPLE:
         raise InputError(f"{where} has {slot_count:,} slots; the limit is {MAX_KEYS_PER_SAMPLE:,}.")
@@ -96,7 +97,7 @@ def _slot_widths(sparse: _Sparse, where: str) -> tuple[int, ...]:
     return (width,) * sparse.slot_num
 
 
-def _reader(data: _Data, for_inference: bool) -> Reader:
+def _reader(data: DataEntry, for_inference: bool) -> Reader:
     captured = data.dense_log1p is not None
     log1p = data.dense_log1p
     if log1p is None and data.format in ("Raw", "Parquet", "Norm"):

@@ -61,7 +61,7 @@ class _Hparam(Schema):
 _OneName = Annotated[OneOrMany[TensorName], Field(min_length=1, max_length=1)]
 
 
-class _SparseEmbedding(Schema):
+class EmbeddingEntry(Schema):
     bottom: _OneName
     top: _OneName
     sparse_embedding_hparam: _Hparam
@@ -81,7 +81,7 @@ class _CollectionLookup(Schema):
     top: _OneName | None = None
 
 
-class _Collection(Schema):
+class CollectionEntry(Schema):
     tables: Annotated[OneOrMany[_CollectionTable], Field(min_length=1, max_length=2000)]
     lookups: Annotated[OneOrMany[_CollectionLookup], Field(min_length=1, max_length=2000)]
     top: _OneName | None = None
@@ -90,7 +90,7 @@ class _Collection(Schema):
 def read_embedding_layer(entry: dict[str, Any], place: str, where: str, inputs: Inputs) -> EmbeddingLayer:
     if entry["type"] == COLLECTION:
         return _read_collection(entry, place, where, inputs)
-    layer = parse(_SparseEmbedding, entry, where)
+    layer = parse(EmbeddingEntry, entry, where)
     sparse, width = _sparse_input(layer.bottom[0], where, inputs), layer.sparse_embedding_hparam.embedding_vec_size
     slots = tuple(range(len(sparse.nnz_per_slot)))
     lookup = Lookup(sparse, slots, 0, layer.sparse_embedding_hparam.combiner)
@@ -104,7 +104,7 @@ def _read_collection(entry: dict[str, Any], place: str, where: str, inputs: Inpu
         for bottom in entry["bottom"] if isinstance(entry.get("bottom"), list) else ():
             _sparse_input(bottom, where, inputs)
         raise InputError(f"{where} lists no tables and lookups. Pass the training script with --train-script.")
-    collection = parse(_Collection, entry, where)
+    collection = parse(CollectionEntry, entry, where)
     specs, stored_ids = {}, {}
     first_id = 0
     for table in collection.tables:

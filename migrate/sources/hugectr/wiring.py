@@ -12,14 +12,14 @@ from migrate.sources.hugectr.layers.rearranging import Concat
 from migrate.sources.hugectr.model import Inputs, Node
 
 MAX_FLOATS_PER_SAMPLE = 1 << 24
-_UNDECLARED_LABELS = "combined_multi_label"
+UNDECLARED_LABELS = "combined_multi_label"
 
 
 class Wiring:
     def __init__(self, origin: str, inputs: Inputs, labels: tuple[str, ...]) -> None:
         self.nodes: list[Node] = []
         self._origin = origin
-        self._labels = {*labels, _UNDECLARED_LABELS}
+        self._labels = {*labels, UNDECLARED_LABELS}
         self._names: set[str] = set()
         self._shapes: dict[str, Shape] = {}
         self._unread = {sparse.name for sparse in inputs.sparse}

@@ -5,7 +5,11 @@ from collections.abc import Iterator
 from itertools import zip_longest
 from typing import Any
 
-from migrate.sources.hugectr.capture.outline import UNRECORDED, Facts, Outline, OutlineLayer, Tensor
+import numpy as np
+from pydantic import ValidationError
+
+from migrate.sources.hugectr.capture.outline import Outline, OutlineLayer, Tensor
+from migrate.sources.hugectr.layers.base import Facts, LayerError
 
 
 def disagreements(captured: dict[str, Any], saved: dict[str, Any]) -> list[str]:
@@ -14,10 +18,15 @@ def disagreements(captured: dict[str, Any], saved: dict[str, Any]) -> list[str]:
     for side, graph in (("script's", captured), ("saved", saved)):
         try:
             outlines.append(Outline(graph))
-        except (LookupError, TypeError, ValueError, AttributeError) as error:
-            cause = f"the key {error} is missing" if isinstance(error, KeyError) else "a value has the wrong form"
-            return [f"The {side} graph can't be compared: {cause}."]
+        except (LayerError, LookupError, TypeError, ValueError, AttributeError) as error:
+            return [f"The {side} graph can't be compared: {_cause(error)}."]
     return list(_differences(*outlines))
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, ValidationError) and (first := error.errors()[0])["type"] == "missing":
+        return f"the key {first['loc'][-1]!r} is missing"
+    return f"the key {error} is missing" if isinstance(error, KeyError) else "a value has the wrong form"
 
 
 def _differences(captured: Outline, saved: Outline) -> Iterator[str]:
@@ -38,9 +47,9 @@ def _differences(captured: Outline, saved: Outline) -> Iterator[str]:
 
     for tensor in captured.fan_outs | saved.fan_outs:
         # HugeCTR adds a missing automatic Slice itself. One written by hand may be there to drop columns.
-        missing = None if tensor in captured.fanned_out_by_hand | saved.fanned_out_by_hand else UNRECORDED
-        widths = [{"width": outline.fan_outs.get(tensor, missing)} for outline in (captured, saved)]
-        yield from _different_facts(f"The Slice that copies {tensor.name!r}", *widths)
+        widths = [outline.fan_outs.get(tensor) for outline in (captured, saved)]
+        if None not in widths or tensor in captured.fanned_out_by_hand | saved.fanned_out_by_hand:
+            yield from _different_facts(f"The Slice that copies {tensor.name!r}", *({"width": w} for w in widths))
 
 
 def _named(layer: OutlineLayer | None) -> str:
@@ -49,8 +58,8 @@ def _named(layer: OutlineLayer | None) -> str:
 
 def _different_facts(place: str, captured: Facts, saved: Facts) -> Iterator[str]:
     for key, ours in captured.items():
-        theirs = saved.get(key, UNRECORDED)
-        if ours is not UNRECORDED and theirs is not UNRECORDED and ours != theirs:
+        theirs = saved.get(key, ours)
+        if np.float32(ours) != np.float32(theirs) if isinstance(ours, float) else ours != theirs:
             yield f"{place}: {key} is {_shown(ours)} in the script and {_shown(theirs)} in the saved graph."
 
 

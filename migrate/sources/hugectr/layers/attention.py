@@ -11,7 +11,16 @@ import numpy as np
 
 from migrate.common.arrays import Array
 from migrate.common.schema import Real, Size
-from migrate.sources.hugectr.layers.base import Layer, LayerError, Shape, expect, expect_rank, register, show_shape
+from migrate.sources.hugectr.layers.base import (
+    Facts,
+    Layer,
+    LayerError,
+    Shape,
+    expect,
+    expect_rank,
+    register,
+    show_shape,
+)
 
 if TYPE_CHECKING:
     from migrate.graph.network import Network, Value
@@ -49,6 +58,10 @@ class Softmax(Layer):
 
     factor: Real = 1.0
     bottom_counts: ClassVar[Sequence[int]] = (1, 2)
+
+    @property
+    def facts(self) -> Facts:
+        return super().facts if len(self.bottom) == 2 else {}
 
     def output_shapes(self, shapes: list[Shape]) -> list[Shape]:
         if len(shapes) == 2:
@@ -115,6 +128,12 @@ class MultiHeadAttention(Layer):
     transpose_b: bool | None = None
     bottom_counts: ClassVar[Sequence[int]] = (2, 3, 4)
     top_counts: ClassVar[Sequence[int]] = (1, 2)
+
+    @property
+    def facts(self) -> Facts:
+        return {"num_attention_heads": self.num_attention_heads} | (
+            {"transpose_b": self.transpose_b} if len(self.bottom) == 2 else {}
+        )
 
     @property
     def _form(self) -> Literal["unscaled scores", "scores", "weighted values", "scores and values", "fused"]:

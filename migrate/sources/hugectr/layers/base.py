@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Annotated, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeVar
 
 from pydantic import Field
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 Shape = tuple[int, ...]
 """One sample's share of a tensor. The first entry counts rows per sample: (26, 8) is [26 x batch, 8]."""
 
+Facts = dict[str, Any]
 
 TensorName = Annotated[str, Field(min_length=1, max_length=1000, pattern=r"^[^\x00]*$")]
 MANY = 10_000
@@ -47,6 +48,14 @@ class Layer(Schema):
     @property
     def data_tops(self) -> tuple[str, ...]:
         return self.top
+
+    @property
+    def facts(self) -> Facts:
+        """The settings that decide its numbers, to compare two graphs by. One that isn't recorded is left out."""
+        facts: Facts = {}
+        for key, value in self.model_dump(exclude=set(Layer.model_fields)).items():
+            facts |= value if isinstance(value, dict) else {key: value}
+        return {key: value for key, value in facts.items() if value not in (None, ())}
 
     def output_shapes(self, shapes: list[Shape]) -> list[Shape]:
         """Raise LayerError if the inputs don't fit."""

@@ -12,7 +12,7 @@ from pydantic import Field
 
 from migrate.common.arrays import Array
 from migrate.common.schema import OneOrMany, Schema, Size
-from migrate.sources.hugectr.layers.base import Layer, Shape, expect, expect_rank, register
+from migrate.sources.hugectr.layers.base import Facts, Layer, Shape, expect, expect_rank, register
 
 if TYPE_CHECKING:
     from migrate.graph.network import Network, Value
@@ -87,7 +87,7 @@ class FusedInnerProduct(FullyConnected):
     """`relu(x @ W + b)`, alone or as Head, Body or Tail. A Tail may leave out the ReLU."""
 
     fc_param: FcParam
-    position: Literal["None", "Head", "Body", "Tail", "Isolated"] = "None"
+    position: Literal["None", "Head", "Body", "Tail", "Isolated"] = Field(default="None", exclude=True)
     activation: Activation = "Relu"
     bottom_counts: ClassVar[Sequence[int]] = (1, 2, 4)
     top_counts: ClassVar[Sequence[int]] = (1, 4)
@@ -114,6 +114,15 @@ class MLP(FullyConnected):
 
     mlp_param: MlpParam
     bottom_counts: ClassVar[Sequence[int]] = (1, 2)
+
+    @property
+    def facts(self) -> Facts:
+        stages = self.stages()
+        return {
+            "num_outputs": self.mlp_param.num_outputs,
+            "activations": ["Relu" if stage.relu else "None" for stage in stages],
+            "biases": [stage.biased for stage in stages],
+        }
 
     def stages(self) -> list[Stage]:
         param, count = self.mlp_param, len(self.mlp_param.num_outputs)

@@ -12,7 +12,7 @@ from pydantic import Field
 
 from migrate.common.arrays import Array
 from migrate.common.schema import Index, Integer, OneOrMany, Real, Schema
-from migrate.sources.hugectr.layers.base import MANY, Layer, LayerError, Shape, expect, expect_rank, register
+from migrate.sources.hugectr.layers.base import MANY, Facts, Layer, LayerError, Shape, expect, expect_rank, register
 
 if TYPE_CHECKING:
     from migrate.graph.network import Network, Value
@@ -86,6 +86,12 @@ class Reshape(Layer):
     time_step: Index = 0
     selected: OneOrMany[Index] | None = None
     shape: tuple[Integer, ...] | None = None
+
+    @property
+    def facts(self) -> Facts:
+        known = self.selected is None and (self.leading_dim or self.shape)
+        shape = (-1, *self._dims(())) if known and self.leading_dim else self.shape
+        return {"selected": self.selected} | ({"shape": shape} if known else {})
 
     def output_shapes(self, shapes: list[Shape]) -> list[Shape]:
         picked = self._picked(shapes[0])
