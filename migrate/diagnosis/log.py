@@ -15,6 +15,9 @@ LOAD_FAILURE = (
 )
 _MODEL_GROUPS = ("model", "polled", "asked", "member")
 _ENGINE_FAILED = re.compile(r".{0,400}(?:tensorrt|planfile)")
+_FAILED_VERSION = re.compile(r"failedtoload'[^']{1,200}'version(\d+)")
+_LOADING = re.compile(r"loading:(?=(?P<name>[^'\n]{1,200}?):(?P<version>\d+))")
+_OUTCOME = re.compile(r"(?P<outcome>successfullyloaded|failedtoload)'(?P<name>[^']{1,200})'")
 _SHOWN = 400
 
 
@@ -72,16 +75,18 @@ class Log:
     @cached_property
     def _retries(self) -> dict[str, int]:
         """Where each model began the load that mended its last failure."""
+        loads: dict[str, list[tuple[int, str]]] = {}
+        for match in _LOADING.finditer(self._text):
+            loads.setdefault(match["name"], []).append((match.start(), match["version"]))
+        last = {(match["name"], match["outcome"]): match.start() for match in _OUTCOME.finditer(self._text)}
         retries = {}
         for name, position in {name: position for position, name in self._failures}.items():
-            own = re.escape(_squeezed(name))
-            failed = re.compile(rf"failedtoload'{own}'version(\d+)").match(self._text, position)
+            own, failed = _squeezed(name), _FAILED_VERSION.match(self._text, position)
             # Loading some other version mends nothing.
-            version = failed[1] if failed else r"\d+"
-            retry = re.compile(rf"loading:{own}:{version}(?!\d)").search(self._text, position)
-            outcomes = re.compile(rf"(successfullyloaded|failedtoload)'{own}'")
-            if retry and set(outcomes.findall(self._text, retry.end())) == {"successfullyloaded"}:
-                retries[name] = retry.start()
+            later = (at for at, version in loads.get(own, ()) if at > position and (not failed or version == failed[1]))
+            retry = next(later, len(self._text))
+            if last.get((own, "failedtoload"), -1) < retry < last.get((own, "successfullyloaded"), -1):
+                retries[name] = retry
         return retries
 
     @cached_property

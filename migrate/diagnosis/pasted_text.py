@@ -20,6 +20,10 @@ END_BYTES = 16 << 20
 _ESCAPE = r"(?:\x1b|\\u001[bB]|\\x1[bB]|\\033|\\e|#033|\^\[|\u241b|\ufffd|ESC)"
 _COLOUR = re.compile(rf"{_ESCAPE}\[[0-9;?]*[A-Za-z]|\[[0-9]{{1,2}}(?:;[0-9]{{1,3}}){{0,4}}m(?!\w*\])")
 _TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u00a0\u2502", "''\"\" |", "\0\ufeff\u200b")
+# Matched only from the start of a run: trying again from each of its backslashes takes quadratic time.
+_BACKSLASHES = r"\\(?<!\\\\)\\*"
+# Python refuses to convert thousands of digits, whether in an HTML entity or where a rule expects a version.
+_OVERLONG_NUMBER = re.compile(r"(?<!\d)(\d{200})\d+")
 _GLOG = r"[IWEF]\d{4} \d\d:\d\d:\d\d\.\d+"
 _DATE = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d"
 _HEADER = re.compile(rf"(?:{_GLOG}|{_DATE}\S* [IWEF]) +\d+ \S+:\d+\] ?")
@@ -97,9 +101,10 @@ def _encoding(data: bytes) -> str:
 
 def _lines(text: str) -> Iterator[str]:
     text = "\n".join(map(_json_payload, re.split(r"\r\n?|\n", text.translate(_TYPOGRAPHY))))
-    text = html.unescape(re.sub(r"<br ?/?>", "\n", _COLOUR.sub("", text)))
+    text = re.sub(r"<br ?/?>", "\n", _COLOUR.sub("", text))
+    text = html.unescape(_OVERLONG_NUMBER.sub(r"\1...", text))
     # Escaped line breaks are real ones where a whole log was quoted, as in a notebook or an exception.
-    text = re.sub(r"(?:\\+r)?\\+n(?:\",\n\s*\")?", "\n", text)
+    text = re.sub(rf"{_BACKSLASHES}(?:r\\+)?n(?:\",\n\s*\")?", "\n", text)
     return iter(text.split("\n"))
 
 
@@ -138,21 +143,23 @@ def _unescaped(message: str) -> str:
     """Releases from 24.05 on quote each message, and Markdown escapes its punctuation."""
     if header := _HEADER.match(message):
         message = message[header.end() :]
-    message = re.sub(r"\\+ ?([\"'_*\[\]|])", r"\1", message).replace("**", "")
+    message = re.sub(rf"{_BACKSLASHES} ?([\"'_*\[\]|])", r"\1", message).replace("**", "")
     return " ".join(message.split()).removeprefix('"').removesuffix('"')
 
 
 def _with_tables_read(found: Iterable[str]) -> Iterator[str]:
     """A failed model's row of the status table becomes the message that Triton logs for such a failure."""
-    row: list[str] = []
+    row: list[list[str]] = []
     for message in (*found, ""):
         cells = [cell.strip() for cell in message.strip("|").split("|", 2)] if message.startswith("|") else []
         if row and len(cells) == 3 and not cells[1]:
-            row = [row[0] + cells[0], row[1], f"{row[2]} {cells[2]}"]
+            row.append(cells)
             continue
         if row:
-            yield f"failed to load '{row[0].replace(' ', '')}' version {row[1]}: {row[2].partition(':')[2].strip()}"
+            names, versions, statuses = zip(*row, strict=True)
+            name, reason = "".join(names).replace(" ", ""), " ".join(statuses).partition(":")[2].strip()
+            yield f"failed to load '{name}' version {versions[0]}: {reason}"
         failed = len(cells) == 3 and cells[1].isdigit() and cells[2].replace(" ", "").startswith("UNAVAILABLE:")
-        row = cells if failed else []
+        row = [cells] if failed else []
         if message and not row:
             yield message

@@ -1,5 +1,6 @@
 import gzip
 import json
+import re
 
 import pytest
 from hypothesis import given
@@ -169,3 +170,21 @@ _PIECES = [piece for _, _, text in FAILING for piece in (text, text[: len(text) 
 )
 def test_any_mixture_is_diagnosed_without_an_exception(pieces):
     assert all(finding.cause and finding.fix for finding in findings("".join(pieces)))
+
+
+@pytest.mark.parametrize(
+    "unit",
+    ["\\", "\\r", "&#99999", "9", "> ", "\n| | | more of the reason, and more |"],
+    ids=lambda unit: repr(unit[:4]),
+)
+def test_a_long_run_of_anything_hides_no_failure(unit):
+    """At this length, a pattern that takes quadratic time would not finish."""
+    text = "| a | 1 | UNAVAILABLE: x &#" + unit * (1_000_000 // len(unit)) + "\n" + logs.API_MISMATCH
+    assert ("backend-api-version", "ranker") in named(text)
+
+
+@pytest.mark.parametrize("digits", ["9" * 5000, "9 " * 5000], ids=["whole", "wrapped"])
+def test_a_number_of_any_length(digits):
+    for _, _, text in FAILING:
+        for message in pasted_text.messages(text):
+            assert all(finding.cause for finding in findings(re.sub(r"\d+", digits, message)))
