@@ -1,10 +1,11 @@
 """Array types, and reading and writing them as .npz files."""
 
 import zipfile
-import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from math import prod
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,17 +16,62 @@ from migrate.errors import InputError, MachineError, os_errors_as
 Array = NDArray[Any]
 Tensors = dict[str, Array]
 
+_REWRITE = "Write it with numpy.savez(path, NAME=array, ...)."
+
+
+class NpzFile(Mapping[str, Array]):
+    """Reads an array only when it is asked for, so the others cost no memory and may hold anything."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        with self._opened("its list of arrays") as archive:
+            self._members = {member.removesuffix(".npy"): member for member in archive.namelist()}
+
+    def __getitem__(self, name: str) -> Array:
+        member = self._members[name]
+        with self._opened(f"the array {name!r}") as archive, archive.open(member) as file:
+            _check_length(file, archive.getinfo(member).file_size)
+            file.seek(0)
+            array: Array = np.load(file, allow_pickle=False)
+            return array
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._members
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._members)
+
+    def __len__(self) -> int:
+        return len(self._members)
+
+    @contextmanager
+    def _opened(self, part: str) -> Iterator[zipfile.ZipFile]:
+        with os_errors_as(InputError, "read the arrays"), self._path.open("rb") as file:
+            try:
+                if zipfile.is_zipfile(file):
+                    with zipfile.ZipFile(file) as archive:
+                        yield archive
+                    return
+            except MemoryError:
+                raise MachineError(f"Out of memory while reading {part} of {self._path}.") from None
+            except Exception as error:  # Each decompressor has its own, and a header is parsed as Python.
+                raise InputError(
+                    f"{self._path} does not hold plain numeric arrays: {part} can't be read ({error}). {_REWRITE}"
+                ) from error
+        raise InputError(f"{self._path} is not an .npz file. {_REWRITE}")
+
 
 def read_npz(path: Path) -> Tensors:
-    with os_errors_as(InputError, "read the arrays"), path.open("rb") as file:
-        if not zipfile.is_zipfile(file):
-            raise InputError(f"{path} is not an .npz file. Write it with numpy.savez(path, NAME=array, ...).")
-        file.seek(0)
-        try:
-            with np.load(file, allow_pickle=False) as archive:
-                return {name: np.asarray(archive[name]) for name in archive.files}
-        except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
-            raise InputError(f"{path} does not hold plain numeric arrays: {error}") from error
+    return dict(NpzFile(path))
+
+
+def _check_length(file: IO[bytes], length: int) -> None:
+    """Before any memory is set aside, so that a damaged header isn't taken for a lack of it."""
+    npy: Any = np.lib.format
+    read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+    shape, _, dtype = read_header(file)
+    if not dtype.hasobject and prod(shape) * dtype.itemsize > length - file.tell():
+        raise ValueError(f"its header promises the shape {list(shape)}, but only {length - file.tell():,} bytes follow")
 
 
 def write_npz(path: Path, tensors: Mapping[str, Array]) -> None:

@@ -7,6 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from migrate.common.paths import check_local
+from migrate.errors import InputError
+
 StrPath = str | os.PathLike[str]
 
 
@@ -43,4 +46,9 @@ def locked(folder: Path, *, wait: bool = True) -> Iterator[None]:
 
 def absolute(path: StrPath) -> Path:
     """An absolute path that keeps symlinks, since a checkpoint's files are found by their names."""
-    return Path(path).expanduser().absolute()
+    text = os.fspath(path)
+    check_local(text)
+    if "\0" in text:
+        raise InputError(f"The path {text!r} holds a NUL character.")
+    # Like a shell, and unlike Path.expanduser, this leaves ~NAME as it is where there is no such user.
+    return Path(os.path.expanduser(text)).absolute()  # noqa: PTH111

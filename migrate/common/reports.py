@@ -6,9 +6,11 @@ import shlex
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
+from pydantic_core import to_jsonable_python
 
 from migrate.common.text import printable
 
@@ -30,7 +32,23 @@ Block = str | Grid | Command
 
 
 def command_line(*words: object) -> str:
-    return shlex.join(map(str, words))
+    """A command for any POSIX shell, which is still right after it has been printed, copied and pasted."""
+    return " ".join(_quoted(str(word)) for word in words)
+
+
+def _quoted(word: str) -> str:
+    if printable(word) == word:
+        return shlex.quote(word)
+    # bash's $'...' would be shorter, but /bin/sh often lacks it. $(...) drops newlines at the end.
+    body = word.rstrip("\n")
+    spelt = "".join(c if c.isprintable() and c not in "\\'!" else _octal(c) for c in body)
+    return f"\"$(printf %b '{spelt}')\"" + "'\n'" * (len(word) - len(body))
+
+
+def _octal(character: str) -> str:
+    # A surrogate from a file name stands for one byte. One from a JSON escape stands for none.
+    errors = "surrogateescape" if "\udc80" <= character <= "\udcff" else "surrogatepass"
+    return "".join(f"\\0{byte:03o}" for byte in character.encode(errors=errors))
 
 
 def noted(notes: Iterable[str]) -> Iterator[Block]:
@@ -46,7 +64,9 @@ class Report(BaseModel):
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
-        parsed: dict[str, Any] = json.loads(self.model_dump_json())
+        # Pydantic's own JSON refuses a path that isn't UTF-8. NaN and infinity become None.
+        text = json.dumps(self.model_dump(), default=_jsonable)
+        parsed: dict[str, Any] = json.loads(text, parse_constant=lambda _: None)
         return parsed
 
     def __str__(self) -> str:
@@ -56,7 +76,11 @@ class Report(BaseModel):
         return str(self)
 
     def _repr_html_(self) -> str:
-        return "\n".join(map(_as_html, self.blocks()))
+        return printable("\n".join(map(_as_html, self.blocks())))
+
+
+def _jsonable(value: object) -> object:
+    return str(value) if isinstance(value, PurePath) else to_jsonable_python(value)
 
 
 def _as_text(block: Block) -> str:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from migrate.common.text import without_marks
 from migrate.errors import InputError
 
 Item = TypeVar("Item")
@@ -15,10 +16,10 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
-def _not_boolean(value: Any) -> Any:
+def _number(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("should be a number")
-    return value
+    return without_marks(value) if isinstance(value, str) else value
 
 
 def _moderate(value: float) -> float:
@@ -28,10 +29,10 @@ def _moderate(value: float) -> float:
 
 
 OneOrMany = Annotated[tuple[Item, ...], BeforeValidator(_listed)]
-Integer = Annotated[int, BeforeValidator(_not_boolean)]
+Integer = Annotated[int, BeforeValidator(_number)]
 Index = Annotated[Integer, Field(ge=0, lt=2**63)]
 Size = Annotated[Integer, Field(gt=0, lt=2**31)]
-Real = Annotated[float, BeforeValidator(_not_boolean), AfterValidator(_moderate)]
+Real = Annotated[float, BeforeValidator(_number), AfterValidator(_moderate)]
 
 
 class Schema(BaseModel):

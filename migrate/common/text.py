@@ -1,5 +1,6 @@
 """Numbers and names, worded for people."""
 
+import re
 from collections.abc import Iterable
 
 
@@ -28,3 +29,11 @@ def commas(numbers: Iterable[int]) -> str:
 def printable(text: str) -> str:
     """Spell out control characters, so that a name from a file can't drive the terminal."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def without_marks(text: str) -> str:
+    """Drop the invisible marks that come with text from a file, as in "$(cat FILE)", or from a web page.
+
+    The shell drops the NULs of a UTF-16 file, which leaves its byte-order mark as two bytes that aren't UTF-8.
+    """
+    return re.sub("[\ufeff\u200b\u200e\u200f\u2060\x1a]|\udcff\udcfe|\udcfe\udcff", "", text)

@@ -1,0 +1,73 @@
+"""Checks on the paths that users give, made before any work is done."""
+
+import os
+import re
+from pathlib import Path
+
+from migrate.errors import InputError
+
+# Path() has often turned :// into :/ by now. fsspec chains its schemes with ::.
+_URL = re.compile(r"(?:\w+::)*(?P<scheme>[A-Za-z][A-Za-z0-9+.-]*):/(?P<slashes>/*)(?:[^/]*@)?(?P<rest>[^?#]*)")
+_STORAGE_SCHEME = re.compile(r"s3[an]?|gc?s|(web)?hdfs|viewfs|dbfs|abfss?|wasbs?|azs?|oss|hf|https?|s?ftp|ssh|file")
+_FORMATS = frozenset(
+    (
+        *(".arrow", ".avro", ".csv", ".db", ".feather", ".h5", ".hdf5", ".ipc", ".json", ".jsonl", ".mat", ".ndjson"),
+        *(".npy", ".npz", ".orc", ".parq", ".parquet", ".pickle", ".pkl", ".pq", ".sqlite", ".tfrecord", ".tsv"),
+        *(".engine", ".onnx", ".pb", ".pbtxt", ".plan", ".pt", ".pth", ".py", ".safetensors", ".so"),
+        *(".htm", ".html", ".jpeg", ".jpg", ".md", ".pdf", ".png", ".svg", ".toml", ".txt", ".xml", ".yaml", ".yml"),
+        *(".7z", ".bz2", ".gz", ".gzip", ".lz4", ".snappy", ".tar", ".tgz", ".xls", ".xlsx", ".xz", ".zip", ".zst"),
+    )
+)
+"""Extensions that ask for a format. Any other, such as .tmp or .v2, is only part of a name."""
+
+
+def check_local(path: str) -> None:
+    found = _URL.match(path)
+    if not found:
+        return
+    scheme = found["scheme"]
+    if scheme.lower() == "file":
+        raise InputError(f"{path} is a URL. Give the plain path, without file://.")
+    if found["slashes"] or _STORAGE_SCHEME.fullmatch(scheme.lower()) or not os.path.isdir(f"{scheme}:"):  # noqa: PTH112
+        raise InputError(
+            f"{scheme}://{found['rest']} is a URL, and hps-migrate reads and writes only local paths. Copy the files "
+            f"to or from a local folder, or mount the storage. For a local folder named {scheme}:, give its full path."
+        )
+
+
+def check_utf8(path: Path | str, holder: str) -> None:
+    """For a path that will be written into `holder`, which takes only text."""
+    try:
+        str(path).encode()
+    except UnicodeEncodeError:
+        raise InputError(
+            f"The path {path} is not UTF-8, so {holder} can't hold it. Rename it, or give a symbolic link to it."
+        ) from None
+
+
+def check_output_file(path: Path, flag: str, contents: str, extensions: tuple[str, ...]) -> None:
+    """`extensions` are those that are true of the `contents`, with the usual one first."""
+    if not path.parent.is_dir() or (path.exists() and not path.is_file()):
+        raise InputError(f"{flag} {path} should be a file in a folder that exists.")
+    _check_not_standard_output(path, flag)
+    if path.suffix.lower() in _FORMATS.difference(extensions):
+        raise InputError(
+            f"{flag} {path} asks for a {path.suffix} file, but only {contents} can be written. "
+            f"Give a name that ends in {extensions[0]}."
+        )
+
+
+def check_output_folder(path: Path, flag: str) -> None:
+    if path.is_dir():
+        return
+    _check_not_standard_output(path, flag)
+    if path.suffix.lower() in _FORMATS:
+        raise InputError(
+            f"{flag} {path} asks for a {path.suffix} file, but what is written is a folder. "
+            "Give a folder's name, or create the folder first if it should have this one."
+        )
+
+
+def _check_not_standard_output(path: Path, flag: str) -> None:
+    if path.name == "-":
+        raise InputError(f"{flag} can't be -, for standard output. Give a path.")
