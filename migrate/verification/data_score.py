@@ -5,16 +5,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from pydantic import computed_field
 
 from migrate.common.arrays import Array, Tensors
 from migrate.common.files import StrPath, absolute
 from migrate.common.progress import progress
-from migrate.common.reports import Block, Grid, Report
+from migrate.common.reports import Block, Grid, Report, noted
 from migrate.common.schema import Schema
 from migrate.common.text import counted, listing
 from migrate.errors import CheckError, InputError
 from migrate.repository.versions import Version
 from migrate.runners.base import Runner, conforming, predict_in_batches
+from migrate.verification.data_files import DataFiles, find_files
 from migrate.verification.metrics import auc, log_loss
 from migrate.verification.slot_audit import SlotAudit, SlotScore
 
@@ -22,6 +24,7 @@ from migrate.verification.slot_audit import SlotAudit, SlotScore
 @dataclass(frozen=True)
 class DataSet:
     path: Path
+    files: DataFiles
     min_auc: float | None
     labels: Sequence[str] | None
     dense: Sequence[str] | None
@@ -35,9 +38,10 @@ class DataSet:
             return None
         if min_auc is not None and not 0 <= min_auc <= 1:
             raise InputError(f"--min-auc should be from 0 to 1, not {min_auc}.")
-        if not absolute(data).exists():
-            raise InputError(f"--data {absolute(data)} doesn't exist.")
-        return cls(absolute(data), min_auc, *([names] if isinstance(names, str) else names for names in columns))
+        path = absolute(data)
+        return cls(
+            path, find_files(path), min_auc, *([names] if isinstance(names, str) else names for names in columns)
+        )
 
 
 class LabelScore(Schema):
@@ -54,9 +58,23 @@ class DataScore(Report):
     slots: tuple[SlotScore, ...]
     min_auc: float | None
     passed: bool
+    """False only where a gate failed. See `gated`."""
+    files: int = 1
+    notes: tuple[str, ...] = ()
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def gated(self) -> bool:
+        """Whether the score was held to a limit. If not, `passed` says nothing about the data."""
+        return self.min_auc is not None
+
+    @property
+    def suspects(self) -> list[int]:
+        return [slot.slot for slot in self.slots if slot.suspicion]
 
     def blocks(self) -> Iterator[Block]:
-        yield f"Scored {counted(self.rows, 'row')} of labelled data."
+        yield f"Scored {counted(self.rows, 'row')} of labelled data, from {counted(self.files, 'file')}."
+        yield from noted(self.notes)
         yield Grid(
             ("output", "positives", "AUC", "log loss"),
             [(s.output, f"{s.positives:,}", _shown(s.auc, ".4f"), _shown(s.log_loss, ".4f")) for s in self.labels],
@@ -68,28 +86,38 @@ class DataScore(Report):
                 ("slot", "column", "keys found", ""),
                 [(s.slot, s.column, _shown(s.found, ".1%"), s.suspicion or "") for s in self.slots],
             )
-        if suspects := [slot.slot for slot in self.slots if slot.suspicion]:
+        if self.suspects:
             yield (
-                f"Look at slot {listing(suspects)}. If training's reader had a slot_size_array, convert with exactly "
-                "that as --slot-sizes: sizes, not offsets, in the order of the Parquet columns."
+                f"Look at slot {listing(self.suspects)}. If training's reader had a slot_size_array, convert with "
+                "exactly that as --slot-sizes: sizes, not offsets, in the order of the Parquet columns."
             )
+        if unscored := [label.output for label in self.labels if label.auc is None]:
+            yield f"There is no AUC for {listing(unscored)}, since the data has only one class."
         if self.min_auc is not None:
             yield f"The AUC {'reaches' if self.passed else 'DOES NOT REACH'} --min-auc {self.min_auc:g}."
+        if not self.gated:
+            yield "These figures were not held to any limit. Give --min-auc to make them a check."
+
+    def conclusion(self) -> str:
+        """What can be said of a version that no check has failed."""
+        doubt = f"{len(self.suspects)} of its {counted(len(self.slots), 'slot')}"
+        if self.gated:
+            return f"passed, but the keys look wrong in {doubt}" if self.suspects else "passed"
+        unjudged = "gives the expected numbers, but its score on the data was not judged"
+        return f"{unjudged}, and the keys look WRONG in {doubt}" if self.suspects else unjudged
 
 
 def score(version: Version, runner: Runner, data: DataSet) -> DataScore:
     from migrate.verification import parquet
 
-    manifest, files = version.manifest, parquet.find_files(data.path)
-    columns = parquet.find_columns(files[0], manifest, data.labels, data.dense, data.keys)
-    if not (rows := parquet.count_rows(files)):
+    manifest, files = version.manifest, parquet.open_files(data.files)
+    if not (rows := sum(file.rows for file in files)):
         raise InputError(f"{data.path} has no rows.")
+    columns = parquet.find_columns(files, data.files.root, manifest, data.labels, data.dense, data.keys)
     audit = SlotAudit(version)
     by_class: dict[str, tuple[list[Array], list[Array]]] = {}
     with progress("Scoring the data", rows) as advance:
         for given, labels in parquet.read_batches(files, columns, manifest):
-            if not np.isin(labels, (0, 1)).all():
-                raise InputError(f"The label columns ({listing(columns.labels)}) should hold only 0 and 1.")
             inputs = conforming(given, manifest)
             audit.add(inputs)
             outputs = predict_in_batches(runner, inputs, manifest.options.max_batch_size)
@@ -109,7 +137,13 @@ def score(version: Version, runner: Runner, data: DataSet) -> DataScore:
         )
     passed = data.min_auc is None or all(label.auc is not None and label.auc >= data.min_auc for label in scored)
     return DataScore(
-        rows=rows, labels=tuple(scored), slots=audit.scores(columns.keys), min_auc=data.min_auc, passed=passed
+        rows=rows,
+        labels=tuple(scored),
+        slots=audit.scores(columns.keys),
+        min_auc=data.min_auc,
+        passed=passed,
+        files=len(data.files.paths),
+        notes=tuple(data.files.notes()),
     )
 
 

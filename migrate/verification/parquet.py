@@ -7,22 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from migrate.common.arrays import Array, Tensors
-from migrate.common.json_files import read_json, read_text
+from migrate.common.arrays import Array, Tensors, join_rows
+from migrate.common.json_files import read_json
 from migrate.common.schema import Index, OneOrMany, Schema, parse
-from migrate.common.text import counted, listing
-from migrate.errors import InputError, MachineError, install_extra
+from migrate.common.text import counted, listing, without_marks
+from migrate.errors import InputError
 from migrate.repository.manifest import Manifest, SlotRecord
-
-try:
-    import pyarrow as pa
-    import pyarrow.compute as pc
-    import pyarrow.parquet as pq
-except ImportError as missing:
-    raise MachineError(f"--data needs pyarrow ({missing}). {install_extra('parquet')}") from missing
+from migrate.verification.data_files import DataFiles
+from migrate.verification.parquet_file import ParquetFile, numbers
 
 _BATCH_ROWS = 16_384
 _METADATA_FILE = "_metadata.json"
+_NAME_THEM = "--label-columns, --dense-columns and --key-columns"
 
 
 @dataclass(frozen=True)
@@ -31,6 +27,10 @@ class Columns:
     dense: Sequence[str]
     keys: Sequence[str]
     """One for each slot, in the model's order."""
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys([*self.labels, *self.dense, *self.keys]))
 
 
 class _Column(Schema):
@@ -44,35 +44,24 @@ class _Metadata(Schema):
     cats: OneOrMany[_Column] = ()
 
 
-def find_files(path: Path) -> list[Path]:
-    if path.is_dir():
-        listed = path / "_file_list.txt"
-        files = _listed_files(listed) if listed.is_file() else sorted(path.glob("[!._]*.parquet"))
-    elif not path.is_file():
-        raise InputError(f"--data {path} doesn't exist.")
-    else:
-        files = _listed_files(path) if path.suffix.lower() == ".txt" else [path]
-    if not files:
-        raise InputError(f"{path} has no Parquet files.")
-    return files
-
-
-def count_rows(files: list[Path]) -> int:
-    return sum(_open(file).metadata.num_rows for file in files)
+def open_files(found: DataFiles) -> list[ParquetFile]:
+    """Those that have rows. A writer's empty parts may lack the columns too."""
+    return [file for file in map(ParquetFile, found.paths) if file.rows]
 
 
 def find_columns(
-    first: Path,
+    files: list[ParquetFile],
+    root: Path,
     manifest: Manifest,
     labels: Sequence[str] | None,
     dense: Sequence[str] | None,
     keys: Sequence[str] | None,
 ) -> Columns:
-    """Those that the user named, and the rest from NVTabular's metadata."""
+    """Those that the user named, and the rest from NVTabular's metadata. Every file must have them."""
     if not any(spec.dtype == "float32" for spec in manifest.inputs):
         dense = ()
     if labels is None or dense is None or keys is None:
-        described = _described_columns(first)
+        described = _described_columns(files, root)
         labels, keys = labels or described.labels, keys or described.keys
         dense = described.dense if dense is None else dense
     if len(keys) != len(manifest.slots):
@@ -80,83 +69,89 @@ def find_columns(
             f"The data has {counted(len(keys), 'categorical column')} ({listing(keys)}), and the model has "
             f"{counted(len(manifest.slots), 'slot')}. Name one for each slot with --key-columns."
         )
-    return Columns(labels, dense, keys)
-
-
-def read_batches(files: list[Path], columns: Columns, manifest: Manifest) -> Iterator[tuple[Tensors, Array]]:
-    """The model's inputs, and the label columns side by side."""
-    wanted = list(dict.fromkeys([*columns.labels, *columns.dense, *columns.keys]))
-    rows = manifest.options.max_batch_size if manifest.mixes_samples else _BATCH_ROWS
+    columns = Columns(*([without_marks(name) for name in names] for names in (labels, dense, keys)))
     for file in files:
-        reader = _open(file)
-        if absent := [name for name in wanted if name not in reader.schema_arrow.names]:
-            raise InputError(
-                f"{file} has no column {listing(absent)}. It has: {listing(reader.schema_arrow.names, 50)}."
-            )
-        try:
-            for batch in reader.iter_batches(rows, columns=wanted):
-                yield _inputs(batch, columns, manifest, file), _side_by_side(batch, columns.labels, file)
-        except (pa.ArrowException, OSError) as error:
-            raise InputError(f"{file} can't be read: {error}") from error
+        file.require(columns.names)
+    return columns
 
 
-def _listed_files(path: Path) -> list[Path]:
-    count, *names = [line.strip() for line in read_text(path).splitlines() if line.strip()] or [""]
-    if count != str(len(names)):
-        raise InputError(
-            f"{path} should start with the number of files that follow, {len(names)}; found {count[:40]!r}."
-        )
-    files = []
-    for name in names:
-        # Its paths are the training machine's, so a file of that name beside the list comes first.
-        candidates = [path.parent / Path(name).name, path.parent / name, Path(name)]
-        unique = sum(Path(other).name == Path(name).name for other in names) == 1
-        if not (found := [file for file in candidates[0 if unique else 1 :] if file.is_file()]):
-            raise InputError(f"{path} lists {name}, which is neither there nor beside the list.")
-        files.append(found[0])
-    return files
+def read_batches(files: list[ParquetFile], columns: Columns, manifest: Manifest) -> Iterator[tuple[Tensors, Array]]:
+    """The model's inputs, and the label columns side by side. Small files share a batch where that changes no score."""
+    most = manifest.options.max_batch_size if manifest.mixes_samples else _BATCH_ROWS
+    inputs: list[Tensors] = []
+    labels: list[Array] = []
+    rows, widths = 0, None
+    for file in files:
+        for batch in file.batches(columns.names, most):
+            dense = _side_by_side(batch, columns.dense, file.path)
+            labels.append(_side_by_side(batch, columns.labels, file.path))
+            if not np.isin(labels[-1], (0, 1)).all():
+                raise InputError(
+                    f"{file.path}: the label columns ({listing(columns.labels)}) should hold only 0 and 1."
+                )
+            if (own := (dense.shape[1], labels[-1].shape[1])) != (widths := widths or own):
+                raise InputError(
+                    f"{file.path} has lists of another length than earlier rows, in a dense or label column."
+                )
+            inputs.append(_inputs(batch, dense, columns, manifest, file.path))
+            rows += len(labels[-1])
+            if manifest.mixes_samples or rows >= most:
+                yield join_rows(inputs), np.concatenate(labels)
+                inputs, labels, rows = [], [], 0
+    if rows:
+        yield join_rows(inputs), np.concatenate(labels)
 
 
-def _open(file: Path) -> Any:
-    try:
-        return pq.ParquetFile(file)
-    except (pa.ArrowException, OSError) as error:
-        raise InputError(f"{file} is not a readable Parquet file: {error}") from error
+def _described_columns(files: list[ParquetFile], root: Path) -> Columns:
+    firsts = {file.path.parent: file for file in reversed(files)}
+    described = {path: firsts[folder] for folder in firsts if (path := _metadata_file(folder, root))}
+    if not described:
+        raise InputError(f"{root / _METADATA_FILE} is missing, so name the columns: {_NAME_THEM}.")
+    (first, columns), *others = ((path, _columns_in(path, file)) for path, file in described.items())
+    for path, other in others:
+        if other != columns:
+            raise InputError(f"{first} and {path} describe different columns. Give one data set, or {_NAME_THEM}.")
+    return columns
 
 
-def _described_columns(file: Path) -> Columns:
-    path = file.parent / _METADATA_FILE
-    if not path.is_file():
-        raise InputError(f"{path} is missing, so name the columns: --label-columns, --dense-columns and --key-columns.")
-    metadata, names = parse(_Metadata, read_json(path), str(path)), _open(file).schema_arrow.names
+def _metadata_file(folder: Path, root: Path) -> Path | None:
+    """The nearest, from a file's own folder up to the one that was given."""
+    places = [folder, *(parent for parent in folder.parents if parent.is_relative_to(root)), root]
+    return next((place / _METADATA_FILE for place in places if (place / _METADATA_FILE).is_file()), None)
+
+
+def _columns_in(path: Path, file: ParquetFile) -> Columns:
+    metadata = parse(_Metadata, read_json(path), str(path))
+    groups = metadata.labels, metadata.conts, metadata.cats
+    moved = {column.index for group in groups for column in group if column.col_name in file.partitions}
 
     def in_file_order(columns: tuple[_Column, ...]) -> list[str]:
         for column in columns:
-            if names[column.index : column.index + 1] != [column.col_name]:
+            index = column.index - sum(other < column.index for other in moved)
+            if column.index not in moved and file.names[index : index + 1] != [without_marks(column.col_name)]:
                 raise InputError(
-                    f"{path} puts {column.col_name!r} at index {column.index}, but {file.name} doesn't. HugeCTR goes "
-                    "by index. Name the columns that it read with --label-columns, --dense-columns and --key-columns."
+                    f"{path} puts {column.col_name!r} at index {column.index}, but {file.path.name} doesn't. HugeCTR "
+                    f"goes by index. Name the columns that it read with {_NAME_THEM}."
                 )
         return [column.col_name for column in sorted(columns, key=lambda column: column.index)]
 
-    return Columns(in_file_order(metadata.labels), in_file_order(metadata.conts), in_file_order(metadata.cats))
+    return Columns(*map(in_file_order, groups))
 
 
-def _inputs(batch: Any, columns: Columns, manifest: Manifest, file: Path) -> Tensors:
+def _inputs(batch: dict[str, Any], dense: Array, columns: Columns, manifest: Manifest, file: Path) -> Tensors:
     inputs = {}
     for spec in manifest.inputs:
-        if spec.dtype == "float32":
-            inputs[spec.name] = _side_by_side(batch, columns.dense, file)
-        else:
-            inputs[spec.name] = np.full((batch.num_rows, spec.width), manifest.options.padding_key, np.int64)
+        is_dense = spec.dtype == "float32"
+        inputs[spec.name] = (
+            dense if is_dense else np.full((len(dense), spec.width), manifest.options.padding_key, np.int64)
+        )
     for slot, name in zip(manifest.slots, columns.keys, strict=True):
-        _fill_slot(inputs[slot.input], slot, *_values(batch, name, file), f"{file}, column {name!r}")
+        where = f"{file}, column {name!r}"
+        _fill_slot(inputs[slot.input], slot, *numbers(batch[name], where, whole=True), where)
     return inputs
 
 
 def _fill_slot(target: Array, slot: SlotRecord, keys: Array, counts: Array, where: str) -> None:
-    if keys.dtype.kind not in "iu":
-        raise InputError(f"{where} holds {keys.dtype}; expected integer ids, as Categorify writes.")
     if counts.max() > slot.width:
         raise InputError(
             f"{where} has {counts.max()} keys in one row, and its slot holds {slot.width}. "
@@ -165,21 +160,15 @@ def _fill_slot(target: Array, slot: SlotRecord, keys: Array, counts: Array, wher
     target[:, slot.start : slot.start + slot.width][np.arange(slot.width) < counts[:, None]] = keys
 
 
-def _side_by_side(batch: Any, names: Sequence[str], file: Path) -> Array:
-    parts = [np.empty((batch.num_rows, 0))]
+def _side_by_side(batch: dict[str, Any], names: Sequence[str], file: Path) -> Array:
+    rows = len(next(iter(batch.values())))
+    parts = [np.empty((rows, 0))]
     for name in names:
-        values, counts = _values(batch, name, file)
-        if values.dtype.kind not in "fiub" or counts.min() != counts.max():
-            raise InputError(f"{file}, column {name!r} should hold the same count of numbers in every row.")
-        parts.append(values.reshape(batch.num_rows, counts[0]))
+        where = f"{file}, column {name!r}"
+        values, counts = numbers(batch[name], where)
+        if counts.min() != counts.max():
+            raise InputError(f"{where} should hold the same count of numbers in every row.")
+        if not np.isfinite(values).all():
+            raise InputError(f"{where} has NaN or infinity. Fill them first.")
+        parts.append(values.reshape(rows, counts[0]))
     return np.concatenate(parts, axis=1)
-
-
-def _values(batch: Any, name: str, file: Path) -> tuple[Array, Array]:
-    """A column's values end to end, and how many each row has."""
-    column, counts = batch.column(name), np.ones(batch.num_rows, np.int64)
-    if hasattr(column.type, "value_field"):
-        column, counts = column.flatten(), pc.list_value_length(column).fill_null(0).to_numpy()
-    if column.null_count:
-        raise InputError(f"{file}, column {name!r} has nulls, which HugeCTR's reader doesn't take. Fill them first.")
-    return column.to_numpy(zero_copy_only=False), counts

@@ -1,0 +1,138 @@
+"""One Parquet file's columns, as pandas, Arrow and Spark write them."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+
+from migrate.common.arrays import Array
+from migrate.common.text import listing, without_marks
+from migrate.errors import InputError, MachineError, install_extra
+
+try:
+    import pyarrow as pa
+    import pyarrow.compute as pc
+    import pyarrow.parquet as pq
+except ImportError as missing:
+    raise MachineError(f"--data needs pyarrow ({missing}). {install_extra('parquet')}") from missing
+
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+_SPARK_VECTOR = ["type", "size", "indices", "values"]
+_WIDEST_VECTOR = 1 << 16
+
+
+class ParquetFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with self._reader() as reader:
+            self.rows: int = reader.metadata.num_rows
+            self._stored: list[str] = reader.schema_arrow.names
+        self.names = [without_marks(name) for name in self._stored]
+        """The stored columns, in order. A CSV's byte-order mark often lives on in the first one's name."""
+        pairs = (part.split("=", 1) for part in path.parent.parts if "=" in part)
+        self.partitions = {unquote(name): unquote(value) for name, value in pairs if unquote(name) not in self.names}
+        """The columns that the writer moved into folder names, as in day=3/label=1."""
+
+    def require(self, columns: Sequence[str]) -> None:
+        if absent := [name for name in columns if name not in self.names and name not in self.partitions]:
+            has = listing([*self.names, *self.partitions], 50)
+            raise InputError(f"{self.path} has no column {listing(absent)}. It has: {has}.")
+        if repeated := [name for name in columns if self.names.count(name) > 1]:
+            raise InputError(f"{self.path} has more than one column named {listing(repeated)}. Rename or drop one.")
+
+    def batches(self, columns: Sequence[str], rows: int) -> Iterator[dict[str, Any]]:
+        """An Arrow array for each column."""
+        stored = {name: self._stored[self.names.index(name)] for name in columns if name in self.names}
+        constants = {name: _partition_value(self.partitions[name]) for name in columns if name not in stored}
+        with self._reader() as reader:
+            for batch in reader.iter_batches(rows, columns=list(stored.values())):
+                if batch.num_rows:
+                    repeated = {name: pa.repeat(value, batch.num_rows) for name, value in constants.items()}
+                    yield {name: batch.column(own) for name, own in stored.items()} | repeated
+
+    @contextmanager
+    def _reader(self) -> Iterator[Any]:
+        try:
+            # Arrow can't open a path that isn't UTF-8.
+            with self.path.open("rb") as file:
+                yield pq.ParquetFile(file, page_checksum_verification=True)
+        except MemoryError:
+            raise
+        except (pa.ArrowException, OSError, ValueError) as error:
+            raise InputError(f"{self.path} is not a readable Parquet file: {error}") from error
+
+
+def numbers(column: Any, where: str, *, whole: bool = False) -> tuple[Array, Array]:
+    """A column's values end to end, and how many each row has. With `whole` they are integers, and else floats."""
+    counts = np.ones(len(column), np.int64)
+    column = _plain(column)
+    if pa.types.is_struct(column.type) and [each.name for each in column.type] == _SPARK_VECTOR:
+        column = _as_lists(column, where)
+    if hasattr(column.type, "value_field") and not pa.types.is_map(column.type):
+        column, counts = _plain(column.flatten()), pc.list_value_length(column).fill_null(0).to_numpy()
+    if column.null_count:
+        raise InputError(f"{where} has nulls, which HugeCTR's reader doesn't take. Fill them first.")
+    if not len(column):
+        return np.empty(0, np.int64), counts
+    if whole:
+        return _ids(column, where), counts
+    if pa.types.is_decimal(column.type):
+        column = column.cast(pa.float64())
+    if not any(check(column.type) for check in (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean)):
+        raise InputError(f"{where} holds {column.type}; expected numbers.")
+    return column.to_numpy(zero_copy_only=False), counts
+
+
+def _plain(column: Any) -> Any:
+    column = column.storage if isinstance(column, pa.ExtensionArray) else column
+    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+
+
+def _ids(column: Any, where: str) -> Array:
+    if pa.types.is_integer(column.type):
+        return np.asarray(column)
+    if pa.types.is_decimal(column.type):
+        with suppress(pa.ArrowInvalid):
+            return np.asarray(column.cast(pa.int64()))
+    elif pa.types.is_floating(column.type):
+        # pandas makes floats of a column that ever had a gap. A large id may have been rounded by that.
+        ids = np.asarray(column)
+        if (np.abs(ids) < 2.0 ** (np.finfo(ids.dtype).nmant + 1)).all() and (ids == np.rint(ids)).all():
+            return ids.astype(np.int64)
+    else:
+        raise InputError(f"{where} holds {column.type}; expected integer ids, as Categorify writes.")
+    raise InputError(
+        f"{where} holds {column.type} values with a fraction, or too large to be exact; expected integer ids, as "
+        "Categorify writes."
+    )
+
+
+def _as_lists(vectors: Any, where: str) -> Any:
+    """Spark ML stores each vector whole or by its nonzero values, whichever is smaller."""
+    kinds, sizes, indices, values = vectors.flatten()
+    if kinds.null_count:
+        return pa.nulls(len(vectors))
+    sparse, counts = kinds.to_numpy() == 0, pc.list_value_length(values).fill_null(0).to_numpy()
+    widths = np.where(sparse, sizes.fill_null(0).to_numpy(), counts)
+    if not 0 < widths.min() == widths.max() <= _WIDEST_VECTOR:
+        raise InputError(f"{where} should hold the same count of numbers in every row, from 1 to {_WIDEST_VECTOR:,}.")
+    rows, matrix = np.repeat(np.arange(len(counts)), counts), np.zeros((len(counts), widths[0]))
+    places = np.arange(len(rows)) - (np.cumsum(counts) - counts)[rows]
+    try:
+        places[sparse[rows]] = indices.filter(pa.array(sparse)).flatten().to_numpy()
+        matrix[rows, places] = values.flatten().to_numpy()
+    except (ValueError, IndexError):
+        raise InputError(f"{where} has a vector whose indices don't fit its values or its size.") from None
+    return pa.FixedSizeListArray.from_arrays(matrix.reshape(-1), int(widths[0]))
+
+
+def _partition_value(text: str) -> Any:
+    if text == _NULL_PARTITION:
+        return pa.scalar(None)
+    for kind in pa.int64(), pa.float64(), pa.bool_():
+        with suppress(pa.ArrowInvalid):
+            return pa.scalar(text.encode(errors="replace").decode()).cast(kind)
+    return pa.scalar(text.encode(errors="replace").decode())
