@@ -43,6 +43,18 @@ def predict_in_batches(runner: Runner, inputs: Tensors, batch_size: int) -> Tens
     return join_rows([runner.predict(take_rows(inputs, start, start + batch_size)) for start in starts])
 
 
+def finite(outputs: Tensors, rows: int) -> Tensors:
+    """One request's outputs. Finite inputs can still overflow float32 on their way through the network."""
+    for name, array in outputs.items():
+        if not (good := np.isfinite(array).reshape(rows, -1).all(axis=1)).all():
+            raise InputError(
+                f"The model's answer is NaN or infinity: output {name!r}, first in row {good.argmin()}, "
+                f"{rows - good.sum():,} of {rows:,} in all. A dense value is probably far larger than any in training, "
+                "and overflows float32. Scale the inputs as training did."
+            )
+    return outputs
+
+
 def _conforming(spec: TensorSpec, value: ArrayLike, manifest: Manifest) -> Array:
     try:
         array = np.asarray(value)

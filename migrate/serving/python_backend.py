@@ -10,7 +10,7 @@ import triton_python_backend_utils as triton
 from migrate.common.arrays import Tensors, join_rows, row_count, take_rows
 from migrate.errors import MigrateError
 from migrate.repository.versions import Version
-from migrate.runners.base import conforming
+from migrate.runners.base import conforming, finite
 from migrate.runners.cpu import CpuRunner
 from migrate.serving.stub_check import refuse_a_corrupting_stub
 
@@ -52,8 +52,16 @@ class TritonPythonModel:
         responses, start = [], 0
         for request in requests:
             own = take_rows(outputs, start, start := start + row_count(request))
-            responses.append(triton.InferenceResponse([triton.Tensor(name, array) for name, array in own.items()]))
+            responses.append(_response(own))
         return responses
+
+
+def _response(outputs: Tensors) -> Any:
+    try:
+        finite(outputs, row_count(outputs))
+    except MigrateError as error:
+        return _failure(error, triton.TritonError.INVALID_ARG)
+    return triton.InferenceResponse([triton.Tensor(name, array) for name, array in outputs.items()])
 
 
 def _failure(error: MigrateError, code: Any) -> Any:

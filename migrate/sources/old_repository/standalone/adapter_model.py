@@ -10,14 +10,20 @@ import triton_python_backend_utils as triton
 from migrate.serving.stub_check import refuse_a_corrupting_stub
 from migrate.sources.old_repository.standalone.old_protocol import (
     INPUTS,
+    NOT_FINITE,
     Array,
     Layout,
     RequestError,
     Translator,
+    check_scores,
     scores,
 )
 
 _LATEST = -1
+
+
+class _RejectedError(Exception):
+    """Known by its words, since the Triton of Merlin's 23.x images has no error codes."""
 
 
 class TritonPythonModel:
@@ -56,19 +62,33 @@ class TritonPythonModel:
 
     def _answer(self, requests: list[dict[str, Array]]) -> list[Any]:
         joined = {name: np.concatenate([inputs[name] for inputs in requests]) for name in requests[0]}
-        most = self._layout.max_batch_size
+        most, parts = self._layout.max_batch_size, []
         try:
-            parts = [
-                self._call({name: array[start : start + most] for name, array in joined.items()})
-                for start in range(0, _rows(joined), most)
-            ]
+            for start in range(0, _rows(joined), most):
+                parts.append(self._call({name: array[start : start + most] for name, array in joined.items()}))
+        except _RejectedError as error:
+            if len(requests) > 1:
+                # It refuses a call as a whole, and only some of these requests are at fault.
+                return [response for inputs in requests for response in self._answer([inputs])]
+            refused = f"the samples from {start} on" if parts else "the request"
+            return [_failure(f"{self._model} refused {refused}: {error}", "INVALID_ARG")]
         except triton.TritonModelException as error:
             return [_failure(f"{self._model} did not answer: {error}", "UNAVAILABLE") for _ in requests]
         own = np.split(np.concatenate(parts), np.cumsum([_rows(inputs) for inputs in requests[:-1]], dtype=int))
-        return [triton.InferenceResponse([triton.Tensor(self._output, each.reshape(-1))]) for each in own]
+        return [self._response(each) for each in own]
+
+    def _response(self, answers: Array) -> Any:
+        """A TensorRT model passes NaN on as a success."""
+        try:
+            check_scores(answers)
+        except RequestError as error:
+            return _failure(str(error), "INVALID_ARG")
+        return triton.InferenceResponse([triton.Tensor(self._output, answers.reshape(-1))])
 
     def _call(self, inputs: dict[str, Array]) -> Array:
         reply = self._request(inputs).exec()
+        if reply.has_error() and NOT_FINITE in reply.error().message():
+            raise _RejectedError(reply.error().message())
         if reply.has_error() and self._version == _LATEST:
             # The version that Triton chose may have been unloaded by an update before the request reached it.
             reply = self._request(inputs).exec()

@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 
 INPUTS = ("DES", "CATCOLUMN", "ROWINDEX")
+NOT_FINITE = "answer is NaN or infinity"
+"""The converted model's own error has these words too."""
 # Within these, log1p(expm1(x)) gives x back in float32.
 _LOGARITHMS = (-2.0, 80.0)
 
@@ -156,3 +158,11 @@ class Translator:
 def scores(outputs: Sequence[Array]) -> Array:
     """[samples, labels]. A reply is these, flattened."""
     return np.concatenate(outputs, axis=1)
+
+
+def check_scores(answers: Array) -> None:
+    if not (finite := np.isfinite(answers).all(axis=1)).all():
+        raise RequestError(
+            f"The model's {NOT_FINITE} for sample {finite.argmin()}. A value in DES is probably far larger than any "
+            "in training, and overflows. Scale it as training did."
+        )
