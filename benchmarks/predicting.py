@@ -16,6 +16,7 @@ import migrate
 from migrate.repository.versions import open_version
 from migrate.runners.base import conforming
 from migrate.runners.cpu import CpuRunner
+from migrate.tables.store import file_store
 
 _BATCH, _ROWS = 1024, 260_000
 _REST_SECONDS = 0.1
@@ -45,7 +46,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         checkpoint = write_dlrm(Path(scratch, "checkpoint"), _ROWS)
         version = open_version(migrate.convert(checkpoint, Path(scratch, "repository"), engine="skip").repository)
-        runner = CpuRunner(version)
+        runner = CpuRunner(version, file_store(version))
         runner.prepare_to_serve()
 
         def predict() -> object:

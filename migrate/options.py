@@ -1,12 +1,15 @@
 """The choices that shape a converted model. A manifest records them, so that `update` can repeat them."""
 
 import re
-from typing import Annotated, Any, Literal, NamedTuple
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator, model_validator
 
-from migrate.common.schema import Index, Integer, OneOrMany, Real, Schema, Size, parse
+from migrate.common.addresses import redis_option
+from migrate.common.schema import Index, Integer, OneOrMany, Real, Record, Size, parse
 from migrate.errors import InputError
+from migrate.targets import Target, choose_target
 
 Backend = Literal["tensorrt", "cpu"]
 LookupMode = Literal["hps", "embedded"]
@@ -15,19 +18,9 @@ Precision = Literal["fp32", "fp16"]
 TableMode = Literal["copy", "reference"]
 
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,99}")
-_ADDRESS = re.compile(r"(?:([A-Za-z0-9_-]{1,63}(?:\.[A-Za-z0-9_-]{1,63})*\.?)|\[([0-9A-Fa-f:.]+)\]):([0-9]{1,5})")
-TLS_SCHEME = "rediss://"
 
 
-class Address(NamedTuple):
-    host: str
-    port: int
-
-    def __str__(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
-
-
-class Options(Schema):
+class Options(Record):
     backend: Backend = "tensorrt"
     lookup: LookupMode = "hps"
     plugin: Plugin = "bundled"
@@ -46,20 +39,16 @@ class Options(Schema):
     """Each HOST:PORT, after TLS_SCHEME where the cluster uses TLS."""
 
     @property
-    def key_dtype(self) -> Literal["int32", "int64"]:
-        return "int32" if self.plugin == "merlin" else "int64"
+    def target(self) -> Target:
+        return choose_target(self.backend, self.lookup, self.plugin)
 
     @model_validator(mode="before")
     @classmethod
     def _plain_addresses(cls, values: Any) -> Any:
         """Not a field's validator, whose complaint would quote the value, and with it any password."""
         if isinstance(values, dict) and values.get("redis") is not None:
-            return values | {"redis": _redis_addresses(values["redis"])}
+            return values | {"redis": redis_option(values["redis"])}
         return values
-
-    @property
-    def runs_merlins_plugin(self) -> bool:
-        return self.plugin == "merlin" and self.backend == "tensorrt"
 
     @field_validator("gpus")
     @classmethod
@@ -82,39 +71,23 @@ class Options(Schema):
                     raise ValueError(f"--lookup embedded keeps whole tables inside the model, so {option} can't apply")
         if self.plugin == "merlin" and any("[" in address for address in self.redis or ()):
             raise ValueError("Merlin's plugin can't read an IPv6 address in --redis; give a host name")
-        limit = 2 ** (31 if self.plugin == "merlin" else 63)
+        limit = 2 ** (31 if self.target.key_dtype == "int32" else 63)
         if not -limit <= self.padding_key < limit:
             raise ValueError(f"--padding-key {self.padding_key} doesn't fit the INT32 keys of --plugin merlin")
         if sum(self.slot_sizes or ()) >= limit:
-            raise ValueError(f"--slot-sizes add up to more than {self.key_dtype.upper()} keys can hold")
+            raise ValueError(f"--slot-sizes add up to more than {self.target.key_dtype.upper()} keys can hold")
         return self
+
+
+def given_options(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a public function's arguments that are options, and were given."""
+    return {name: value for name, value in arguments.items() if name in Options.model_fields and value is not None}
 
 
 def make_options(**values: Any) -> Options:
     """Validate options, naming a bad one as the command line does."""
     plain = {key: value.tolist() if hasattr(value, "tolist") else value for key, value in values.items()}
     return parse(Options, plain, "Bad options", lambda field: "--" + field.split("[")[0].replace("_", "-"))
-
-
-def parse_address(text: str) -> Address | None:
-    found = _ADDRESS.fullmatch(text)
-    return Address(found[1] or found[2], int(found[3])) if found and 0 < int(found[3]) < 65536 else None
-
-
-def _redis_addresses(given: Any) -> tuple[str, ...]:
-    words = ",".join(map(str, given if isinstance(given, list | tuple) else [given])).replace(",", " ").split()
-    if any("@" in word or "password=" in word for word in words):
-        raise ValueError(
-            "--redis takes no user or password, which would be saved with the model. Give HOST:PORT, and set "
-            "HPS_REDIS_USER and HPS_REDIS_PASSWORD where the tables are pushed and served"
-        )
-    addresses = [parse_address(re.sub(r"^rediss?://(.*?)(/0?)?$", r"\1", word)) for word in words]
-    if not addresses or None in addresses:
-        raise ValueError(f"--redis should be HOST:PORT,HOST:PORT, or {TLS_SCHEME}HOST:PORT for TLS")
-    schemes = {TLS_SCHEME if word.startswith(TLS_SCHEME) else "" for word in words}
-    if len(schemes) > 1:
-        raise ValueError(f"--redis should have {TLS_SCHEME} before every address or before none")
-    return tuple(dict.fromkeys(f"{min(schemes)}{address}" for address in addresses))
 
 
 def check_name(name: str) -> str:

@@ -7,14 +7,13 @@ from typing import Literal
 from migrate.common.files import StrPath, absolute
 from migrate.common.reports import Block, Command, Report, command_line
 from migrate.common.text import counted, size
-from migrate.deploy.commands import next_command, tritonserver_command
-from migrate.deploy.engines import add_engine, build_with_rtx, find_build_tools
+from migrate.deploy.engines import build_with_rtx, publish_engine
+from migrate.deploy.launch import next_command, tritonserver_command
 from migrate.engine import plugin_build
 from migrate.errors import InputError
-from migrate.repository.history import changing, promote, waiting_version
+from migrate.repository.history import waiting_version
 from migrate.repository.staging import staging
 from migrate.repository.versions import PLAN_FILE, RTX_FILE, Version, open_version
-from migrate.tables.redis.seals import check_pushed
 from migrate.verification.comparison import Comparison
 
 Runtime = Literal["tensorrt", "rtx"]
@@ -80,19 +79,9 @@ def build(
     version = waiting if waiting and model_version is None else version
     if runtime == "rtx":
         return _check_with_rtx(version)
-    if version.manifest.options.backend == "cpu":
-        raise InputError(f"{version} was converted with --backend cpu, which needs no engine. Run hps-migrate serve.")
-
-    root = absolute(serve_root) if serve_root else version.serve_root
-    with changing(version), staging(version.repository) as scratch:
-        library = absolute(plugin_library) if plugin_library else None
-        tools = find_build_tools(version.manifest.options, version.repository, scratch, library)
-        comparison = add_engine(version, tools, root, scratch)
-        if serve_root:
-            version.amend(serve_root_given=True)
-        if version == waiting:
-            check_pushed(version)
-            promote(version)
+    tools, comparison = publish_engine(
+        version, absolute(serve_root) if serve_root else None, absolute(plugin_library) if plugin_library else None
+    )
     plan = version.folder / PLAN_FILE
     return Build(
         name=version.name,

@@ -9,17 +9,17 @@ from pydantic import computed_field
 from migrate.common.files import StrPath, absolute
 from migrate.common.reports import Block, Command, Grid, Report, noted
 from migrate.common.text import listing, size
-from migrate.deploy.commands import next_command
 from migrate.deploy.engines import EngineMode
 from migrate.deploy.job import Job, Written
+from migrate.deploy.launch import next_command
 from migrate.deploy.migration import Migration, plan_migration
 from migrate.errors import InputError
-from migrate.options import Backend, LookupMode, Plugin, Precision, TableMode, check_name, make_options
+from migrate.options import Backend, LookupMode, Plugin, Precision, TableMode, check_name, given_options, make_options
 from migrate.repository.interface import TensorSpec, interface_grid
 from migrate.repository.staging import check_name_is_free, check_output, publish_models, staging
 from migrate.repository.versions import PLUGIN_FILE, PS_FILE
-from migrate.sources.hugectr.checkpoint import Source, load_checkpoint
-from migrate.sources.hugectr.preflight import preflight
+from migrate.sources.base import Source
+from migrate.sources.kinds import load_source
 from migrate.sources.old_repository.contents import find_old_repository
 from migrate.verification.comparison import Comparison
 
@@ -148,23 +148,8 @@ def convert(
     faithfully, CheckError if the numbers don't match, and MachineError if the disk or the builder fails.
     An old ensemble that won't load raises nothing: read the result's `passed` and `problems`.
     """
-    deployment = {"max_batch_size": max_batch_size, "gpus": gpus, "instances": instances, "gpu_cache": gpu_cache}
-    given = dict(
-        slot_sizes=slot_sizes,
-        dense_log1p=dense_log1p,
-        key_bits=key_bits,
-        nnz_per_slot=nnz_per_slot,
-        padding_key=padding_key,
-        backend=backend,
-        lookup=lookup,
-        plugin=plugin,
-        precision=precision,
-        tables=tables,
-        redis=redis,
-        **{option: value for option, value in deployment.items() if value is not None},
-    )
+    given, files = given_options(locals()), Source.of(locals())
     options = make_options(**given)
-    files = Source.of(source, iteration, sparse, graph=graph, dense=dense, ntp=ntp, train_script=train_script)
     repository, root = absolute(output), absolute(serve_root) if serve_root else None
     check_output(repository, files.folder, *(files.sparse or ()))
     if old := find_old_repository(files.folder, weights_named=dense is not None):
@@ -179,13 +164,13 @@ def convert(
     if name is not None:
         check_name_is_free(repository, check_name(name))
 
-    checkpoint = load_checkpoint(files, options)
-    name = name or checkpoint.default_name
+    model = load_source(files, options)
+    name = name or model.name
     check_name_is_free(repository, name)
-    notes = preflight(checkpoint, options)
+    notes = model.preflight()
     with staging(repository) as stage:
         job = Job(stage, repository, root, engine, plugin_library)
-        job.write(name, 1, checkpoint, options)
+        job.write(name, 1, model)
         publish_models(stage, repository)
         written = job.finish()
     return Conversion(

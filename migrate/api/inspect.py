@@ -9,19 +9,17 @@ from migrate.common.files import StrPath, absolute
 from migrate.common.reports import Block, Grid, Report, noted
 from migrate.common.schema import Schema
 from migrate.common.text import size
+from migrate.deploy.memory import MemoryEstimate, memory_estimates
 from migrate.errors import InputError
-from migrate.options import Options, make_options
+from migrate.options import given_options, make_options
 from migrate.repository.interface import TensorSpec, interface_grid
-from migrate.sources.hugectr.checkpoint import Checkpoint, Source, load_checkpoint
+from migrate.sources.base import Source
+from migrate.sources.hugectr.checkpoint import Checkpoint, load_checkpoint
 from migrate.sources.hugectr.dense import dense_bytes, weight_count
 from migrate.sources.hugectr.layers import show_shape
-from migrate.sources.hugectr.model import TrainedModel, interface
+from migrate.sources.hugectr.model import interface
 from migrate.sources.hugectr.preflight import advice, check_slot_sizes, obstacles
-from migrate.tables.writer import folder_bytes
-
-_EMBEDDED_UP_TO = 2_000_000_000
-_ONE_GPU_UP_TO = 60_000_000_000
-_INDEX_BYTES_PER_ROW = 32
+from migrate.tables.table import FLOAT32
 
 
 class LayerSummary(Schema):
@@ -40,17 +38,6 @@ class TableSummary(Schema):
     highest_key: int
     repeated_keys: int
     bytes: int
-
-
-class MemoryEstimate(Schema):
-    """For serving on one GPU with one instance."""
-
-    lookup: Literal["hps", "embedded"]
-    gpu_cache: float
-    gpu_bytes: int
-    host_bytes: int
-    """For `embedded`, while the engine is built."""
-    recommended: bool
 
 
 class Inspection(Report):
@@ -132,11 +119,10 @@ def inspect(
 
     For an old repository, that is the version being served of its one model, or of `name`.
     """
-    given = {"slot_sizes": slot_sizes, "key_bits": key_bits, "nnz_per_slot": nnz_per_slot}
+    given, files = given_options(locals()), Source.of(locals())
     options, old = make_options(**given), None
-    files = Source.of(source, iteration, sparse, graph=graph, dense=dense, ntp=ntp, train_script=train_script)
     if any(files.folder.glob("config.pbtxt")) or any(files.folder.glob("*/config.pbtxt")):
-        from migrate.sources.old_repository.inspection import served_checkpoint
+        from migrate.sources.old_repository.migrated_model import served_checkpoint
 
         old = served_checkpoint(files, name, absolute(ps) if ps else None, given)
     if old is None and (name or ps):
@@ -144,6 +130,7 @@ def inspect(
     checkpoint, options = old or (load_checkpoint(files, options), options)
     model = checkpoint.model
     inputs, outputs = interface(model, options)
+    activations = 4 * options.max_batch_size * sum(map(prod, model.shapes.values()))
     return Inspection(
         name=checkpoint.default_name,
         source=checkpoint.source.folder,
@@ -160,11 +147,11 @@ def inspect(
                 lowest_key=stored.keys.lowest,
                 highest_key=stored.keys.highest,
                 repeated_keys=stored.keys.repeated,
-                bytes=folder_bytes(stored.keys.rows, stored.table.width),
+                bytes=FLOAT32.table_bytes(stored.keys.rows, stored.table.width),
             )
             for stored in model.tables
         ),
-        memory=tuple(_memory(model, dense_bytes(checkpoint.graph), options)),
+        memory=tuple(memory_estimates(model.tables, dense_bytes(checkpoint.graph), activations)),
         notes=(*checkpoint.notes, *check_slot_sizes(checkpoint, options.slot_sizes), *advice(checkpoint, options)),
         obstacles=tuple(obstacles(checkpoint, options)),
     )
@@ -180,22 +167,3 @@ def _layers(checkpoint: Checkpoint) -> Iterator[LayerSummary]:
     for node in checkpoint.graph.nodes:
         outputs = {name: show_shape(shape) for name, shape in node.outputs.items()}
         yield LayerSummary(type=node.layer.type, inputs=node.inputs, outputs=outputs, weights=weight_count(node))
-
-
-def _memory(model: TrainedModel, weights: int, options: Options) -> Iterator[MemoryEstimate]:
-    rows = sum(stored.keys.rows for stored in model.tables)
-    vectors = sum(4 * stored.keys.rows * stored.table.width for stored in model.tables)
-    network = weights + 4 * options.max_batch_size * sum(map(prod, model.shapes.values()))
-    index = _INDEX_BYTES_PER_ROW * rows
-    small, fits = vectors <= _EMBEDDED_UP_TO, vectors + index <= _ONE_GPU_UP_TO
-    whole = network + vectors + 12 * rows
-    yield MemoryEstimate(lookup="embedded", gpu_cache=1, gpu_bytes=whole, host_bytes=3 * whole, recommended=small)
-    shares = [1.0] if fits else [1.0, max(0.0, (_ONE_GPU_UP_TO - index) * 20 // vectors / 20)]
-    for share in shares:
-        yield MemoryEstimate(
-            lookup="hps",
-            gpu_cache=share,
-            gpu_bytes=network + index + int(share * vectors),
-            host_bytes=weights + index + int((1 - share) * vectors),
-            recommended=not small and share == shares[-1],
-        )

@@ -11,14 +11,9 @@ from migrate.common.files import StrPath, absolute
 from migrate.common.progress import progress
 from migrate.common.reports import Block, Grid, Report
 from migrate.deploy.changeover import check_answers
-from migrate.deploy.commands import next_command
-from migrate.engine.toolkit import installed_version
-from migrate.errors import InputError, MachineError, os_errors_as
-from migrate.repository.versions import PS_FILE, Version, converted_names, served_version
-from migrate.runners.gpu import PS_OVERRIDE
-from migrate.tables.redis.files import check_needed_files
-from migrate.tables.redis.seals import check_pushed
-from migrate.triton.launcher import Launcher, find_launcher, plugin_settings
+from migrate.deploy.launch import check_loadable, launcher_for
+from migrate.errors import MachineError, os_errors_as
+from migrate.repository.versions import converted_names, served_version
 from migrate.triton.process import TritonProcess, free_ports
 
 
@@ -70,12 +65,12 @@ def serve(
     root = absolute(repository)
     versions = [served_version(root, name) for name in converted_names(root)]
     for version in versions:
-        _check_loadable(version)
+        check_loadable(version)
     ports = free_ports(host, http_port, grpc_port, metrics_port)
 
     with os_errors_as(MachineError, "start Triton"), ExitStack() as resources:
         scratch = Path(resources.enter_context(tempfile.TemporaryDirectory(prefix="hps-migrate-")))
-        process = TritonProcess(_launcher(root, versions, scratch), root, ports, scratch / "triton.log")
+        process = TritonProcess(launcher_for(versions, scratch), root, ports, scratch / "triton.log")
         try:
             with progress("Waiting for Triton to load the models"):
                 process.wait_until_ready(timeout)
@@ -95,41 +90,3 @@ def serve(
             check_answers(version, server.http_url)
         server._process, server._resources = process, resources.pop_all()
     return server
-
-
-def _check_loadable(version: Version) -> None:
-    if version.lacks_engine:
-        raise InputError(
-            f"{version} has no engine, so Triton can't load it. On the GPU host, run: {next_command(version)}\n"
-            "To try it without a GPU, convert with --backend cpu."
-        )
-    if version.manifest.options.backend == "cpu" and not (version.folder / "model.py").is_file():
-        raise InputError(f"{version.folder / 'model.py'} is missing, which would hang Triton. Convert the model again.")
-    check_needed_files(version)
-    check_pushed(version)
-
-
-def _launcher(repository: Path, versions: list[Version], scratch: Path) -> Launcher:
-    launcher = find_launcher(scratch)
-    command, environment = list(launcher.command), launcher.environment | {PS_OVERRIDE: str(repository / PS_FILE)}
-    for version in (version for version in versions if version.manifest.options.backend == "tensorrt"):
-        engine, merlin = version.manifest.engine, version.manifest.options.plugin == "merlin"
-        if engine is None:
-            raise InputError(f"The engine of {version} was not verified by hps-migrate. Run hps-migrate build.")
-        if (installed := installed_version()) not in (None, engine.tensorrt):
-            raise InputError(
-                f"The engine of {version} was built by TensorRT {engine.tensorrt}, and this machine has {installed}. "
-                "Run hps-migrate build again here."
-            )
-        if launcher.python_only:
-            raise MachineError(
-                f"{version} has an engine from TensorRT {engine.tensorrt}, and the `triton` extra's server has no "
-                "TensorRT. Run this inside the Triton image that built it."
-            )
-        library = version.plugin_library
-        if library and not library.is_file():
-            raise InputError(f"The plugin library {library} is missing. Run hps-migrate build again.")
-        variables, flags = plugin_settings(library, merlin=merlin)
-        command += [flag for flag in flags if flag not in command]
-        environment |= variables
-    return Launcher(command, environment)

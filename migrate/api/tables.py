@@ -6,12 +6,12 @@ from pathlib import Path
 from migrate.common.files import StrPath, absolute
 from migrate.common.reports import Block, Command, Grid, Report, noted
 from migrate.common.text import listing
-from migrate.deploy.commands import serving_command
-from migrate.errors import InputError, MachineError, os_errors_as
-from migrate.repository.history import changing, promote, unfinished_update
-from migrate.repository.versions import PS_FILE, model_names, open_version, served_version, served_versions
-from migrate.tables.redis.push import PushedTable, push_version
-from migrate.tables.redis.settings import redis_tables
+from migrate.deploy.launch import serving_command
+from migrate.deploy.rollout import rollout_of
+from migrate.errors import InputError
+from migrate.repository.versions import PS_FILE, model_names, open_version, served_version
+from migrate.tables.redis.push import PushedTable
+from migrate.tables.store import open_store
 
 
 class Push(Report):
@@ -38,7 +38,7 @@ def push_tables(repository: StrPath, *, name: str | None = None, model_version: 
     root = absolute(repository)
     names = model_names(root) if name is None and model_version is None else []
     models = [served_version(root, each) for each in names] or [open_version(root, name, model_version)]
-    in_redis = [tables for model in models if (tables := redis_tables(model))]
+    in_redis = [store for store in map(open_store, models) if store.addresses]
     if not in_redis:
         raise InputError(
             f"{root / PS_FILE} names no Redis Cluster for {listing(model.name for model in models)}. "
@@ -46,20 +46,15 @@ def push_tables(repository: StrPath, *, name: str | None = None, model_version: 
         )
 
     pushed, notes, commands, served = list[PushedTable](), list[str](), list[str](), dict[str, int]()
-    for model in (tables.version for tables in in_redis):
-        with os_errors_as(MachineError, f"write {root}"), changing(model):
-            unfinished = unfinished_update(root, model.name)
-            versions = [model] if model_version else [*served_versions(root, model.name), *filter(None, [unfinished])]
-            for tables in filter(None, map(redis_tables, versions)):
-                pushed += push_version(tables)
-            if unfinished and unfinished in versions and not unfinished.lacks_engine:
-                promote(unfinished)
-                notes.append(f"The repository now serves {unfinished}. A running Triton follows on a reload.")
+    for model in (store.version for store in in_redis):
+        with rollout_of(model) as rollout:
+            commands.append(serving_command(rollout.push(model if model_version else None)))
             served[model.name] = served_version(root, model.name).number
-            commands.append(serving_command(versions[-1]))
+        pushed += rollout.pushed
+        notes += rollout.notes
     return Push(
         repository=root,
-        addresses=tuple(map(str, in_redis[0].settings.seeds)),
+        addresses=in_redis[0].addresses,
         tables=tuple(pushed),
         served_versions=served,
         notes=tuple(notes),

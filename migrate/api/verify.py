@@ -1,30 +1,23 @@
 """`verify`: whether a converted model gives the right answers."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from migrate.api.predict import Arrays, as_arrays
-from migrate.common.arrays import Tensors, row_count
 from migrate.common.files import StrPath
 from migrate.common.reports import Block, Report, noted
 from migrate.common.text import listing
-from migrate.deploy.writer import source_checksums
 from migrate.errors import CheckError, InputError
-from migrate.repository.versions import GRAPH_FILE, PROBE_FILE, Version, open_version
-from migrate.runners.base import Runner, conforming
+from migrate.repository.versions import open_version
+from migrate.runners.base import conforming
 from migrate.runners.devices import Device, open_runner
-from migrate.sources.hugectr.checkpoint import Source, load_checkpoint
-from migrate.sources.hugectr.model import TrainedModel
-from migrate.sources.hugectr.reference import ReferenceRunner
 from migrate.sources.old_repository.old_request import OldRequest, is_old_request
-from migrate.tables.redis.files import changed_needed_files
-from migrate.tables.redis.settings import is_reading_files, redis_tables
-from migrate.verification.comparison import Comparison, compare
+from migrate.tables.store import changed_files, store_to_read
+from migrate.verification.comparison import Comparison, compare, compare_with_source
 from migrate.verification.data_score import DataScore, DataSet, score
-from migrate.verification.probe import Batch, make_probe, read_probe
+from migrate.verification.probe import recorded_batch
 
 
 class Verification(Report):
@@ -78,19 +71,19 @@ def verify(
     recorded = None
     if given is not None and expected is not None:
         answers = as_arrays(expected)
-        recorded = _recorded_batch(version, given, request.outputs_of(answers) if request else answers)
+        recorded = recorded_batch(version, given, request.outputs_of(answers) if request else answers)
 
-    changed, notes = changed_needed_files(version), list[str]()
-    if version.manifest.options.redis and not is_reading_files() and (tables := redis_tables(version)):
-        notes.append(f"Its tables are in the Redis Cluster at {listing(tables.settings.seeds)}.")
+    changed, notes = changed_files(version), list[str]()
     comparison = scored = None
     try:
+        if (store := store_to_read(version)).addresses:
+            notes.append(f"Its tables are in the Redis Cluster at {listing(store.addresses)}.")
         with open_runner(version, device, url) as runner:
             if recorded:
                 comparison = compare(version, runner, [recorded], "the recorded predictions", tolerance=tolerance)
             else:
-                comparison = _against_checkpoint(version, runner, given, tolerance, notes)
-            scored = score(version, runner, data_set) if data_set else None
+                comparison = compare_with_source(version, runner, given, tolerance, notes)
+            scored = score(store, runner, data_set) if data_set else None
     except (InputError, CheckError) as error:
         if not changed:
             raise
@@ -104,49 +97,3 @@ def verify(
         data=scored,
         notes=tuple(notes),
     )
-
-
-def _recorded_batch(version: Version, inputs: Tensors, arrays: Mapping[str, ArrayLike]) -> Batch:
-    answers, rows = {}, row_count(inputs)
-    for spec in version.manifest.outputs:
-        if spec.name not in arrays:
-            raise InputError(f"--expected lacks the output {spec.name!r}. It has: {listing(map(repr, arrays))}.")
-        array = np.asarray(arrays[spec.name])
-        if array.dtype.kind != "f" or array.shape not in ((rows, spec.width), (rows * spec.width,)):
-            found = f"{array.dtype} {list(array.shape)}"
-            raise InputError(f"--expected has {spec.name!r} as {found}; expected floats [{rows}, {spec.width}].")
-        answers[spec.name] = array.reshape(rows, spec.width)
-    return Batch(inputs, answers)
-
-
-def _against_checkpoint(
-    version: Version,
-    runner: Runner,
-    inputs: Tensors | None,
-    tolerance: float | None,
-    notes: list[str],
-) -> Comparison:
-    options = version.manifest.options
-    if model := _checkpoint_model(version):
-        reference = ReferenceRunner(model, options)
-        batches = [Batch(inputs, reference.predict(inputs))] if inputs else make_probe(model, options, reference)
-        return compare(version, runner, batches, reference.description, tolerance=tolerance, layers=(model, reference))
-    absent = f"The checkpoint at {version.manifest.source.folder} is gone or has been overwritten"
-    if inputs:
-        raise InputError(f"{absent}, so --input needs --expected.")
-    notes.append(f"{absent}, so the answers that it gave at conversion stand in for it.")
-    probe = read_probe(version.folder / PROBE_FILE)
-    return compare(version, runner, probe, "the checkpoint's saved answers", tolerance=tolerance)
-
-
-def _checkpoint_model(version: Version) -> TrainedModel | None:
-    """None if the checkpoint is gone, or a later training run has written over it."""
-    record = version.manifest.source
-    source = Source.of(
-        record.folder, None, record.sparse, graph=version.folder / GRAPH_FILE, dense=record.dense, ntp=record.ntp
-    )
-    if not all(Path(path).exists() for path in (record.folder, record.dense, *record.sparse, record.ntp) if path):
-        return None
-    if any(digest != record.checksums[role] for role, digest in source_checksums(source).items()):
-        return None
-    return load_checkpoint(source, version.manifest.options).model

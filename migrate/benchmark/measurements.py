@@ -6,7 +6,7 @@ from migrate.benchmark.load import Timing
 from migrate.benchmark.workload import Workload, calls
 from migrate.common.reports import Block, Grid, Report
 from migrate.common.schema import Schema
-from migrate.diagnosis.models import TritonModel
+from migrate.diagnosis.models import ExaminedModel
 from migrate.diagnosis.statistics import Statistics
 
 
@@ -84,7 +84,7 @@ def sweep_grid(measurements: tuple[Measurement, ...]) -> Grid:
 
 def measurement(
     workload: Workload,
-    models: Mapping[str, TritonModel],
+    models: Mapping[str, ExaminedModel],
     rows: int,
     concurrency: int,
     timing: Timing,
@@ -110,8 +110,8 @@ def measurement(
 
 
 def _step(
-    model: TritonModel,
-    models: Mapping[str, TritonModel],
+    model: ExaminedModel,
+    models: Mapping[str, ExaminedModel],
     spent: Mapping[str, Statistics],
     workload: Workload,
     rows: int,
@@ -134,7 +134,7 @@ def _step(
 
 
 def _bottleneck(
-    steps: tuple[Step, ...], models: Mapping[str, TritonModel], mean_ms: float, server_ms: float
+    steps: tuple[Step, ...], models: Mapping[str, ExaminedModel], mean_ms: float, server_ms: float
 ) -> Bottleneck:
     whole = max(mean_ms, server_ms, 1e-9)
     times: list[tuple[float, str, Step | None]] = [(whole - server_ms, "transport", None)]
@@ -144,7 +144,7 @@ def _bottleneck(
     return Bottleneck(model=step.model if step else None, part=part, share=min(1, time / whole), advice=advice)
 
 
-def _advice(part: str, step: Step, model: TritonModel) -> str:
+def _advice(part: str, step: Step, model: ExaminedModel) -> str:
     if part == "compute":
         if model.backend == "python":
             return "More instances help if cores are free. Otherwise the step must do less."

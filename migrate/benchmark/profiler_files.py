@@ -3,6 +3,7 @@
 import json
 import shlex
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,10 @@ from migrate.benchmark.perf_analyzer import PROGRAM, arguments, entries_for, wri
 from migrate.benchmark.workload import Workload, calls, parts
 from migrate.common.files import replace_text
 from migrate.common.reports import command_line
-from migrate.diagnosis.models import TritonModel
+from migrate.deploy.launch import with_plugins
+from migrate.diagnosis.models import ExaminedModel
 from migrate.errors import InputError, MachineError, os_errors_as
-from migrate.repository.versions import PS_FILE
-from migrate.runners.gpu import PS_OVERRIDE
-from migrate.triton.launcher import Launcher, find_launcher, plugin_settings
+from migrate.triton.launcher import Launcher, find_launcher
 from migrate.triton.process import free_ports
 
 INPUT_FILE = "inputs.json"
@@ -50,7 +50,7 @@ def export_files(
     folder: Path,
     repository: Path,
     workload: Workload,
-    models: Mapping[str, TritonModel],
+    models: Mapping[str, ExaminedModel],
     batch_sizes: Sequence[int],
     concurrencies: Sequence[int],
     url: str | None,
@@ -73,7 +73,7 @@ def export_files(
     ]
 
 
-def _launcher_script(folder: Path, repository: Path, model: TritonModel, models: Mapping[str, TritonModel]) -> str:
+def _launcher_script(folder: Path, repository: Path, model: ExaminedModel, models: Mapping[str, ExaminedModel]) -> str:
     try:
         launcher = find_launcher(folder)
     except MachineError:
@@ -85,25 +85,20 @@ def _launcher_script(folder: Path, repository: Path, model: TritonModel, models:
         f"--model-repository={repository}",
         *(f"--{each}-address={_LOOPBACK}" for each in ("http", "grpc", "metrics")),
     ]
-    environment = dict(launcher.environment)
     for member in members:
         # Triton loads an ensemble's steps by itself, but not the model that an adapter calls.
         flags += [f"--load-model={name}" for name in calls(member, models) if name not in member.steps]
-        for version in member.converted:
-            variables, more = plugin_settings(
-                version.plugin_library, merlin=version.manifest.options.plugin == "merlin"
-            )
-            environment |= variables | {PS_OVERRIDE: str(repository / PS_FILE)}
-            flags += more
-    exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in environment.items())
-    return _LAUNCHER.format(exports=exports, command=command_line(*launcher.command, *dict.fromkeys(flags)))
+    launcher = replace(launcher, command=[*launcher.command, *dict.fromkeys(flags)])
+    launcher = with_plugins(launcher, (version for member in members for version in member.converted))
+    exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in launcher.environment.items())
+    return _LAUNCHER.format(exports=exports, command=command_line(*launcher.command))
 
 
 def _analyzer_settings(
     folder: Path,
     repository: Path,
     workload: Workload,
-    models: Mapping[str, TritonModel],
+    models: Mapping[str, ExaminedModel],
     rows: int,
     concurrencies: Sequence[int],
 ) -> dict[str, Any]:
@@ -156,5 +151,5 @@ def _analyzer_settings(
     }
 
 
-def _is_on_cpu(model: TritonModel) -> bool:
+def _is_on_cpu(model: ExaminedModel) -> bool:
     return model.kinds == {"KIND_CPU"} or (model.backend == "python" and "KIND_GPU" not in model.kinds)

@@ -7,7 +7,7 @@ from migrate.benchmark.load import Generator
 from migrate.benchmark.measurements import Measurement, measurement
 from migrate.benchmark.workload import Workload, parts
 from migrate.common.progress import progress
-from migrate.diagnosis.models import TritonModel
+from migrate.diagnosis.models import ExaminedModel
 from migrate.diagnosis.statistics import Statistics, server_statistics
 from migrate.errors import CheckError, MachineError
 from migrate.triton.client import Connection, TritonError
@@ -28,7 +28,7 @@ def sweep(
     connection: Connection,
     generator: Generator,
     workload: Workload,
-    models: Mapping[str, TritonModel],
+    models: Mapping[str, ExaminedModel],
     batch_sizes: Sequence[int],
     concurrencies: Sequence[int],
 ) -> Iterator[Measurement]:

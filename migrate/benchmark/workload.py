@@ -11,19 +11,20 @@ from tritonclient.utils import triton_to_np_dtype
 from migrate.benchmark.keys import Distribution, StoredKeys
 from migrate.common.arrays import Array, Tensors, row_count
 from migrate.common.text import listing
-from migrate.diagnosis.models import TritonModel, manifest_error, type_name
+from migrate.diagnosis.models import ExaminedModel, manifest_error
 from migrate.errors import InputError
 from migrate.repository.versions import DIRECT_SUFFIX, Version
 from migrate.runners.base import conforming
 from migrate.sources.old_repository.adapter import Adapter, read_adapter
 from migrate.triton.config import ModelConfig
+from migrate.triton.models import type_name
 
 Rows = Callable[[int], Tensors]
 
 
 @dataclass(frozen=True)
 class Workload:
-    model: TritonModel
+    model: ExaminedModel
     request: Rows
     """Makes a new request with that many rows."""
     most_rows: int
@@ -32,7 +33,7 @@ class Workload:
     description: str
 
 
-def choose_model(models: Mapping[str, TritonModel], name: str | None) -> TritonModel:
+def choose_model(models: Mapping[str, ExaminedModel], name: str | None) -> ExaminedModel:
     """With no name, the one that no other model calls."""
     usable = {key: model for key, model in models.items() if not model.is_stray}
     called = {step for model in usable.values() for step in calls(model, usable)}
@@ -50,13 +51,13 @@ def choose_model(models: Mapping[str, TritonModel], name: str | None) -> TritonM
     return model
 
 
-def calls(model: TritonModel, models: Mapping[str, TritonModel]) -> list[str]:
+def calls(model: ExaminedModel, models: Mapping[str, ExaminedModel]) -> list[str]:
     """An ensemble's steps, or the converted model behind an adapter."""
     behind = _behind(model, models)
     return [behind[1].name] if behind else model.steps
 
 
-def parts(model: TritonModel, models: Mapping[str, TritonModel]) -> list[str]:
+def parts(model: ExaminedModel, models: Mapping[str, ExaminedModel]) -> list[str]:
     """The model, and all that it calls, however indirectly."""
     names = [model.name]
     for name in names:
@@ -65,8 +66,8 @@ def parts(model: TritonModel, models: Mapping[str, TritonModel]) -> list[str]:
 
 
 def make_workload(
-    model: TritonModel,
-    models: Mapping[str, TritonModel],
+    model: ExaminedModel,
+    models: Mapping[str, ExaminedModel],
     inputs: Mapping[str, ArrayLike] | None,
     distribution: Distribution,
 ) -> Workload:
@@ -89,7 +90,7 @@ def make_workload(
     return Workload(model, rows, min(most, config.max_batch_size or most), batching, description)
 
 
-def _behind(model: TritonModel, models: Mapping[str, TritonModel]) -> tuple[Adapter, Version] | None:
+def _behind(model: ExaminedModel, models: Mapping[str, ExaminedModel]) -> tuple[Adapter, Version] | None:
     direct = models.get(model.name + DIRECT_SUFFIX)
     if direct and direct.converted and (adapter := read_adapter(direct.converted[-1])):
         return adapter, direct.converted[-1]
@@ -113,7 +114,7 @@ def _in_old_protocol(rows: Tensors, adapter: Adapter, batching: bool) -> Tensors
     return {name: array[None] if batching else array for name, array in request.items()}
 
 
-def _for_any_model(model: TritonModel, inputs: Mapping[str, ArrayLike] | None, rng: np.random.Generator) -> Workload:
+def _for_any_model(model: ExaminedModel, inputs: Mapping[str, ArrayLike] | None, rng: np.random.Generator) -> Workload:
     config = model.config
     if not config.input:
         raise InputError(f"The configuration of {model.name} declares no input. Declare them, or give --url.")

@@ -6,7 +6,7 @@ from typing import Annotated
 import migrate
 from migrate.cli import arguments as arg
 from migrate.cli.arguments import option
-from migrate.cli.output import reporting, show
+from migrate.cli.output import run
 
 
 def predict(
@@ -22,11 +22,7 @@ def predict(
     as_json: arg.Json = False,
 ) -> None:
     """Run a converted model."""
-    with reporting(as_json):
-        result = migrate.predict(
-            repository, inputs, output, name=name, model_version=model_version, device=device, url=url
-        )
-        show(result, as_json)
+    run(migrate.predict, locals())
 
 
 def verify(
@@ -48,20 +44,4 @@ def verify(
     as_json: arg.Json = False,
 ) -> None:
     """Check a model's answers, and score it on labelled data."""
-    with reporting(as_json):
-        result = migrate.verify(
-            repository,
-            name=name,
-            model_version=model_version,
-            device=device,
-            url=url,
-            inputs=inputs,
-            expected=expected,
-            tolerance=tolerance,
-            data=data,
-            min_auc=min_auc,
-            label_columns=arg.names(label_columns),
-            dense_columns=arg.names(dense_columns),
-            key_columns=arg.names(key_columns),
-        )
-        show(result, as_json)
+    run(migrate.verify, locals())

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, cast
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -58,22 +58,28 @@ DenseColumns = Annotated[str | None, option(metavar="A,B,...", help="Default: fr
 KeyColumns = Annotated[str | None, option(metavar="A,B,...", help="One for each slot. Default: from _metadata.json.")]
 
 
-def integers(text: str | None, flag: str) -> list[int] | None:
+def function_arguments(given: dict[str, Any]) -> dict[str, Any]:
+    """A command's parameters as its public function takes them. One that wasn't given keeps the function's default."""
+    values = {name: value for name, value in given.items() if name not in ("context", "as_json")}
+    if "sparse" in values:
+        values["sparse"] = table_paths(values["sparse"], given["context"].args)
+    return {name: _parsed(name, value) for name, value in values.items() if value is not None}
+
+
+def _parsed(name: str, value: Any) -> Any:
+    if name in ("slot_sizes", "nnz_per_slot", "gpus", "batch_sizes", "concurrency"):
+        return integers(value, "--" + name.replace("_", "-"))
+    if name == "redis" or name.endswith("_columns"):
+        return [word.strip() for word in value.split(",") if word.strip()]
+    return int(value) if name == "key_bits" else value
+
+
+def integers(text: str, flag: str) -> list[int]:
     """Numbers with commas or spaces between, as typed or as pasted from a Python list."""
-    if text is None:
-        return None
     try:
         return [int(word) for word in re.split(r"\s*,\s*|\s+", text.strip().strip("[]()").strip().rstrip(","))]
     except ValueError:
         raise InputError(f"{flag} takes whole numbers with commas between, such as 7,20,3; found {text!r}.") from None
-
-
-def names(text: str | None) -> list[str] | None:
-    return None if text is None else [name.strip() for name in text.split(",") if name.strip()]
-
-
-def bits(text: str | None) -> Literal[32, 64] | None:
-    return cast(Literal[32, 64], int(text)) if text else None
 
 
 def table_paths(given: list[str] | None, extra: list[str]) -> list[str] | None:

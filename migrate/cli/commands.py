@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import migrate
-from migrate.cli import answers, conversion, deployment, diagnosis, tables
+from migrate.cli import answers, conversion, deployment, diagnosis
 
 app = typer.Typer(
     name="hps-migrate",
@@ -26,7 +26,9 @@ app.command()(answers.verify)
 app.command()(deployment.serve)
 app.command(context_settings=_SEVERAL_TABLES)(deployment.update)
 app.command()(deployment.rollback)
-app.add_typer(tables.app, name="tables")
+_tables = typer.Typer(help="Manage tables that live in Redis Cluster.", no_args_is_help=True, rich_markup_mode=None)
+_tables.command()(deployment.push)
+app.add_typer(_tables, name="tables")
 app.command()(diagnosis.doctor)
 app.command()(diagnosis.bench)
 

@@ -8,7 +8,7 @@ import typer
 import migrate
 from migrate.cli import arguments as arg
 from migrate.cli.arguments import option
-from migrate.cli.output import reporting, show
+from migrate.cli.output import run
 
 
 def inspect(
@@ -28,22 +28,7 @@ def inspect(
     as_json: arg.Json = False,
 ) -> None:
     """Show a checkpoint's layers, tables and open questions."""
-    with reporting(as_json):
-        result = migrate.inspect(
-            source,
-            name=name,
-            iteration=iteration,
-            graph=graph,
-            dense=dense,
-            sparse=arg.table_paths(sparse, context.args),
-            ntp=ntp,
-            train_script=train_script,
-            ps=ps,
-            slot_sizes=arg.integers(slot_sizes, "--slot-sizes"),
-            key_bits=arg.bits(key_bits),
-            nnz_per_slot=arg.integers(nnz_per_slot, "--nnz-per-slot"),
-        )
-        show(result, as_json)
+    run(migrate.inspect, locals())
 
 
 def convert(
@@ -102,38 +87,7 @@ def convert(
     as_json: arg.Json = False,
 ) -> None:
     """Turn a checkpoint or old repository into Triton models."""
-    with reporting(as_json):
-        result = migrate.convert(
-            source,
-            output,
-            name=name,
-            iteration=iteration,
-            graph=graph,
-            dense=dense,
-            sparse=arg.table_paths(sparse, context.args),
-            ntp=ntp,
-            train_script=train_script,
-            ps=ps,
-            slot_sizes=arg.integers(slot_sizes, "--slot-sizes"),
-            dense_log1p=dense_log1p,
-            key_bits=arg.bits(key_bits),
-            nnz_per_slot=arg.integers(nnz_per_slot, "--nnz-per-slot"),
-            padding_key=padding_key,
-            backend=backend,
-            lookup=lookup,
-            plugin=plugin,
-            precision=precision,
-            max_batch_size=max_batch_size,
-            gpus=arg.integers(gpus, "--gpus"),
-            instances=instances,
-            gpu_cache=gpu_cache,
-            tables=tables,
-            redis=arg.names(redis),
-            engine=engine,
-            plugin_library=plugin_library,
-            serve_root=serve_root,
-        )
-        show(result, as_json)
+    run(migrate.convert, locals())
 
 
 def capture(
@@ -145,8 +99,7 @@ def capture(
     as_json: arg.Json = False,
 ) -> None:
     """Write a complete graph from a training script."""
-    with reporting(as_json):
-        show(migrate.capture(script, output, args or (), nodes=nodes, timeout=timeout), as_json)
+    run(migrate.capture, locals())
 
 
 def build(
@@ -161,16 +114,7 @@ def build(
     as_json: arg.Json = False,
 ) -> None:
     """Build and verify the engine, inside the serving image."""
-    with reporting(as_json):
-        result = migrate.build(
-            repository,
-            name=name,
-            model_version=model_version,
-            runtime=runtime,
-            serve_root=serve_root,
-            plugin_library=plugin_library,
-        )
-        show(result, as_json)
+    run(migrate.build, locals())
 
 
 def build_plugin(
@@ -179,5 +123,4 @@ def build_plugin(
     as_json: arg.Json = False,
 ) -> None:
     """Compile the bundled HPS_TRT plugin."""
-    with reporting(as_json):
-        show(migrate.build_plugin(output, tensorrt_include=tensorrt_include), as_json)
+    run(migrate.build_plugin, locals())

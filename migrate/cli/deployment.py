@@ -9,7 +9,7 @@ import typer
 import migrate
 from migrate.cli import arguments as arg
 from migrate.cli.arguments import option
-from migrate.cli.output import reporting, show
+from migrate.cli.output import reporting, run, show
 
 _Port = Annotated[int, option(metavar="N", help="0 picks a free one.")]
 
@@ -60,29 +60,7 @@ def update(
     as_json: arg.Json = False,
 ) -> None:
     """Add a retrained checkpoint as the next version."""
-    with reporting(as_json):
-        result = migrate.update(
-            repository,
-            source,
-            name=name,
-            iteration=iteration,
-            graph=graph,
-            dense=dense,
-            sparse=arg.table_paths(sparse, context.args),
-            ntp=ntp,
-            train_script=train_script,
-            data=data,
-            min_auc=min_auc,
-            label_columns=arg.names(label_columns),
-            dense_columns=arg.names(dense_columns),
-            key_columns=arg.names(key_columns),
-            keep=keep,
-            engine=engine,
-            plugin_library=plugin_library,
-            url=url,
-            timeout=timeout,
-        )
-        show(result, as_json)
+    run(migrate.update, locals())
 
 
 def rollback(
@@ -93,5 +71,11 @@ def rollback(
     as_json: arg.Json = False,
 ) -> None:
     """Serve the version before again."""
-    with reporting(as_json):
-        show(migrate.rollback(repository, name=name, url=url, timeout=timeout), as_json)
+    run(migrate.rollback, locals())
+
+
+def push(
+    repository: arg.Repository, name: arg.Name = None, model_version: arg.ModelVersion = None, as_json: arg.Json = False
+) -> None:
+    """Load tables into the cluster that ps.json names. Run it again to resume."""
+    run(migrate.push_tables, locals())

@@ -8,7 +8,7 @@ import typer
 import migrate
 from migrate.cli import arguments as arg
 from migrate.cli.arguments import option
-from migrate.cli.output import reporting, show
+from migrate.cli.output import run
 
 
 def doctor(
@@ -22,8 +22,7 @@ def doctor(
     as_json: arg.Json = False,
 ) -> None:
     """Find why models won't load, answer wrongly or are slow."""
-    with reporting(as_json):
-        show(migrate.doctor(repository, log=log, url=url, ps=ps, cores=cores), as_json)
+    run(migrate.doctor, locals())
 
 
 def bench(
@@ -51,20 +50,4 @@ def bench(
     as_json: arg.Json = False,
 ) -> None:
     """Measure latency, throughput and batch size under load."""
-    with reporting(as_json):
-        result = migrate.bench(
-            repository,
-            url=url,
-            name=name,
-            batch_sizes=arg.integers(batch_sizes, "--batch-sizes"),
-            concurrency=arg.integers(concurrency, "--concurrency"),
-            distribution=distribution,
-            inputs=inputs,
-            shared_memory=shared_memory,
-            generator=generator,
-            seconds=seconds,
-            timeout=timeout,
-            html=html,
-            export=export,
-        )
-        show(result, as_json)
+    run(migrate.bench, locals())

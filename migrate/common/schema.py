@@ -41,6 +41,12 @@ class Schema(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True, protected_namespaces=())
 
 
+class Record(Schema):
+    """What this package wrote. A key that it doesn't know may change what the others mean, so it is refused."""
+
+    model_config = Schema.model_config | {"extra": "forbid"}
+
+
 def parse(schema: type[Parsed], data: Any, where: str, name_field: Callable[[str], str] = str) -> Parsed:
     try:
         return schema.model_validate(data)
@@ -54,6 +60,8 @@ def _problem(item: dict[str, Any], name_field: Callable[[str], str]) -> str:
     field = name_field(path.lstrip(".")) if path else ""
     if item["type"] == "missing":
         return f"{field} is missing"
+    if item["type"] == "extra_forbidden":
+        return f"{field} is unknown to this release (upgrade hps-migrate, or remove it if it was added by hand)"
     rule = "should be an object" if item["type"] == "model_type" else item["msg"]
     for prefix in ("Value error, ", "Input ", "String ", "Tuple ", "List "):
         rule = rule.removeprefix(prefix)

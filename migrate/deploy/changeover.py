@@ -19,7 +19,7 @@ RESTART_NOTE = (
 
 def change_over(connection: Connection | None, old: Version, new: Version, notes: list[str]) -> bool:
     """Have Triton load `new`, which config.pbtxt already names. If it can't, name `old` again."""
-    if new.manifest.options.runs_merlins_plugin:
+    if not new.target.can_reload:
         notes.append(RESTART_NOTE)
         return False
     if connection is None:
@@ -65,6 +65,4 @@ def load_version(connection: Connection, version: Version) -> None:
 
 
 def _ready_versions(connection: Connection, name: str) -> set[str]:
-    index = connection.call("get_model_repository_index")
-    entries = index.get("models", []) if isinstance(index, dict) else index
-    return {entry["version"] for entry in entries if entry["name"] == name and entry.get("state") == "READY"}
+    return {entry["version"] for entry in connection.index() if entry["name"] == name and entry.get("state") == "READY"}

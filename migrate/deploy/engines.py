@@ -1,7 +1,7 @@
 """Gives a model version its engine, which is verified before it is published."""
 
 import shutil
-from contextlib import closing, nullcontext
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -27,16 +27,18 @@ from migrate.engine.toolkit import (
 from migrate.errors import CheckError, InputError, MachineError
 from migrate.graph.plugin_nodes import computed_keys, plugin_calls, set_ps_config_file, without_plugins
 from migrate.options import Options
+from migrate.repository.history import changing, promote, waiting_version
 from migrate.repository.manifest import EngineRecord
 from migrate.repository.ps_config import move_serve_root
+from migrate.repository.staging import staging
 from migrate.repository.versions import ONNX_FILE, PLAN_FILE, PLUGIN_FILE, PROBE_FILE, PS_FILE, RTX_FILE, Version
+from migrate.runners.base import Runner
 from migrate.runners.gpu import open_engine
-from migrate.tables.redis.settings import reading_files
+from migrate.tables.store import TableStore, file_store, open_store, store_to_read
 from migrate.verification.comparison import Comparison, compare
 from migrate.verification.probe import read_probe
 
 EngineMode = Literal["auto", "required", "skip"]
-MERLIN_PLUGIN = Path("/usr/local/hps_trt/lib/libhps_plugin.so")
 
 
 @dataclass(frozen=True)
@@ -47,21 +49,36 @@ class BuildTools:
     gpu: Gpu
     plugin: Path | None
 
+    def build(self, version: Version, onnx_path: Path, plan: Path) -> None:
+        toolkit, options = self.toolkit, version.manifest.options
+        half, cache = options.precision == "fp16", timing_cache_path(f"{toolkit.version}-{self.gpu.compute_capability}")
+        if toolkit.bindings:
+            cuda(cuda_runtime().cudaSetDevice(options.gpus[0]))
+            if self.plugin:
+                load_plugin(toolkit.bindings, self.plugin)
+            build_engine(toolkit.bindings, onnx_path, plan, options.max_batch_size, half=half, timing_cache=cache)
+        else:
+            widths = {spec.name: spec.width for spec in version.manifest.inputs}
+            arguments = trtexec.build_arguments(toolkit, onnx_path, plan, widths, options.max_batch_size, half=half)
+            trtexec.run(toolkit, [*arguments, *trtexec.timing_cache_arguments(cache)], options.gpus[0], self.plugin, {})
+
+    def open(self, store: TableStore, plan: Path) -> Runner:
+        return open_engine(self.toolkit, store, plan, self.plugin)
+
 
 def find_build_tools(options: Options, repository: Path, scratch: Path, plugin_library: Path | None) -> BuildTools:
     """Raise EngineUnavailableError for anything that the machine lacks. A missing plugin is built in `scratch`."""
     if plugin_library is not None and not plugin_library.is_file():
         raise InputError(f"--plugin-library {plugin_library} is not a file. hps-migrate build-plugin makes one.")
     toolkit, gpu = find_toolkit(), find_gpu(options.gpus[0])
-    if toolkit.major < 10 and options.plugin != "merlin":
+    if toolkit.major < 10 and options.target.key_dtype == "int64":
         raise EngineUnavailableError(
             f"TensorRT {toolkit.version} has no INT64 inputs. Use TensorRT 10 or 11, or convert with --plugin merlin."
         )
-    if options.lookup == "embedded":
-        return BuildTools(toolkit, gpu, None)
-    if options.plugin == "bundled":
+    if options.target.ships_plugin:
         return BuildTools(toolkit, gpu, _bundled_plugin(toolkit, repository, scratch, plugin_library))
-    if not (plugin := plugin_library or MERLIN_PLUGIN).is_file():
+    installed = options.target.installed_plugin
+    if (plugin := installed and (plugin_library or installed)) and not plugin.is_file():
         raise EngineUnavailableError(
             f"Merlin's plugin is not at {plugin}. Run this in a merlin-hugectr image, or name it with --plugin-library."
         )
@@ -74,11 +91,11 @@ def build_tools_for(
     """The tools that --engine asks for, or else the reason why there is none."""
     if mode not in ("auto", "required", "skip"):
         raise InputError(f"--engine should be auto, required or skip, not {mode!r}.")
-    if mode == "required" and options.backend == "cpu":
+    if mode == "required" and not options.target.has_engine:
         raise InputError("--backend cpu has no engine, so --engine required can't apply.")
-    if mode == "skip" or options.backend == "cpu":
+    if mode == "skip" or not options.target.has_engine:
         return None, []
-    if mode == "auto" and options.redis and options.plugin == "merlin":
+    if mode == "auto" and options.redis and options.target.runs_hps:
         return None, ["No engine was built. Merlin's plugin would connect to Redis while it is built."]
     try:
         return find_build_tools(options, repository, scratch, plugin_library), []
@@ -88,27 +105,39 @@ def build_tools_for(
         return None, [f"{error} To try the model with no GPU, convert with --backend cpu."]
 
 
+def publish_engine(version: Version, serve_root: Path | None, library: Path | None) -> tuple[BuildTools, Comparison]:
+    """Give a published version its engine, and put it in service if an update was waiting for that."""
+    if not version.target.has_engine:
+        raise InputError(f"{version} was converted with --backend cpu, which needs no engine. Run hps-migrate serve.")
+    with changing(version), staging(version.repository) as scratch:
+        tools = find_build_tools(version.manifest.options, version.repository, scratch, library)
+        comparison = add_engine(version, tools, serve_root or version.serve_root, scratch)
+        if serve_root:
+            version.amend(serve_root_given=True)
+        if version == waiting_version(version.repository, version.name):
+            open_store(version).check()
+            promote(version)
+    return tools, comparison
+
+
 def add_engine(version: Version, tools: BuildTools, serve_root: Path, scratch: Path) -> Comparison:
-    options, plugin = version.manifest.options, tools.plugin
-    if options.plugin == "merlin":
+    plugin = tools.plugin
+    if version.target.runs_hps:
         _prepare_for_merlin(version, serve_root)
     onnx_path, plan = _checked_onnx(version), scratch / PLAN_FILE
     if plugin:
         model = onnx.load(onnx_path)
         set_ps_config_file(model, str(serve_root / PS_FILE))
         onnx.save(model, onnx_path := scratch / ONNX_FILE)
-    _build(version, tools, onnx_path, plan)
+    tools.build(version, onnx_path, plan)
 
     # Tables for Redis may not have been pushed yet. A host without their files does need the cluster.
     has_files = all((version.folder / table.folder).is_dir() for table in version.manifest.tables)
-    with (
-        reading_files() if has_files else nullcontext(),
-        closing(open_engine(tools.toolkit, version, plan, plugin)) as runner,
-    ):
+    with closing(tools.open(file_store(version) if has_files else store_to_read(version), plan)) as runner:
         comparison = compare(version, runner, read_probe(version.folder / PROBE_FILE), "the checkpoint's answers")
     comparison.require(f"The engine of {version}")
 
-    if plugin and options.plugin == "bundled":
+    if plugin and version.target.ships_plugin:
         if plugin != version.repository / PLUGIN_FILE:
             with replacing(version.repository / PLUGIN_FILE) as temporary:
                 shutil.copyfile(plugin, temporary)
@@ -147,20 +176,6 @@ def _checked_onnx(version: Version) -> Path:
     if not path.is_file() or checksum(path) != version.manifest.checksums[ONNX_FILE]:
         raise CheckError(f"{path} is missing or has changed since it was verified. Convert the model again.")
     return path
-
-
-def _build(version: Version, tools: BuildTools, onnx_path: Path, plan: Path) -> None:
-    toolkit, options = tools.toolkit, version.manifest.options
-    half, cache = options.precision == "fp16", timing_cache_path(f"{toolkit.version}-{tools.gpu.compute_capability}")
-    if toolkit.bindings:
-        cuda(cuda_runtime().cudaSetDevice(options.gpus[0]))
-        if tools.plugin:
-            load_plugin(toolkit.bindings, tools.plugin)
-        build_engine(toolkit.bindings, onnx_path, plan, options.max_batch_size, half=half, timing_cache=cache)
-    else:
-        widths = {spec.name: spec.width for spec in version.manifest.inputs}
-        arguments = trtexec.build_arguments(toolkit, onnx_path, plan, widths, options.max_batch_size, half=half)
-        trtexec.run(toolkit, [*arguments, *trtexec.timing_cache_arguments(cache)], options.gpus[0], tools.plugin)
 
 
 def _bundled_plugin(toolkit: Toolkit, repository: Path, scratch: Path, named: Path | None) -> Path:

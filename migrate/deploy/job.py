@@ -7,10 +7,9 @@ from migrate.common.files import StrPath, absolute
 from migrate.deploy.engines import BuildTools, EngineMode, add_engine, build_tools_for
 from migrate.deploy.writer import write_version
 from migrate.errors import MachineError, MigrateError
-from migrate.options import Options
-from migrate.repository.ps_config import check_database, check_plugin, read_ps
+from migrate.repository.ps_config import check_room
 from migrate.repository.versions import Version
-from migrate.sources.hugectr.checkpoint import Checkpoint
+from migrate.sources.base import SourceModel
 from migrate.verification.comparison import Comparison
 
 
@@ -32,20 +31,16 @@ class Job:
         self._scratch = stage.parent
         self._written: list[tuple[Written, BuildTools | None]] = []
 
-    def write(self, name: str, number: int, checkpoint: Checkpoint, options: Options) -> Version:
+    def write(self, name: str, number: int, model: SourceModel) -> Version:
         """Write and verify one version in the stage."""
-        if options.lookup == "hps":
-            check_plugin(read_ps(self._repository), options.plugin != "merlin", self._repository)
-            if checkpoint.model.tables:
-                check_database(read_ps(self._repository), options, name, self._repository)
+        options = model.options
+        check_room(self._repository, name, options, has_tables=bool(model.tables))
         tools, notes = build_tools_for(self._engine, options, self._repository, self._scratch, self._plugin_library)
         self.notes += [note for note in notes if note not in self.notes]
         version = Version(self._stage, name, number)
-        comparison = write_version(
-            version, checkpoint, options, self._serve_root, serve_root_given=self._serve_root_given
-        )
+        comparison = write_version(version, model, self._serve_root, serve_root_given=self._serve_root_given)
         written = Written(version, comparison)
-        if tools and options.plugin == "bundled":
+        if tools and not options.target.runs_hps:
             self._plugin_library = tools.plugin or self._plugin_library
             written = replace(written, engine_comparison=add_engine(version, tools, self._serve_root, self._scratch))
             tools = None

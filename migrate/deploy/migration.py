@@ -13,13 +13,14 @@ from migrate.errors import InputError
 from migrate.options import make_options
 from migrate.repository.ps_config import read_ps, write_ps
 from migrate.repository.versions import PS_FILE
-from migrate.sources.hugectr.checkpoint import Source
+from migrate.sources.base import Source
+from migrate.sources.hugectr.source_model import HugeCtrModel
 from migrate.sources.old_repository.adapter import write_adapter
 from migrate.sources.old_repository.contents import OldModel, OldRepository, read_old_model
 from migrate.sources.old_repository.databases import Databases, carried_databases
 from migrate.sources.old_repository.migrated_model import MigratedModel, load_model
 from migrate.sources.old_repository.other_models import others_to_copy, write_others
-from migrate.triton.config import read_config, write_config
+from migrate.triton.config import serve_versions
 
 
 @dataclass
@@ -120,12 +121,10 @@ def _databases(old: list[OldModel], given: Mapping[str, Any], repository: Path) 
 
 def write_model(job: Job, stage: Path, model: MigratedModel) -> None:
     versions = [
-        job.write(model.old.direct_name, number, checkpoint, model.options)
+        job.write(model.old.direct_name, number, HugeCtrModel(checkpoint, model.options))
         for number, checkpoint in model.checkpoints.items()
     ]
     for earlier, version in pairwise(versions):
         version.amend(replaces=earlier.number)
-    config = read_config(versions[0].config_path)
-    config.version_policy.specific.versions[:] = model.old.served
-    write_config(versions[0].config_path, config)
+    serve_versions(versions[0].config_path, model.old.served)
     write_adapter(stage, model.old, model.layout, model.options)

@@ -1,37 +1,147 @@
-"""Removes old versions, with their keys in Redis."""
+"""The steps that change which version is served, in the order that leaves a servable one after each."""
 
-from migrate.errors import MigrateError
-from migrate.repository.staging import remove_version
-from migrate.repository.versions import Version
-from migrate.tables.redis.removal import has_readers, remove_tables
-from migrate.tables.redis.settings import redis_tables
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext
+from dataclasses import dataclass, field
 
-_UNLOAD_SECONDS = 10
+from migrate.common.files import StrPath
+from migrate.common.reports import command_line
+from migrate.deploy.changeover import RESTART_NOTE, change_over
+from migrate.deploy.engines import EngineMode
+from migrate.deploy.job import Job, Written
+from migrate.errors import CheckError, InputError, MachineError, MigrateError, os_errors_as
+from migrate.repository.history import (
+    changing,
+    next_number,
+    pin_served_versions,
+    predecessor,
+    promote,
+    put_in_service,
+    surplus_versions,
+    unfinished_update,
+)
+from migrate.repository.staging import check_output, publish_version, remove_version, staging
+from migrate.repository.versions import Version, served_version, served_versions, versions_of
+from migrate.runners.cpu import CpuRunner
+from migrate.sources.base import Source
+from migrate.sources.kinds import load_successor
+from migrate.tables.redis.push import PushedTable
+from migrate.tables.store import file_store, open_store
+from migrate.triton.client import Connection
+from migrate.verification.data_score import DataScore, DataSet, score
 
 
-def retire(versions: list[Version], last_served: Version, notes: list[str], *, loaded: bool) -> list[Version]:
-    """Return those that went. `loaded` says that Triton has been seen to take up the new version."""
-    removed = []
-    for version in versions:
-        if reason := _leave_redis(version, was_served=version == last_served, loaded=loaded):
-            notes.append(f"Version {version.number} stays until a later --keep. {reason}")
-        else:
-            remove_version(version)
-            removed.append(version)
-    return removed
+@dataclass
+class Rollout:
+    """One change to a model, under its lock. It gathers what the user should be told."""
+
+    old: Version
+    """What was being served when it began."""
+    connection: Connection | None
+    notes: list[str] = field(default_factory=list)
+    scored: DataScore | None = None
+    pushed: list[PushedTable] = field(default_factory=list)
+    loaded: bool = False
+
+    def add(self, files: Source, data: DataSet | None, engine: EngineMode, plugin_library: StrPath | None) -> Written:
+        """Write, verify and gate the next version, and publish it without serving it."""
+        root, name = self.old.repository, self.old.name
+        check_output(root, files.folder)
+        last = versions_of(root, name)[-1]
+        model, notes = load_successor(last, files)
+        with staging(root) as stage:
+            job = Job(stage, root, last.serve_root if last.manifest.serve_root_given else None, engine, plugin_library)
+            staged = job.write(name, next_number(root, name), model)
+            self.scored = _gate(staged, data) if data else None
+            if pin_served_versions(root, name):
+                notes.append("version_policy now names versions, so that Triton serves none before it is ready.")
+                self.old = served_version(root, name)
+            publish_version(staged, root)
+            (written,) = job.finish()
+        self.notes += [*notes, *job.notes]
+        return written
+
+    def serve(self, new: Version) -> None:
+        """Push its tables and, unless it must wait for an engine, put it in service."""
+        try:
+            self.pushed = open_store(new).push()
+        except MigrateError as error:
+            command = command_line("hps-migrate", "tables", "push", new.repository, "--name", new.name)
+            raise MachineError(
+                f"{error}\n{new} is converted, but version {self.old.number} stays in service until its tables are "
+                f"pushed. To go on, run: {command}"
+            ) from error
+        if not new.lacks_engine:
+            promote(new)
+            self.loaded = change_over(self.connection, self.old, new, self.notes)
+        elif not new.target.can_reload:
+            self.notes.append(RESTART_NOTE)
+
+    def roll_back(self) -> Version:
+        if (earlier := predecessor(self.old)) is None:
+            raise InputError(
+                f"{self.old} is being served, and the repository has no version that was served before it."
+            )
+        _check_engine(earlier, self.old)
+        open_store(earlier).check()
+        put_in_service(earlier)
+        self.loaded = change_over(self.connection, self.old, earlier, self.notes)
+        return earlier
+
+    def push(self, only: Version | None) -> Version:
+        """Push the tables of the versions being served, and finish an update that lacked only that. Return the last."""
+        unfinished = unfinished_update(self.old.repository, self.old.name)
+        served = served_versions(self.old.repository, self.old.name)
+        for version in (versions := [only] if only else [*served, *filter(None, [unfinished])]):
+            self.pushed += open_store(version).push()
+        if unfinished and unfinished in versions and not unfinished.lacks_engine:
+            promote(unfinished)
+            self.notes.append(f"The repository now serves {unfinished}. A running Triton follows on a reload.")
+        return versions[-1]
+
+    def remove_surplus(self, keep: int) -> Iterator[int]:
+        """Yield the number of each version that goes."""
+        for version in surplus_versions(self.old.repository, self.old.name, keep):
+            if version == self.old and self.connection and not self.loaded:
+                continue  # A Triton that couldn't be told still serves it.
+            try:
+                reason = open_store(version).remove(was_served=version == self.old, loaded=self.loaded)
+            except MigrateError as error:
+                reason = f"Its tables could not be removed from Redis. {error}"
+            if reason:
+                self.notes.append(f"Version {version.number} stays until a later --keep. {reason}")
+            else:
+                remove_version(version)
+                yield version.number
+
+    def overlap_bytes(self, new: Version) -> int:
+        return file_store(self.old).bytes + file_store(new).bytes
 
 
-def _leave_redis(version: Version, *, was_served: bool, loaded: bool) -> str | None:
-    """Remove its keys, or say why not. Unlike tables in memory, they would be missed by a Triton that still has it."""
-    try:
-        if not (tables := redis_tables(version)):
-            return None
-        # After a changeover, the old version is still finishing its requests.
-        if read := has_readers(tables, _UNLOAD_SECONDS if loaded else 0):
-            return "A running server still reads its tables from Redis."
-        if (read is None or version.manifest.options.runs_merlins_plugin) and was_served and not loaded:
-            return "A running Triton may still read its tables from Redis."
-        remove_tables(tables)
-    except MigrateError as error:
-        return f"Its tables could not be removed from Redis. {error}"
-    return None
+@contextmanager
+def rollout_of(model: Version, url: str | None = None, timeout: float = 0) -> Iterator[Rollout]:
+    with (
+        os_errors_as(MachineError, f"write {model.repository}"),
+        changing(model),
+        closing(Connection(url, timeout)) if url else nullcontext() as connection,
+    ):
+        yield Rollout(served_version(model.repository, model.name), connection)
+
+
+def _gate(staged: Version, data: DataSet) -> DataScore:
+    with closing(CpuRunner(staged, store := file_store(staged))) as runner:
+        scored = score(store, runner, data)
+    if not scored.passed:
+        raise CheckError(f"{staged} failed on the data and was not published.\n\n{scored}")
+    return scored
+
+
+def _check_engine(earlier: Version, current: Version) -> None:
+    builders = [each.manifest.engine for each in (earlier, current) if each.manifest.engine]
+    outdated = len({(engine.tensorrt, engine.compute_capability) for engine in builders}) > 1
+    if earlier.lacks_engine or outdated:
+        command = command_line("hps-migrate", "build", earlier.serve_root, "--name", earlier.name)
+        raise InputError(
+            f"{earlier} has no engine for this TensorRT and GPU, so Triton could not load it. "
+            f"Run this first: {command} --model-version {earlier.number}"
+        )

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from migrate.diagnosis.findings import Finding
 from migrate.diagnosis.log import Log
-from migrate.diagnosis.models import TritonModel
+from migrate.diagnosis.models import ExaminedModel
 from migrate.diagnosis.ps_entries import PsUses, read_lookups
 from migrate.diagnosis.releases import release_of
 from migrate.diagnosis.server import LiveServer
@@ -24,23 +24,23 @@ class Case:
     """With the reasons that the server gives for its failures."""
     cores: int
     repository: Path | None = None
-    on_disk: dict[str, TritonModel] = field(default_factory=dict)
+    on_disk: dict[str, ExaminedModel] = field(default_factory=dict)
     ps_file: Path | None = None
     server: LiveServer | None = None
     found: list[Finding] = field(default_factory=list)
     """By the rules that have run so far."""
 
     @property
-    def live(self) -> dict[str, TritonModel]:
+    def live(self) -> dict[str, ExaminedModel]:
         return self.server.models if self.server else {}
 
     @cached_property
-    def models(self) -> list[TritonModel]:
+    def models(self) -> list[ExaminedModel]:
         """Those with a configuration to judge: the repository's, or else the server's."""
         return [model for model in (self.on_disk or self.live).values() if not (model.is_stray or model.config_error)]
 
     @cached_property
-    def converted(self) -> list[tuple[TritonModel, Version]]:
+    def converted(self) -> list[tuple[ExaminedModel, Version]]:
         return [(model, version) for model in self.models for version in model.converted]
 
     @cached_property

@@ -8,12 +8,12 @@ from typing import Any
 from pydantic import ValidationError
 from tritonclient.grpc import model_config_pb2 as pb
 
-from migrate.common.json_files import read_json, read_text
+from migrate.common.json_files import read_text
 from migrate.common.schema import Index, OneOrMany, Real, Size, parse
-from migrate.diagnosis.models import TritonModel
+from migrate.diagnosis.models import ExaminedModel
 from migrate.errors import InputError
-from migrate.repository.ps_config import PsEntry, local_folder
-from migrate.repository.versions import PLUGIN_FILE, Version
+from migrate.repository.ps_config import PsEntry, local_folder, read_ps_file
+from migrate.repository.versions import PLUGIN_FILE, Version, parse_ps_name
 
 
 class Entry(PsEntry):
@@ -34,7 +34,7 @@ class PsUse:
     path: Path
     entry: Entry
     int64_keys: bool
-    model: TritonModel | None
+    model: ExaminedModel | None
     version: Version | None
     """Where this package converted the model."""
     uses_hps: bool
@@ -72,26 +72,22 @@ class PsUses:
     """What keeps the file or an entry from being read, and the model that it stops."""
 
 
-def read_lookups(path: Path, models: dict[str, TritonModel]) -> PsUses:
-    converted = {v.ps_name: (model, v) for model in models.values() for v in model.converted if _needs_entry(v)}
+def read_lookups(path: Path, models: dict[str, ExaminedModel]) -> PsUses:
+    converted = {v.ps_name: (model, v) for model in models.values() for v in model.converted if v.needs_ps_entry}
     found = PsUses()
     if not path.exists():
         found.faults = [(model.name, f"{path} is missing.") for model, _ in converted.values()]
         return found
     try:
-        document = read_json(path)
+        document = read_ps_file(path)
     except InputError as error:
         return PsUses(faults=[(None, str(error))])
-    entries = document.get("models") if isinstance(document, dict) else None
-    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
-        return PsUses(faults=[(None, f'{path} should be an object with a list of "models".')])
-
-    names = [str(entry.get("model")) for entry in entries]
+    names = [str(entry.get("model")) for entry in document["models"]]
     for name, (model, _) in converted.items():
         if (count := names.count(name)) != 1:
             found.faults.append((model.name, f"{path} has {count or 'no'} entries for {name!r}; it needs one."))
     others = [name for name in names if not _is_of_a_conversion(name, models)]
-    for name, raw in zip(names, entries, strict=True):
+    for name, raw in zip(names, document["models"], strict=True):
         model_or_none, version = converted.get(name) or (_reader(name, others, models), None)
         if version or (name in others and not _is_legacy(raw, model_or_none)):
             try:
@@ -102,7 +98,7 @@ def read_lookups(path: Path, models: dict[str, TritonModel]) -> PsUses:
 
 
 def _lookup(
-    path: Path, document: dict[str, Any], raw: dict[str, Any], model: TritonModel | None, version: Version | None
+    path: Path, document: dict[str, Any], raw: dict[str, Any], model: ExaminedModel | None, version: Version | None
 ) -> PsUse:
     where = f"{path}, model {raw.get('model')!r}"
     entry = parse(Entry, raw, where)
@@ -113,7 +109,7 @@ def _lookup(
     if in_engine:
         _check_strictly(path, document, raw, where)
     if version:
-        uses_hps = in_engine and version.manifest.options.plugin == "merlin"
+        uses_hps = in_engine and version.target.writes_for_hps
     else:
         uses_hps = not (in_engine and (path.parent / PLUGIN_FILE).is_file())
     return PsUse(path, entry, int64_keys == "true", model, version, uses_hps)
@@ -139,22 +135,18 @@ def _tupled(value: Any) -> Any:
     return tuple(value) if isinstance(value, list) else value
 
 
-def _needs_entry(version: Version) -> bool:
-    return version.manifest.options.lookup == "hps" and bool(version.manifest.tables)
-
-
-def _is_of_a_conversion(name: str, models: dict[str, TritonModel]) -> bool:
+def _is_of_a_conversion(name: str, models: dict[str, ExaminedModel]) -> bool:
     """Versions that aren't being served have entries too."""
-    stem, _, number = name.rpartition("-v")
-    return number.isdigit() and stem in models and (bool(models[stem].written) or not models[stem].served)
+    stem, number = parse_ps_name(name)
+    return number is not None and stem in models and (bool(models[stem].written) or not models[stem].served)
 
 
-def _is_legacy(raw: dict[str, Any], model: TritonModel | None) -> bool:
+def _is_legacy(raw: dict[str, Any], model: ExaminedModel | None) -> bool:
     """The old backend took table sizes from the graph, so its entries worked with wrong ones."""
     return model.backend == "hugectr" or model.takes_legacy_inputs if model else "network_file" in raw
 
 
-def _reader(name: str, names: list[str], models: dict[str, TritonModel]) -> TritonModel | None:
+def _reader(name: str, names: list[str], models: dict[str, ExaminedModel]) -> ExaminedModel | None:
     """An engine names its entry inside itself, so one with another name is matched only if there is no choice."""
     if name in models:
         return models[name]
@@ -162,7 +154,7 @@ def _reader(name: str, names: list[str], models: dict[str, TritonModel]) -> Trit
     return engines[0] if len(engines) == len(names) == 1 else None
 
 
-def _integer_inputs(model: TritonModel) -> list[Any]:
+def _integer_inputs(model: ExaminedModel) -> list[Any]:
     return [tensor for tensor in model.config.input if tensor.data_type in (pb.TYPE_INT32, pb.TYPE_INT64)]
 
 

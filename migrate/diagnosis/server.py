@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import closing, suppress
 from dataclasses import dataclass
 
-from migrate.diagnosis.models import TritonModel
+from migrate.diagnosis.models import ExaminedModel
 from migrate.diagnosis.statistics import Statistics, server_statistics
 from migrate.triton.client import Connection, TritonError
 
@@ -15,7 +15,7 @@ _DEADLINE_SECONDS = 20.0
 class LiveServer:
     url: str
     version: str
-    models: dict[str, TritonModel]
+    models: dict[str, ExaminedModel]
     """Those that are ready."""
     ready_versions: dict[str, set[int]]
     failures: list[str]
@@ -43,7 +43,7 @@ def ask_server(url: str, expected: Iterable[str]) -> LiveServer:
                 ready.setdefault(name, set()).add(int(number))
             elif entry.get("state") == "UNAVAILABLE" and (reason := entry.get("reason")):
                 failures.append(f"failed to load '{name}' version {number or 0}: {' '.join(reason.split())}")
-        models = {name: TritonModel(name, connection.model_config(name)) for name in ready}
+        models = {name: ExaminedModel(name, connection.model_config(name)) for name in ready}
         # A server can be built without statistics, or restrict them.
         with suppress(TritonError):
             statistics = {name: server_statistics(connection, name) for name in ready}

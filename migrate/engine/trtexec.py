@@ -65,10 +65,19 @@ def read_outputs(scratch: Path) -> Tensors:
         raise MachineError(f"trtexec gave no readable outputs, which may mean NaN: {error}") from error
 
 
-def run(toolkit: Toolkit, arguments: Sequence[str], device: int, plugin: Path | None) -> None:
+def run(
+    toolkit: Toolkit, arguments: Sequence[str], device: int, plugin: Path | None, variables: Mapping[str, str]
+) -> None:
     command = [toolkit.trtexec, *arguments, f"--device={device}", *([f"--staticPlugins={plugin}"] if plugin else [])]
     with progress("Running trtexec"):
-        done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace")
+        done = subprocess.run(
+            command,
+            env={**os.environ, **variables},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+        )
     if done.returncode:
         lines = done.stdout.splitlines()
         shown = [line for line in lines if "[E]" in line] or lines

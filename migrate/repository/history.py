@@ -1,14 +1,17 @@
 """Which of a model's versions is served, which came before it, and which can go."""
 
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import count
 from pathlib import Path
 
 from migrate.common.files import locked
 from migrate.errors import MachineError
 from migrate.repository.versions import DIRECT_SUFFIX, Version, served_version, served_versions, versions_of
-from migrate.triton.config import CONFIG_FILE, read_config, serve_version, write_config
+from migrate.triton.config import CONFIG_FILE, read_config, serve_versions
+from migrate.triton.models import version_folders
 
 ADAPTER_FILE = "adapter.json"
 
@@ -33,7 +36,22 @@ def unfinished_update(repository: Path, name: str) -> Version | None:
 def waiting_version(repository: Path, name: str) -> Version | None:
     """An unfinished update that `build` will put in service."""
     version = unfinished_update(repository, name)
-    return version if version and version.manifest.options.backend == "tensorrt" else None
+    return version if version and version.target.has_engine else None
+
+
+def pin_served_versions(repository: Path, name: str) -> bool:
+    """Under the policies `latest` and `all`, a new folder would be served at once. True if the policy was one."""
+    served = served_versions(repository, name)
+    if floating := not read_config(served[0].config_path).version_policy.HasField("specific"):
+        loadable = [version for version in served if not version.lacks_engine] or _last_loadable(repository, name)
+        serve_versions(served[0].config_path, [version.number for version in loadable or served])
+    return floating
+
+
+def next_number(repository: Path, name: str) -> int:
+    """Past every version folder, ours or not."""
+    numbers = count(max(version_folders(repository / name)) + 1)
+    return next(number for number in numbers if not os.path.lexists(repository / name / str(number)))
 
 
 def promote(version: Version) -> None:
@@ -43,7 +61,7 @@ def promote(version: Version) -> None:
 
 def put_in_service(version: Version) -> None:
     """Make it the version that is served, under a migrated model's old name too."""
-    serve_version(version.config_path, version.number)
+    serve_versions(version.config_path, [version.number])
     if adapter := adapter_folder(version):
         _serve_through(adapter, version)
 
@@ -56,16 +74,14 @@ def adapter_folder(version: Version) -> Path | None:
 
 def _serve_through(adapter: Path, version: Version) -> None:
     """An adapter's highest version follows whichever is served. Clients that name a version need its namesake."""
-    numbers = [int(path.name) for path in adapter.iterdir() if path.name.isascii() and path.name.isdigit()]
+    numbers = version_folders(adapter)
     follower, own = max(numbers), adapter / str(version.number)
     if not own.exists():
         partial = adapter / ".new-version"
         shutil.rmtree(partial, ignore_errors=True)
         shutil.copytree(adapter / str(follower), partial, ignore=shutil.ignore_patterns("__pycache__"))
         partial.rename(own)
-    config = read_config(adapter / CONFIG_FILE)
-    config.version_policy.specific.versions[:] = [version.number, follower]
-    write_config(adapter / CONFIG_FILE, config)
+    serve_versions(adapter / CONFIG_FILE, [version.number, follower])
     for number in set(numbers) - {follower, *(each.number for each in versions_of(version.repository, version.name))}:
         shutil.rmtree(adapter / str(number))
 
@@ -81,12 +97,18 @@ def predecessor(version: Version) -> Version | None:
 
 
 def surplus_versions(repository: Path, name: str, keep: int) -> list[Version]:
-    """All but `keep`. Those served and one waiting always stay, then those that rollbacks would reach."""
+    """All but `keep`. Those served, one waiting and the last with an engine always stay, then those rollbacks reach."""
     served = served_versions(repository, name)
     needed = [*served, *filter(None, [waiting_version(repository, name)])]
+    if all(version.lacks_engine for version in needed):
+        needed += _last_loadable(repository, name)
     ranked, current = list(needed), served[-1]
     while earlier := predecessor(current):
         current = earlier
         ranked += [] if earlier in ranked else [earlier]
     ranked += [version for version in reversed(versions_of(repository, name)) if version not in ranked]
     return sorted(ranked[max(keep, len(needed)) :], key=lambda version: version.number)
+
+
+def _last_loadable(repository: Path, name: str) -> list[Version]:
+    return [version for version in versions_of(repository, name) if not version.lacks_engine][-1:]

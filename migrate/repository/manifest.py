@@ -4,7 +4,7 @@ from pathlib import Path
 
 from migrate.common.files import replace_text
 from migrate.common.json_files import read_json
-from migrate.common.schema import Schema, parse
+from migrate.common.schema import Record, parse
 from migrate.errors import InputError
 from migrate.options import Options
 from migrate.repository.interface import TensorSpec
@@ -12,7 +12,7 @@ from migrate.repository.interface import TensorSpec
 FORMAT_VERSION = 1
 
 
-class SlotRecord(Schema):
+class SlotRecord(Record):
     """One slot of a sparse input: its columns, the offset that the model adds, and the tables that it reads."""
 
     input: str
@@ -24,12 +24,12 @@ class SlotRecord(Schema):
     """Its lowest and highest stored key, where the table has a slot_id file."""
 
 
-class FileStamp(Schema):
+class FileStamp(Record):
     bytes: int
     mtime_ns: int
 
 
-class TableRecord(Schema):
+class TableRecord(Record):
     folder: str
     """Relative to the version's folder, or absolute for a table left in the checkpoint."""
     rows: int
@@ -40,7 +40,7 @@ class TableRecord(Schema):
     """These two tell whether a table left in the checkpoint has changed."""
 
 
-class SourceRecord(Schema):
+class SourceRecord(Record):
     folder: str
     iteration: int | None
     graph: str | None
@@ -54,7 +54,7 @@ class SourceRecord(Schema):
     """Of the dense file, the ntp file and the training script, by those fields' names."""
 
 
-class EngineRecord(Schema):
+class EngineRecord(Record):
     tensorrt: str
     gpu: str
     compute_capability: str
@@ -63,7 +63,7 @@ class EngineRecord(Schema):
     """As the server will see it."""
 
 
-class Manifest(Schema):
+class Manifest(Record):
     format_version: int = FORMAT_VERSION
     written_by: str
     source: SourceRecord

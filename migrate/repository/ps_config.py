@@ -7,13 +7,15 @@ from typing import Any
 
 import xxhash
 
+from migrate.common.addresses import parse_addresses, split_scheme
 from migrate.common.files import replace_text
 from migrate.common.json_files import read_json
 from migrate.common.schema import OneOrMany, Real, Schema, Size, parse
 from migrate.errors import InputError
-from migrate.options import TLS_SCHEME, Options
+from migrate.options import Options
 from migrate.repository.manifest import Manifest
-from migrate.repository.versions import PS_FILE, Version, model_names, versions_of
+from migrate.repository.versions import PS_FILE, Version, model_names, parse_ps_name, versions_of
+from migrate.targets import plugin_for
 
 PsDocument = dict[str, Any]
 
@@ -31,6 +33,9 @@ class PsEntry(Schema):
     redis_table_ids: OneOrMany[str] = ()
     gpucache: bool = True
     gpucacheper: Real = 0.2
+
+    def default(self, table: int) -> float:
+        return self.default_value_for_each_table[table] if table < len(self.default_value_for_each_table) else 0.0
 
 
 def ps_document(version: Version) -> PsDocument:
@@ -60,7 +65,7 @@ def ps_document(version: Version) -> PsDocument:
     }
     if any(table.stamps for table in tables):
         entry["sparse_file_stamps"] = [table.model_dump()["stamps"] for table in tables]
-    document: PsDocument = {"supportlonglong": options.plugin != "merlin", "fuse_embedding_table": False}
+    document: PsDocument = {"supportlonglong": options.target.key_dtype == "int64", "fuse_embedding_table": False}
     if options.redis:
         entry["redis_table_ids"] = ids = table_ids(manifest)
         # Two checkpoints then never share a name in a cluster, which Merlin's plugin would not notice.
@@ -75,7 +80,7 @@ def table_ids(manifest: Manifest) -> list[str]:
     for table in manifest.tables:
         copied = sorted(item for item in manifest.checksums.items() if item[0].startswith(f"{table.folder}/"))
         stamps = sorted((name, stamp.bytes, stamp.mtime_ns) for name, stamp in (table.stamps or {}).items())
-        facts = [table.rows, table.width, manifest.options.key_dtype, copied, stamps, table.spot_checksum]
+        facts = [table.rows, table.width, manifest.options.target.key_dtype, copied, stamps, table.spot_checksum]
         ids.append(xxhash.xxh3_128_hexdigest(json.dumps(facts).encode()))
     return ids
 
@@ -85,25 +90,23 @@ def redis_block(document: PsDocument) -> PsDocument | None:
     return block if isinstance(block, dict) and block.get("type") in ("redis_cluster", "redis") else None
 
 
-def _volatile_db(addresses: tuple[str, ...]) -> PsDocument:
-    return {
-        "type": "redis_cluster",
-        "address": ",".join(address.removeprefix(TLS_SCHEME) for address in addresses),
-        "num_partitions": REDIS_PARTITIONS,
-        "enable_tls": addresses[0].startswith(TLS_SCHEME),
-    }
+def _volatile_db(option: tuple[str, ...]) -> PsDocument:
+    address, tls = split_scheme(option)
+    return {"type": "redis_cluster", "address": address, "num_partitions": REDIS_PARTITIONS, "enable_tls": tls}
 
 
 def table_paths(version: Version, serve_root: str) -> list[str]:
     """Merlin's plugin resolves a relative path against its working directory, so it gets absolute ones."""
-    root = Path(serve_root if version.manifest.options.plugin == "merlin" else "")
+    root = Path(serve_root if version.target.writes_for_hps else "")
     return [str(root / version.name / str(version.number) / table.folder) for table in version.manifest.tables]
 
 
 def read_ps(repository: Path) -> PsDocument | None:
-    path = repository / PS_FILE
-    if not path.exists():
-        return None
+    return read_ps_file(repository / PS_FILE) if (repository / PS_FILE).exists() else None
+
+
+def read_ps_file(path: Path) -> PsDocument:
+    """Ours, or anybody's."""
     document = read_json(path)
     models = document.get("models") if isinstance(document, dict) else None
     if not isinstance(models, list) or not all(isinstance(entry, dict) for entry in models):
@@ -122,17 +125,23 @@ def write_ps(repository: Path, document: PsDocument) -> None:
 def merged(existing: PsDocument | None, added: PsDocument, repository: Path) -> PsDocument:
     if existing is None:
         return added
-    check_plugin(existing, added["supportlonglong"], repository)
+    _check_plugin(existing, key_dtype(added), repository)
     for entry in added["models"]:
-        _check_cluster(existing, redis_block(added), entry["model"].rpartition("-v")[0], repository)
+        _check_cluster(existing, redis_block(added), parse_ps_name(entry["model"])[0], repository)
     kept = without(existing, [entry["model"] for entry in added["models"]])
     return kept | {"models": kept["models"] + added["models"]}
 
 
-def check_database(existing: PsDocument | None, options: Options, name: str, repository: Path) -> None:
+def check_room(repository: Path, name: str, options: Options, *, has_tables: bool) -> None:
     """What `merged` would refuse, for asking before the work of a conversion."""
-    if existing is not None:
-        _check_cluster(existing, _volatile_db(options.redis) if options.redis else None, name, repository)
+    if not options.target.embeds_tables and (existing := read_ps(repository)):
+        _check_plugin(existing, options.target.key_dtype, repository)
+        if has_tables:
+            _check_cluster(existing, _volatile_db(options.redis) if options.redis else None, name, repository)
+
+
+def key_dtype(document: PsDocument) -> str:
+    return "int64" if document["supportlonglong"] else "int32"
 
 
 def _check_cluster(existing: PsDocument, wanted: PsDocument | None, name: str, repository: Path) -> None:
@@ -145,10 +154,10 @@ def _check_cluster(existing: PsDocument, wanted: PsDocument | None, name: str, r
             f"{advice}, or convert into another folder."
         )
     # A model's next version follows it, wherever the cluster has moved since.
-    is_update = any(str(entry.get("model")).rpartition("-v")[0] == name for entry in existing["models"])
+    is_update = any(parse_ps_name(entry.get("model"))[0] == name for entry in existing["models"])
     if present is None or wanted is None or is_update:
         return
-    known, given = (set(str(block.get("address")).replace(",", " ").split()) for block in (present, wanted))
+    known, given = (set(parse_addresses(block.get("address"))) for block in (present, wanted))
     if known.isdisjoint(given) or (wanted.get("enable_tls") and not present.get("enable_tls")):
         raise InputError(
             f"{path} names another Redis Cluster than --redis does, or one without TLS, and has one volatile_db "
@@ -156,17 +165,14 @@ def _check_cluster(existing: PsDocument, wanted: PsDocument | None, name: str, r
         )
 
 
-def check_plugin(existing: PsDocument | None, int64_keys: bool, repository: Path) -> None:
-    if existing is None:
-        return
-    found = existing.get("supportlonglong")
-    if not isinstance(found, bool) or existing.get("fuse_embedding_table"):
+def _check_plugin(existing: PsDocument, wanted_keys: str, repository: Path) -> None:
+    if not isinstance(existing.get("supportlonglong"), bool) or existing.get("fuse_embedding_table"):
         raise InputError(
             f"{repository / PS_FILE} is not one that an HPS_TRT plugin can use: it needs a boolean supportlonglong "
             "and no fuse_embedding_table. Convert into another folder."
         )
-    if found != int64_keys:
-        present = "bundled" if found else "merlin"
+    if key_dtype(existing) != wanted_keys:
+        present = plugin_for(key_dtype(existing))
         raise InputError(
             f"{repository} uses the {present} plugin, and one repository can't use both. "
             f"Pass --plugin {present}, or convert into another folder."

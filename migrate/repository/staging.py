@@ -11,8 +11,9 @@ from pathlib import Path
 
 from migrate.common.files import locked
 from migrate.errors import InputError, MachineError, MigrateError, os_errors_as
-from migrate.repository.ps_config import merged, read_ps, without, write_ps
-from migrate.repository.versions import MANIFEST_FILE, PS_FILE, Version
+from migrate.repository.ps_config import key_dtype, merged, read_ps, without, write_ps
+from migrate.repository.versions import MANIFEST_FILE, PS_FILE, Version, parse_ps_name
+from migrate.targets import PLUGINS, plugin_for
 
 _INSIDE = ".staging"
 
@@ -111,7 +112,7 @@ def _move_in(stage: Path, repository: Path, folders: list[Path]) -> None:
             keep_for_undo(repository / file)
             (stage / file).replace(repository / file)
         # Ours needs a model's entry and reads no other. Merlin's plugin loads every entry, and fails with any one.
-        entries_first = document is not None and document["supportlonglong"]
+        entries_first = document is not None and not PLUGINS[plugin_for(key_dtype(document))].writes_for_hps
         if entries_first:
             write_entries()
         for folder in folders:
@@ -164,7 +165,7 @@ def _settle_entries(stage: Path, repository: Path) -> None:
     document = before = read_ps(repository)
     half_removed = []
     for entry in staged["models"]:
-        place = Path(*entry["model"].rsplit("-v", 1))
+        place = Path(*map(str, parse_ps_name(entry["model"])))
         if not (repository / place / MANIFEST_FILE).exists():
             document = document and without(document, [entry["model"]])
             half_removed += [] if "sparse_files" in entry else [repository / place]

@@ -1,5 +1,6 @@
 """The layout of a repository, and finding a model version in one."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -8,7 +9,9 @@ from migrate.common.files import StrPath, absolute
 from migrate.common.text import listing
 from migrate.errors import InputError, os_errors_as
 from migrate.repository.manifest import Manifest, read_manifest, write_manifest
+from migrate.targets import Target
 from migrate.triton.config import CONFIG_FILE, read_config
+from migrate.triton.models import version_folders, versions_served
 
 PS_FILE = "ps.json"
 PLUGIN_FILE = "libhps_plugin.so"
@@ -48,13 +51,21 @@ class Version:
         return read_manifest(self.folder / MANIFEST_FILE)
 
     @property
+    def target(self) -> Target:
+        return self.manifest.options.target
+
+    @property
+    def needs_ps_entry(self) -> bool:
+        return bool(self.manifest.tables) and not self.target.embeds_tables
+
+    @property
     def serve_root(self) -> Path:
         """Where the server will see the repository."""
         return Path(self.manifest.serve_root) if self.manifest.serve_root_given else self.repository
 
     @property
     def lacks_engine(self) -> bool:
-        return self.manifest.options.backend == "tensorrt" and not (self.folder / PLAN_FILE).is_file()
+        return self.target.has_engine and not (self.folder / PLAN_FILE).is_file()
 
     @property
     def plugin_library(self) -> Path | None:
@@ -62,9 +73,7 @@ class Version:
         engine = self.manifest.engine
         if engine is None or not engine.plugin_library:
             return None
-        return (
-            Path(engine.plugin_library) if self.manifest.options.plugin == "merlin" else self.repository / PLUGIN_FILE
-        )
+        return self.repository / PLUGIN_FILE if self.target.ships_plugin else Path(engine.plugin_library)
 
     def amend(self, **fields: object) -> None:
         write_manifest(self.folder / MANIFEST_FILE, self.manifest.model_copy(update=fields))
@@ -73,9 +82,14 @@ class Version:
 
 def versions_of(repository: Path, name: str) -> list[Version]:
     """The versions that this package wrote, oldest first."""
-    folders = (path.parent.name for path in (repository / name).glob(f"*/{MANIFEST_FILE}"))
-    numbers = sorted(int(folder) for folder in folders if folder.isascii() and folder.isdigit())
-    return [Version(repository, name, number) for number in numbers]
+    folders = version_folders(repository / name).items()
+    return [Version(repository, name, number) for number, folder in folders if (folder / MANIFEST_FILE).is_file()]
+
+
+def parse_ps_name(name: object) -> tuple[str, int | None]:
+    """The model and version in the name of a ps.json entry. Others' entries have no version."""
+    found = re.fullmatch(r"(.+)-v([0-9]{1,19})", str(name))
+    return (found[1], int(found[2])) if found else (str(name), None)
 
 
 def model_names(repository: Path) -> list[str]:
@@ -103,11 +117,12 @@ def served_version(repository: Path, name: str) -> Version:
 def served_versions(repository: Path, name: str) -> list[Version]:
     """There are several only where an old repository or the user has said so."""
     versions = versions_of(repository, name)
-    listed = read_config(versions[0].config_path).version_policy.specific.versions
-    served = [version for version in versions if version.number in listed] if listed else versions[-1:]
+    listed = versions_served(config := read_config(versions[0].config_path), list(version_folders(repository / name)))
+    served = [version for version in versions if version.number in listed]
     if not served:
         raise InputError(
-            f"{versions[0].config_path} serves version {listing(listed)}, but there is only "
+            f"{versions[0].config_path} serves version {listing(config.version_policy.specific.versions or listed)}, "
+            "but there is only "
             f"{listing(version.number for version in versions)}. Correct its version_policy."
         )
     return served

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from migrate.common.arrays import Array, Tensors, join_rows, row_count, take_rows
 from migrate.common.text import listing
 from migrate.errors import InputError
-from migrate.repository.interface import TensorSpec
+from migrate.repository.interface import ROWS, TensorSpec
 from migrate.repository.manifest import Manifest
 
 
@@ -60,21 +60,25 @@ def _conforming(spec: TensorSpec, value: ArrayLike, manifest: Manifest) -> Array
         array = np.asarray(value)
     except ValueError:
         raise InputError(f"Input {spec.name!r} has rows of different lengths. Pad short slots.") from None
-    if array.ndim != 2 or array.shape[1] != spec.width or not len(array):
-        raise InputError(f"Input {spec.name!r} has shape {list(array.shape)}; expected [rows, {spec.width}].")
-    is_dense = spec.dtype == "float32"
+    fits = array.ndim == len(spec.dims) and all(n in (-1, has) for n, has in zip(spec.dims, array.shape, strict=True))
+    if not fits or not len(array):
+        expected = ", ".join("rows" if size == ROWS else str(size) for size in spec.shape)
+        raise InputError(f"Input {spec.name!r} has shape {list(array.shape)}; expected [{expected}].")
+    is_dense, what = np.dtype(spec.dtype).kind == "f", "keys" if spec.holds_keys else "values"
     if array.dtype.kind not in ("fiub" if is_dense else "iu"):
-        raise InputError(f"Input {spec.name!r} is {array.dtype}; expected {'numbers' if is_dense else 'integer keys'}.")
+        raise InputError(
+            f"Input {spec.name!r} is {array.dtype}; expected {'numbers' if is_dense else f'integer {what}'}."
+        )
 
     if not is_dense:
         limits = np.iinfo(spec.dtype)
         if array.dtype != spec.dtype and not limits.min <= int(array.min()) <= int(array.max()) <= limits.max:
-            raise InputError(f"Input {spec.name!r} has keys that don't fit {spec.dtype}, the model's key type.")
+            raise InputError(f"Input {spec.name!r} has {what} that don't fit {spec.dtype}, its type in the model.")
         return np.ascontiguousarray(array, spec.dtype)
     with np.errstate(over="ignore"):
-        dense = np.ascontiguousarray(array, np.float32)
+        dense = np.ascontiguousarray(array, spec.dtype)
     if not (finite := np.isfinite(dense)).all():
-        raise InputError(f"Input {spec.name!r} has NaN or infinity in row {finite.all(axis=1).argmin()}.")
+        raise InputError(f"Input {spec.name!r} has NaN or infinity in row {np.argwhere(~finite)[0, 0]}.")
     if manifest.options.dense_log1p and dense.min() <= -1:
         raise InputError(f"Input {spec.name!r} has the value {dense.min():g}, but the model takes log(x+1) of it.")
     return dense

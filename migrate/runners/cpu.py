@@ -12,11 +12,11 @@ import onnxruntime
 
 from migrate.common.arrays import Tensors, join_rows, row_count, take_rows
 from migrate.errors import InputError, MigrateError
-from migrate.graph.plugin_nodes import computed_keys, plugin_calls, without_plugins
-from migrate.repository.versions import ONNX_FILE, Version
-from migrate.runners.plugin_tables import open_table
+from migrate.graph.plugin_nodes import PluginCall, computed_keys, plugin_calls, without_plugins
+from migrate.repository.ps_config import find_entry
+from migrate.repository.versions import ONNX_FILE, PS_FILE, Version
 from migrate.tables.host_table import HostTable
-from migrate.tables.redis.files import check_needed_files
+from migrate.tables.store import OpenTable, TableStore, store_to_read
 
 _FEWEST_ROWS, _MOST_ROWS = 32, 256
 
@@ -24,8 +24,8 @@ _FEWEST_ROWS, _MOST_ROWS = 32, 256
 class CpuRunner:
     description = "model.onnx on the CPU"
 
-    def __init__(self, version: Version, *, threads: int | None = None) -> None:
-        check_needed_files(version)
+    def __init__(self, version: Version, store: TableStore, *, threads: int | None = None) -> None:
+        store.check_files()
         self._version, self._threads = version, threads or len(os.sched_getaffinity(0))
         self._outputs = [spec.name for spec in version.manifest.outputs]
         self._dense_session: Any = None
@@ -35,7 +35,7 @@ class CpuRunner:
             self._calls = plugin_calls(self._model)
             self._key_names = computed_keys(self._model)
         self._key_session = self._session(self._key_names, threads=1) if self._key_names else None
-        self._tables = {call.table_id: open_table(version, call) for call in self._calls}
+        self._tables = {call.table_id: open_table(version, call, store) for call in self._calls}
 
     def prepare_to_serve(self) -> None:
         """Index the tables, and from now on share each batch's rows among the threads.
@@ -111,3 +111,15 @@ class CpuRunner:
             raise
         except Exception as error:  # The errors of protobuf and ONNX Runtime have no other base in common.
             raise InputError(f"{self._version.folder / ONNX_FILE} is missing or can't be run: {error}") from error
+
+
+def open_table(version: Version, call: PluginCall, store: TableStore | None = None) -> OpenTable:
+    """The table behind an HPS_TRT node, found through ps.json as the plugin finds it."""
+    entry = find_entry(version.repository, call.model_name)
+    widths = entry.embedding_vecsize_per_table
+    if call.table_id >= min(len(entry.sparse_files), len(widths)) or widths[call.table_id] != call.width:
+        raise InputError(
+            f"{version.repository / PS_FILE} gives {call.model_name!r} {len(entry.sparse_files)} tables of widths "
+            f"{list(widths)}, but {ONNX_FILE} looks up {call.width} floats in table {call.table_id}."
+        )
+    return (store or store_to_read(version)).open(call.table_id, entry)

@@ -7,6 +7,7 @@ from typing import Literal
 from migrate.errors import InputError
 from migrate.repository.versions import Version
 from migrate.runners.base import Runner
+from migrate.tables.store import store_to_read
 
 Device = Literal["cpu", "gpu"]
 
@@ -25,10 +26,10 @@ def open_runner(version: Version, device: Device = "cpu", url: str | None = None
     elif device == "gpu":
         from migrate.runners.gpu import open_published_engine
 
-        runner = open_published_engine(version)
+        runner = open_published_engine(version, store_to_read(version))
     else:
         from migrate.runners.cpu import CpuRunner
 
-        runner = CpuRunner(version)
+        runner = CpuRunner(version, store_to_read(version))
     with closing(runner):
         yield runner

@@ -1,24 +1,27 @@
 """Runs a TensorRT engine."""
 
+import os
 import tempfile
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from threading import Lock
 
 import numpy as np
 
 from migrate.common.arrays import Tensors, row_count
-from migrate.common.environment import variable_set
 from migrate.engine import trtexec
 from migrate.engine.toolkit import Toolkit, cuda, cuda_runtime, find_gpu, find_toolkit, load_plugin, logger
 from migrate.errors import InputError, MachineError
 from migrate.repository.versions import PLAN_FILE, PS_FILE, Version
 from migrate.runners.base import Runner
-from migrate.tables.redis.files import check_needed_files
+from migrate.tables.store import FILES_VARIABLE, TableStore
 
 PS_OVERRIDE = "HPS_PS_CONFIG"
+_LOADING = Lock()
 
 
-def open_published_engine(version: Version) -> Runner:
+def open_published_engine(version: Version, store: TableStore) -> Runner:
     manifest, plan = version.manifest, version.folder / PLAN_FILE
     if manifest.engine is None or not plan.is_file():
         raise InputError(f"{version} has no engine. Run hps-migrate build on the GPU host first.")
@@ -29,25 +32,24 @@ def open_published_engine(version: Version) -> Runner:
             f"{plan} was built by TensorRT {manifest.engine.tensorrt}, and this machine has {toolkit.version}. "
             "Run hps-migrate build again."
         )
-    return open_engine(toolkit, version, plan, version.plugin_library)
+    return open_engine(toolkit, store, plan, version.plugin_library)
 
 
-def open_engine(toolkit: Toolkit, version: Version, plan: Path, plugin: Path | None) -> Runner:
-    check_needed_files(version)
-    return (EngineRunner if toolkit.bindings else TrtexecRunner)(toolkit, version, plan, plugin)
+def open_engine(toolkit: Toolkit, store: TableStore, plan: Path, plugin: Path | None) -> Runner:
+    store.check_files()
+    return (EngineRunner if toolkit.bindings else TrtexecRunner)(toolkit, store, plan, plugin)
 
 
 class EngineRunner:
     description = "the engine on the GPU"
 
-    def __init__(self, toolkit: Toolkit, version: Version, plan: Path, plugin: Path | None) -> None:
-        trt, manifest = toolkit.bindings, version.manifest
-        self._version, self._log, self._cudart = version, logger(trt), cuda_runtime()
+    def __init__(self, toolkit: Toolkit, store: TableStore, plan: Path, plugin: Path | None) -> None:
+        trt, manifest = toolkit.bindings, store.version.manifest
+        self._version, self._log, self._cudart = store.version, logger(trt), cuda_runtime()
         cuda(self._cudart.cudaSetDevice(manifest.options.gpus[0]))
         if plugin:
             load_plugin(trt, plugin)
-        with ExitStack() as resources:
-            resources.enter_context(_ps_config_of(version))
+        with _plugin_sees(_plugin_variables(store)), ExitStack() as resources:
             self._runtime = trt.Runtime(self._log)
             self._engine = self._runtime.deserialize_cuda_engine(plan.read_bytes())
             self._context = None if self._engine is None else self._engine.create_execution_context()
@@ -93,19 +95,30 @@ class EngineRunner:
 class TrtexecRunner:
     description = "the engine on the GPU, through trtexec"
 
-    def __init__(self, toolkit: Toolkit, version: Version, plan: Path, plugin: Path | None) -> None:
-        self._toolkit, self._version, self._plan, self._plugin = toolkit, version, plan, plugin
+    def __init__(self, toolkit: Toolkit, store: TableStore, plan: Path, plugin: Path | None) -> None:
+        self._toolkit, self._store, self._plan, self._plugin = toolkit, store, plan, plugin
 
     def predict(self, inputs: Tensors) -> Tensors:
-        with tempfile.TemporaryDirectory() as scratch, _ps_config_of(self._version):
+        with tempfile.TemporaryDirectory() as scratch:
             arguments = trtexec.run_arguments(self._plan, inputs, Path(scratch))
-            trtexec.run(self._toolkit, arguments, self._version.manifest.options.gpus[0], self._plugin)
+            device = self._store.version.manifest.options.gpus[0]
+            trtexec.run(self._toolkit, arguments, device, self._plugin, _plugin_variables(self._store))
             return trtexec.read_outputs(Path(scratch))
 
     def close(self) -> None:
         pass
 
 
-def _ps_config_of(version: Version) -> AbstractContextManager[None]:
+def _plugin_variables(store: TableStore) -> dict[str, str]:
     """The engine has the server's path baked in, which this process may not see."""
-    return variable_set(PS_OVERRIDE, str(version.repository / PS_FILE))
+    return {PS_OVERRIDE: str(store.version.repository / PS_FILE), FILES_VARIABLE: "" if store.addresses else "1"}
+
+
+@contextmanager
+def _plugin_sees(variables: dict[str, str]) -> Iterator[None]:
+    """The plugin reads C's environment as an engine is deserialized. Other threads read os.environ, which stays."""
+    with _LOADING, ExitStack() as undo:
+        for name, value in variables.items():
+            os.putenv(name, value)
+            undo.callback(os.putenv, name, os.environ.get(name, ""))
+        yield

@@ -13,6 +13,7 @@ from migrate.repository.versions import Version
 from migrate.runners.base import conforming, finite
 from migrate.runners.cpu import CpuRunner
 from migrate.serving.stub_check import refuse_a_corrupting_stub
+from migrate.tables.store import store_to_read
 
 
 class TritonPythonModel:
@@ -21,9 +22,10 @@ class TritonPythonModel:
         folder = Path(args["model_repository"])
         version = Version(folder.parent, folder.name, int(args["model_version"]))
         instances = sum(group["count"] for group in json.loads(args["model_config"])["instance_group"])
+        threads = max(1, len(os.sched_getaffinity(0)) // instances)
         try:
             self._manifest = version.manifest
-            self._runner = CpuRunner(version, threads=max(1, len(os.sched_getaffinity(0)) // instances))
+            self._runner = CpuRunner(version, store_to_read(version), threads=threads)
             self._runner.prepare_to_serve()
         except MigrateError as error:
             raise triton.TritonModelException(str(error)) from None

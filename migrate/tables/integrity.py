@@ -4,7 +4,7 @@ from pathlib import Path
 
 from migrate.common.checksums import checksum
 from migrate.common.progress import progress
-from migrate.errors import CheckError, InputError
+from migrate.errors import InputError
 from migrate.repository.manifest import FileStamp, TableRecord
 from migrate.repository.versions import PLAN_FILE, Version
 from migrate.tables.table import KEY_FILE, VECTOR_FILE, open_folder
@@ -26,19 +26,10 @@ def changed_files(version: Version) -> list[Path]:
     with progress("Checking files", sum(path.stat().st_size for path in present)) as advance:
         found = {path: checksum(path, lambda offset, block: advance(block.nbytes)) for path in present}
     changed = [path for path, digest in recorded.items() if found.get(path) != digest]
-    return changed + [Path(table.folder) for table in manifest.tables if _has_changed(table)]
+    return changed + [Path(table.folder) for table in manifest.tables if has_changed(table)]
 
 
-def check_referenced_tables(version: Version) -> None:
-    for table in version.manifest.tables:
-        if _has_changed(table):
-            raise CheckError(
-                f"{table.folder} has changed or gone since {version} was converted with --tables reference, so it "
-                "no longer belongs with the dense weights. Restore it with its modification times, or convert again."
-            )
-
-
-def _has_changed(table: TableRecord) -> bool:
+def has_changed(table: TableRecord) -> bool:
     if table.stamps is None:
         return False
     folder = Path(table.folder)

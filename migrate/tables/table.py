@@ -18,6 +18,23 @@ _READ_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
+class RowFormat:
+    """How a store keeps a row's values."""
+
+    dtype: str
+
+    def row_bytes(self, width: int) -> int:
+        return np.dtype(self.dtype).itemsize * width
+
+    def table_bytes(self, rows: int, width: int) -> int:
+        """With the keys."""
+        return rows * (8 + self.row_bytes(width))
+
+
+FLOAT32 = RowFormat("<f4")
+
+
+@dataclass(frozen=True)
 class Column:
     """`width` values in each of a file's records."""
 

@@ -12,20 +12,16 @@ from migrate.common.arrays import Array
 from migrate.common.checksums import RunningChecksum, checksum
 from migrate.common.progress import Advance, progress
 from migrate.errors import InputError
-from migrate.tables.table import KEY_FILE, VECTOR_FILE, Table
+from migrate.tables.table import FLOAT32, KEY_FILE, VECTOR_FILE, Table
 
 _FICLONE = 0x40049409
 _SPOT_CHECKS = 256
 
 
-def folder_bytes(rows: int, width: int) -> int:
-    return rows * (8 + 4 * width)
-
-
 def write_folder(table: Table, rows: int, folder: Path) -> dict[str, str]:
     """Write the table's `rows` rows, and return each file's checksum."""
     folder.mkdir(parents=True)
-    with progress(f"Copying {table.path.name}", folder_bytes(rows, table.width)) as advance:
+    with progress(f"Copying {table.path.name}", FLOAT32.table_bytes(rows, table.width)) as advance:
         if not table.is_hps_folder:
             return _rewrite(table, rows, folder, advance)
 
@@ -61,7 +57,7 @@ def space_needed(table: Table, rows: int, destination: Path) -> int:
         with (table.path / KEY_FILE).open("rb") as original, tempfile.TemporaryFile(dir=destination) as trial:
             if _clone(original.fileno(), trial.fileno()):
                 return 0
-    return folder_bytes(rows, table.width)
+    return FLOAT32.table_bytes(rows, table.width)
 
 
 def _clone(source: int, target: int) -> bool:

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 
-from migrate.common.files import StrPath
 from migrate.errors import MachineError, install_extra
 
 
@@ -54,13 +53,6 @@ def find_launcher(scratch: Path) -> Launcher:
         ),
     }
     return Launcher([str(home / "bin" / "tritonserver"), f"--backend-directory={backend.parent}"], environment, True)
-
-
-def plugin_settings(library: StrPath | None, *, merlin: bool) -> tuple[dict[str, str], list[str]]:
-    """The environment and flags that load a plugin library. NVIDIA documents only LD_PRELOAD for its own."""
-    if library is None:
-        return {}, []
-    return ({"LD_PRELOAD": str(library)}, []) if merlin else ({}, [f"--backend-config=tensorrt,plugins={library}"])
 
 
 def _before(variable: str, *folders: object) -> str:

@@ -1,11 +1,22 @@
 """What a Python model imports, read from its source without running it."""
 
 import ast
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
 from migrate.common.json_files import read_text
 from migrate.errors import InputError
+
+
+def hugectr_import(model_file: Path) -> str | None:
+    """Where the model needs the hugectr package, as a sentence."""
+    if not (tree := parsed(model_file)) or not (place := find_import(model_file, "hugectr")):
+        return None
+    served = place[0] != model_file or "TritonPythonModel" in ast.dump(tree)
+    guess = "" if served else " It defines no TritonPythonModel, so it is probably the training script."
+    where = f"{os.path.relpath(place[0], model_file.parent)}, line {place[1]}"
+    return f"{model_file} imports hugectr ({where}), which Triton's images don't have.{guess}"
 
 
 def find_import(model_file: Path, package: str) -> tuple[Path, int] | None:
@@ -19,7 +30,7 @@ def find_import(model_file: Path, package: str) -> tuple[Path, int] | None:
             roots = file.parents[level - 1 : level] if level else [model_file.parent]
             for parts in _module_names(node):
                 own = [path for root in roots for path in _module_files(root, parts)]
-                if parts[0] == package and not level and not own:
+                if f"{'.'.join(parts)}.".startswith(f"{package}.") and not level and not own:
                     return file, node.lineno
                 files += [path for path in own if path not in files]
     return None

@@ -8,14 +8,13 @@ import numpy as np
 from migrate.common.arrays import Array, Tensors, row_count, take_rows
 from migrate.common.reports import Block, Report
 from migrate.common.text import listing
-from migrate.errors import CheckError
-from migrate.repository.versions import Version
+from migrate.errors import CheckError, InputError
+from migrate.repository.versions import PROBE_FILE, Version
 from migrate.runners.base import Runner, predict_in_batches
 from migrate.runners.cpu import CpuRunner
-from migrate.sources.hugectr.export import onnx_name
-from migrate.sources.hugectr.model import TrainedModel
-from migrate.sources.hugectr.reference import ReferenceRunner
-from migrate.verification.probe import Batch
+from migrate.sources.base import Reference
+from migrate.sources.kinds import reload_source
+from migrate.verification.probe import Batch, make_probe, read_probe
 
 TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2}
 _LAYER_SLACK = 10
@@ -63,7 +62,7 @@ def compare(
     against: str,
     *,
     tolerance: float | None = None,
-    layers: tuple[TrainedModel, ReferenceRunner] | None = None,
+    layers: Reference | None = None,
 ) -> Comparison:
     """With `layers` and the CPU's runner, inner tensors are compared too."""
     options = version.manifest.options
@@ -76,7 +75,7 @@ def compare(
 
     if layers and isinstance(runner, CpuRunner):
         inputs = take_rows(batches[0].inputs, 0, _TRACED_ROWS) if passed else batches[np.argmax(errors)].inputs
-        layer = _first_divergent_layer(runner, *layers, inputs, limit * _LAYER_SLACK if passed else limit)
+        layer = _first_divergent_layer(runner, layers, inputs, limit * _LAYER_SLACK if passed else limit)
     return Comparison(
         runner=runner.description,
         against=against,
@@ -88,13 +87,30 @@ def compare(
     )
 
 
-def _first_divergent_layer(
-    runner: CpuRunner, model: TrainedModel, reference: ReferenceRunner, inputs: Tensors, limit: float
-) -> str | None:
-    places = {embedding.top: f"the embedding {embedding.top!r} ({embedding.type})" for embedding in model.embeddings}
-    places |= {name: node.place for node, _ in model.steps for name in node.outputs}
-    expected, found = reference.trace(inputs), runner.trace(inputs, [onnx_name(name) for name in places])
-    for name, place in places.items():
-        if onnx_name(name) in found and (error := error_between(found[onnx_name(name)], expected[name])) > limit:
+def _first_divergent_layer(runner: CpuRunner, reference: Reference, inputs: Tensors, limit: float) -> str | None:
+    expected = reference.inner_tensors(inputs)
+    for name, found in runner.trace(inputs, list(expected)).items():
+        place, values = expected[name]
+        if (error := error_between(found, values)) > limit:
             return f"{place}, by {error:.1e}"
     return None
+
+
+def compare_with_source(
+    version: Version,
+    runner: Runner,
+    inputs: Tensors | None,
+    tolerance: float | None,
+    notes: list[str],
+) -> Comparison:
+    if model := reload_source(version):
+        batches = [Batch(inputs, model.reference.predict(inputs))] if inputs else make_probe(model)
+        return compare(
+            version, runner, batches, model.reference.description, tolerance=tolerance, layers=model.reference
+        )
+    absent = f"The checkpoint at {version.manifest.source.folder} is gone or has been overwritten"
+    if inputs:
+        raise InputError(f"{absent}, so --input needs --expected.")
+    notes.append(f"{absent}, so the answers that it gave at conversion stand in for it.")
+    probe = read_probe(version.folder / PROBE_FILE)
+    return compare(version, runner, probe, "the checkpoint's saved answers", tolerance=tolerance)

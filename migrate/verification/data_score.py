@@ -14,8 +14,8 @@ from migrate.common.reports import Block, Grid, Report, noted
 from migrate.common.schema import Schema
 from migrate.common.text import counted, listing
 from migrate.errors import CheckError, InputError
-from migrate.repository.versions import Version
 from migrate.runners.base import Runner, conforming, predict_in_batches
+from migrate.tables.store import TableStore
 from migrate.verification.data_files import DataFiles, find_files
 from migrate.verification.metrics import auc, log_loss
 from migrate.verification.slot_audit import SlotAudit, SlotScore
@@ -107,14 +107,15 @@ class DataScore(Report):
         return f"{unjudged}, and the keys look WRONG in {doubt}" if self.suspects else unjudged
 
 
-def score(version: Version, runner: Runner, data: DataSet) -> DataScore:
+def score(store: TableStore, runner: Runner, data: DataSet) -> DataScore:
     from migrate.verification import parquet
 
+    version = store.version
     manifest, files = version.manifest, parquet.open_files(data.files)
     if not (rows := sum(file.rows for file in files)):
         raise InputError(f"{data.path} has no rows.")
     columns = parquet.find_columns(files, data.files.root, manifest, data.labels, data.dense, data.keys)
-    audit = SlotAudit(version)
+    audit = SlotAudit(store)
     by_class: dict[str, tuple[list[Array], list[Array]]] = {}
     with progress("Scoring the data", rows) as advance:
         for given, labels in parquet.read_batches(files, columns, manifest):

@@ -58,7 +58,7 @@ def find_columns(
     keys: Sequence[str] | None,
 ) -> Columns:
     """Those that the user named, and the rest from NVTabular's metadata. Every file must have them."""
-    if not any(spec.dtype == "float32" for spec in manifest.inputs):
+    if all(spec.holds_keys for spec in manifest.inputs):
         dense = ()
     if labels is None or dense is None or keys is None:
         described = _described_columns(files, root)

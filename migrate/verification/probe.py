@@ -1,16 +1,17 @@
 """Sampled requests with the checkpoint's answers. A version keeps one, for machines without the checkpoint."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from migrate.common.arrays import Tensors, read_npz, take_rows, write_npz
+from migrate.common.arrays import Tensors, read_npz, row_count, take_rows, write_npz
+from migrate.common.text import listing
 from migrate.errors import InputError
-from migrate.options import Options
-from migrate.sources.hugectr.model import TrainedModel
-from migrate.sources.hugectr.reference import ReferenceRunner
-from migrate.sources.hugectr.sample_requests import sample_requests
+from migrate.repository.versions import Version
+from migrate.sources.base import SourceModel
 
 _ODD_BATCH = 37
 
@@ -21,11 +22,11 @@ class Batch:
     expected: Tensors
 
 
-def make_probe(model: TrainedModel, options: Options, reference: ReferenceRunner) -> list[Batch]:
+def make_probe(model: SourceModel) -> list[Batch]:
     """Batches of the largest size, of an odd size and of one row. The first holds the others' keys."""
-    most = options.max_batch_size
+    most, reference = model.options.max_batch_size, model.reference
     full_batches = min(4, -(-128 // most))
-    requests = sample_requests(model, options, most * full_batches)
+    requests = model.sample_requests(most * full_batches)
     reference.find_keys(requests)
     spans = [(number * most, (number + 1) * most) for number in range(full_batches)]
     spans += [(0, min(_ODD_BATCH, most - 1 + most % 2)), (0, 1)]
@@ -51,3 +52,16 @@ def read_probe(path: Path) -> list[Batch]:
     if not batches or not all(batch.inputs and batch.expected for batch in batches.values()):
         raise InputError(f"{path} is damaged. Convert the model again.")
     return list(batches.values())
+
+
+def recorded_batch(version: Version, inputs: Tensors, arrays: Mapping[str, ArrayLike]) -> Batch:
+    answers, rows = {}, row_count(inputs)
+    for spec in version.manifest.outputs:
+        if spec.name not in arrays:
+            raise InputError(f"--expected lacks the output {spec.name!r}. It has: {listing(map(repr, arrays))}.")
+        array = np.asarray(arrays[spec.name])
+        if array.dtype.kind != "f" or array.shape not in ((rows, spec.width), (rows * spec.width,)):
+            found = f"{array.dtype} {list(array.shape)}"
+            raise InputError(f"--expected has {spec.name!r} as {found}; expected floats [{rows}, {spec.width}].")
+        answers[spec.name] = array.reshape(rows, spec.width)
+    return Batch(inputs, answers)

@@ -8,10 +8,7 @@ from migrate.common.arrays import Array, Tensors
 from migrate.common.schema import Schema
 from migrate.common.text import listing
 from migrate.repository.manifest import Manifest, SlotRecord
-from migrate.repository.versions import Version
-from migrate.tables.host_table import HostTable
-from migrate.tables.redis.settings import is_reading_files, redis_tables
-from migrate.tables.redis.table import RedisTable
+from migrate.tables.store import TableStore
 
 _MOST = 0.5
 _SOME = 0.01
@@ -31,13 +28,9 @@ class SlotScore(Schema):
 class SlotAudit:
     """A missing offset often still finds a key, another slot's, so the share found can't be the only sign."""
 
-    def __init__(self, version: Version) -> None:
-        self._manifest = manifest = version.manifest
-        in_redis = None if is_reading_files() else redis_tables(version)
-        self._tables = [
-            RedisTable(in_redis, number) if in_redis else HostTable(version.folder / table.folder, table.width)
-            for number, table in enumerate(manifest.tables)
-        ]
+    def __init__(self, store: TableStore) -> None:
+        self._manifest = manifest = store.version.manifest
+        self._tables = [store.open(number) for number in range(len(manifest.tables))]
         count = len(manifest.slots)
         self._keys, self._found, self._oversized, self._foreign = np.zeros((4, count), np.int64)
         self._seen: list[Array] = [np.empty(0, np.int64)] * count

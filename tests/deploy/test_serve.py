@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import migrate
-from migrate.deploy.commands import tritonserver_command
+from migrate.deploy.launch import tritonserver_command
 from migrate.repository.manifest import EngineRecord
 from migrate.repository.versions import open_version
 from tests.support.cases import COMMAND

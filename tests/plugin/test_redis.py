@@ -16,7 +16,7 @@ import migrate
 from migrate.graph.plugin_nodes import PluginCall
 from migrate.repository.ps_config import read_ps
 from migrate.repository.versions import open_version
-from migrate.runners.plugin_tables import open_table
+from migrate.runners.cpu import open_table
 from tests.plugin.tools import run, without_address_randomisation
 from tests.support.checkpoints import write_table
 from tests.support.converting import TABLE, convert

@@ -1,6 +1,5 @@
 """Models whose backend is gone, doesn't fit the server, or can't import its code."""
 
-import ast
 from collections.abc import Iterator
 
 from migrate.common.reports import command_line
@@ -9,7 +8,7 @@ from migrate.diagnosis.findings import Problem
 from migrate.diagnosis.log import Hit
 from migrate.diagnosis.releases import Api, releases_with
 from migrate.diagnosis.rules.base import Rules
-from migrate.triton.python_imports import find_import, parsed
+from migrate.triton.python_imports import hugectr_import
 
 rules = Rules()
 
@@ -83,12 +82,7 @@ def python_imports_hugectr(case: Case) -> Iterator[Problem]:
     )
     for model in case.models:
         for folder in model.served.values() if model.backend == "python" else ():
-            path = folder / (model.config.default_model_filename or "model.py")
-            if (tree := parsed(path)) and (place := find_import(path, "hugectr")):
-                file, line = place
-                served = file != path or "TritonPythonModel" in ast.dump(tree)
-                guess = "" if served else " It defines no TritonPythonModel, so it is probably the training script."
-                cause = f"{file}, line {line}, imports hugectr, which Triton's images don't have.{guess}"
+            if cause := hugectr_import(model.model_file(folder)):
                 yield Problem(model.name, cause, fix)
     for hit in case.log.find(_NO_MODULE, r"no module named (?P<module>hugectr)(?![2_])"):
         if _package(hit) == "hugectr":

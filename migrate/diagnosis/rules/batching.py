@@ -7,8 +7,9 @@ from typing import Any
 from migrate.common.text import listing, size
 from migrate.diagnosis.case import Case
 from migrate.diagnosis.findings import Problem
-from migrate.diagnosis.models import TritonModel, type_name
+from migrate.diagnosis.models import ExaminedModel
 from migrate.diagnosis.rules.base import Rules
+from migrate.triton.models import type_name
 
 rules = Rules()
 
@@ -134,7 +135,7 @@ def slow_ensemble(case: Case) -> Iterator[Problem]:
             )
 
 
-def _must_run_alone(model: TritonModel) -> bool:
+def _must_run_alone(model: ExaminedModel) -> bool:
     config = model.config
     return (
         any(version.manifest.mixes_samples for version in model.converted)
@@ -145,7 +146,7 @@ def _must_run_alone(model: TritonModel) -> bool:
     )
 
 
-def _is_adapter(model: TritonModel) -> bool:
+def _is_adapter(model: ExaminedModel) -> bool:
     """Its instances wait for the converted model, in whose queue their calls meet."""
     return model.backend == "python" and model.takes_legacy_inputs
 
@@ -154,7 +155,7 @@ def _has_free_batch(tensor: Any) -> bool:
     return len(tensor.dims) > 1 and bool(tensor.dims[0] == -1)
 
 
-def _is_on_gpu(model: TritonModel) -> bool:
+def _is_on_gpu(model: ExaminedModel) -> bool:
     return model.backend == "tensorrt" or "KIND_GPU" in model.kinds
 
 

@@ -6,11 +6,12 @@ from migrate.common.reports import command_line
 from migrate.common.text import listing
 from migrate.diagnosis.case import Case
 from migrate.diagnosis.findings import Problem
-from migrate.diagnosis.models import manifest_error, type_name
+from migrate.diagnosis.models import manifest_error
 from migrate.diagnosis.rules.base import Rules
 from migrate.repository.versions import PLAN_FILE
-from migrate.tables.redis.files import changed_needed_files
-from migrate.triton.config import CONFIG_FILE, DATA_TYPES
+from migrate.tables.store import changed_files
+from migrate.triton.config import CONFIG_FILE, data_type
+from migrate.triton.models import type_name
 
 rules = Rules()
 
@@ -22,7 +23,7 @@ def files_changed(case: Case) -> Iterator[Problem]:
         for version in model.written:
             if error := manifest_error(version):
                 yield Problem(model.name, error, fix)
-            elif changed := changed_needed_files(version):
+            elif changed := changed_files(version):
                 yield Problem(model.name, f"Missing or changed since the conversion: {listing(changed)}.", fix)
 
 
@@ -44,8 +45,8 @@ def config_against_model(case: Case) -> Iterator[Problem]:
             cause = f"Its max_batch_size is {config.max_batch_size:,}, and it was converted for at most {most:,} rows."
             yield Problem(model.name, cause, fix, mild=model.backend != "tensorrt" and not manifest.mixes_samples)
         for tensors, specs in (config.input, manifest.inputs), (config.output, manifest.outputs):
-            batch = [] if config.max_batch_size else [-1]
-            wanted = sorted(f"{s.name} {type_name(DATA_TYPES[s.dtype])} {[*batch, s.width]}" for s in specs)
+            start = 1 if config.max_batch_size else 0
+            wanted = sorted(f"{s.name} {type_name(data_type(s.dtype))} {s.dims[start:]}" for s in specs)
             found = sorted(f"{tensor.name} {type_name(tensor.data_type)} {list(tensor.dims)}" for tensor in tensors)
             if found != wanted and (found or model.backend != "tensorrt"):
                 cause = f"{CONFIG_FILE} declares {listing(found) or 'nothing'}, where the model has {listing(wanted)}."

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from migrate.common.reports import command_line
-from migrate.deploy.commands import tritonserver_command
+from migrate.deploy.launch import tritonserver_command
 from migrate.diagnosis.case import Case
 from migrate.diagnosis.findings import Problem
 from migrate.diagnosis.releases import tensorrt_of
@@ -23,7 +23,7 @@ def engine_missing(case: Case) -> Iterator[Problem]:
     for model in case.models:
         if model.backend == "tensorrt" and not model.config.cc_model_filenames:
             for folder in model.served.values():
-                if not (plan := folder / (model.config.default_model_filename or PLAN_FILE)).is_file():
+                if not (plan := model.model_file(folder)).is_file():
                     yield Problem(model.name, f"{plan} is missing.", fix, _build_command(case, model.name))
     for hit in case.log.find(
         r"unable to find '[^']+\.(?:plan|trt|engine)'",
@@ -85,7 +85,7 @@ def engine_damaged(case: Case) -> Iterator[Problem]:
 def plugin_not_loaded(case: Case) -> Iterator[Problem]:
     for version, engine in _engines(case):
         library = version.repository / PLUGIN_FILE
-        if engine.plugin_library and version.manifest.options.plugin == "bundled" and not library.is_file():
+        if engine.plugin_library and version.target.ships_plugin and not library.is_file():
             cause = f"Its engine needs the HPS_TRT plugin, and {library} is missing."
             yield Problem(version.name, cause, "Copy it back, or build again.", _build_command(case, version.name))
     fix = (

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from migrate.common.text import listing
 from migrate.diagnosis.case import Case
 from migrate.diagnosis.findings import Problem
-from migrate.diagnosis.models import MODEL_FILES, TritonModel
+from migrate.diagnosis.models import ExaminedModel
 from migrate.diagnosis.rules.base import Rules
 from migrate.triton.config import CONFIG_FILE
+from migrate.triton.models import MODEL_FILES
 
 rules = Rules()
 
@@ -66,7 +67,7 @@ def model_file_missing(case: Case) -> Iterator[Problem]:
         if model.backend not in MODEL_FILES or model.backend == "tensorrt" or elsewhere:
             continue
         for folder in model.served.values():
-            path = folder / (config.default_model_filename or MODEL_FILES[model.backend])
+            path = model.model_file(folder)
             if not path.exists() and not (model.backend == "openvino" and any(folder.iterdir())):
                 hang = " The Python backend can hang on that, with no message." if model.backend == "python" else ""
                 fix = "Put the file there, name it with default_model_filename, or remove the version's folder."
@@ -88,7 +89,7 @@ def batch_input_source(case: Case) -> Iterator[Problem]:
         yield Problem(hit.model, cause, fix, evidence=hit.quote)
 
 
-def _config_faults(model: TritonModel) -> Iterator[str]:
+def _config_faults(model: ExaminedModel) -> Iterator[str]:
     config = model.config
     if config.name and config.name != model.name:
         yield f"It is named {config.name!r} in {CONFIG_FILE}, which must be its folder's name."

@@ -13,7 +13,7 @@ from migrate.diagnosis.ps_entries import PsUse
 from migrate.diagnosis.rules.base import Rules
 from migrate.errors import InputError, MigrateError
 from migrate.repository.ps_config import ps_document
-from migrate.tables.redis.seals import check_pushed
+from migrate.tables.store import open_store
 from migrate.tables.table import KEY_FILE, VECTOR_FILE, open_folder
 
 rules = Rules()
@@ -43,7 +43,7 @@ def ps_table_path(case: Case) -> Iterator[Problem]:
             continue
         if version and version.manifest.options.redis and lookup.entry.redis_table_ids and not lookup.uses_hps:
             try:
-                check_pushed(version)
+                open_store(version).check()
             except MigrateError as error:
                 yield Problem(lookup.name, str(error), "Make the cluster reachable, and run hps-migrate tables push.")
             continue
@@ -128,7 +128,7 @@ def ps_key_type(case: Case) -> Iterator[Problem]:
         types = {tensor.data_type for tensor in lookup.key_inputs}
         wide = None if len(types) != 1 else pb.TYPE_INT64 in types
         if lookup.version:
-            wide = lookup.version.manifest.options.key_dtype == "int64"
+            wide = lookup.version.manifest.options.target.key_dtype == "int64"
         elif lookup.model and lookup.model.backend == "hps":
             wide = True
         if wide is not None and wide != lookup.int64_keys:

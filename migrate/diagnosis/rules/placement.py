@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from migrate.common.text import listing
 from migrate.diagnosis.case import Case
 from migrate.diagnosis.findings import Problem
-from migrate.diagnosis.models import TritonModel
+from migrate.diagnosis.models import ExaminedModel
 from migrate.diagnosis.rules.base import Rules
 from migrate.triton.config import CONFIG_FILE
 
@@ -83,7 +83,7 @@ def server_out_of_date(case: Case) -> Iterator[Problem]:
             yield Problem(model.name, f"The server differs from the files: it has {'; '.join(changes)}.", fix)
 
 
-def _settings(model: TritonModel) -> dict[str, object]:
+def _settings(model: ExaminedModel) -> dict[str, object]:
     config = model.config
     return {
         "max_batch_size": config.max_batch_size,
@@ -97,7 +97,7 @@ def _runs_on_cpu(case: Case, name: str) -> bool:
     return case.live[name].kinds == {"KIND_CPU"} if name in case.live else case.logged_devices.get(name) == {"CPU"}
 
 
-def _is_unclear(case: Case, model: TritonModel) -> bool:
+def _is_unclear(case: Case, model: ExaminedModel) -> bool:
     """A log may show only the CPU instances of a model that has both kinds."""
     return model.name not in case.live and "KIND_CPU" in model.kinds
 

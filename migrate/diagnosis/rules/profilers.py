@@ -6,7 +6,7 @@ from dataclasses import replace
 from migrate.common.reports import command_line
 from migrate.diagnosis.case import Case
 from migrate.diagnosis.findings import Problem
-from migrate.diagnosis.models import TritonModel
+from migrate.diagnosis.models import ExaminedModel
 from migrate.diagnosis.rules.base import Rules
 
 rules = Rules()
@@ -123,7 +123,7 @@ def _stated_failure(case: Case) -> Problem | None:
     return None
 
 
-def _queue_limit(model: TritonModel) -> int:
+def _queue_limit(model: ExaminedModel) -> int:
     batcher = model.config.dynamic_batching
     policies = (batcher.default_queue_policy, *batcher.priority_queue_policy.values())
     return min((int(policy.max_queue_size) for policy in policies if policy.max_queue_size), default=0)

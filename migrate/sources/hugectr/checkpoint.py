@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from migrate.common.arrays import Array
-from migrate.common.files import StrPath, absolute
 from migrate.common.json_files import read_json
 from migrate.errors import InputError, os_errors_as
 from migrate.options import Options, usable_name
+from migrate.sources.base import Source
 from migrate.sources.hugectr.dense import read_weights, settle_projection_dim
 from migrate.sources.hugectr.discovery import Snapshot, find_graph, find_snapshot, find_tables
 from migrate.sources.hugectr.embedding_layers import COLLECTION
@@ -18,31 +18,6 @@ from migrate.sources.hugectr.graph import Graph, read_graph
 from migrate.sources.hugectr.layers import Layer, Shape
 from migrate.sources.hugectr.model import Node, TrainedModel
 from migrate.sources.hugectr.tables import LoadedTables, load_tables
-
-
-@dataclass(frozen=True)
-class Source:
-    """A checkpoint folder, and the files that the user named in place of those found there."""
-
-    folder: Path
-    iteration: int | None = None
-    graph: Path | None = None
-    dense: Path | None = None
-    sparse: tuple[Path, ...] | None = None
-    ntp: Path | None = None
-    train_script: Path | None = None
-
-    @classmethod
-    def of(
-        cls,
-        folder: StrPath,
-        iteration: int | None = None,
-        sparse: StrPath | Sequence[StrPath] | None = None,
-        **files: StrPath | None,
-    ) -> "Source":
-        several = [sparse] if isinstance(sparse, str) or not isinstance(sparse, Sequence | None) else sparse
-        named = {role: absolute(path) for role, path in files.items() if path is not None}
-        return cls(absolute(folder), iteration, sparse=tuple(map(absolute, several)) if several else None, **named)
 
 
 @dataclass(frozen=True)

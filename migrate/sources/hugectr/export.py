@@ -56,7 +56,7 @@ def _add_inputs(net: Network, model: TrainedModel, options: Options) -> dict[str
         net.scope = inputs.dense_name
         values[inputs.dense_name] = net.op("Log", net.op("Add", dense, 1.0)) if options.dense_log1p else dense
     for sparse in inputs.sparse:
-        values[sparse.name] = gs.Variable(sparse.name, np.dtype(options.key_dtype), [BATCH, sparse.width])
+        values[sparse.name] = gs.Variable(sparse.name, np.dtype(options.target.key_dtype), [BATCH, sparse.width])
         net.graph.inputs.append(values[sparse.name])
     return values
 

@@ -17,7 +17,7 @@ class EmbeddingExporter:
     def __init__(self, net: Network, model: TrainedModel, options: Options, lookups: LookupBuilder) -> None:
         self._net, self._model, self._options, self._lookups = net, model, options, lookups
         self._offsets = model.inputs.slot_offsets(options.slot_sizes)
-        self._key_type = np.dtype(options.key_dtype).type
+        self._key_type = np.dtype(options.target.key_dtype).type
         self._padding = self._key_type(options.padding_key)
 
     def export(self, embedding: Embedding, inputs: dict[str, Value]) -> Value:
@@ -56,7 +56,7 @@ class EmbeddingExporter:
         net = self._net
         offsets = np.repeat([self._offsets[lookup.input.name][slot] for slot in lookup.slots], lookup.slot_widths)
         keys = net.op("Add", ids, offsets.astype(self._key_type)) if offsets.any() else ids
-        if self._options.plugin != "merlin":
+        if not self._options.target.writes_for_hps:
             return keys if keys is ids else net.op("Where", net.op("Equal", ids, self._padding), ids, keys)
 
         # -1 marks an empty place in Merlin's cache. No negative key is stored, so all become one absent key.

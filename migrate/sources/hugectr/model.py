@@ -7,7 +7,7 @@ from typing import Literal
 
 from migrate.common.arrays import Array
 from migrate.options import Options
-from migrate.repository.interface import TensorSpec
+from migrate.repository.interface import ROWS, TensorSpec
 from migrate.sources.hugectr.layers import Layer, Shape
 from migrate.tables.survey import SurveyedTable
 
@@ -124,10 +124,8 @@ class TrainedModel:
 
 def interface(model: TrainedModel, options: Options) -> tuple[tuple[TensorSpec, ...], tuple[TensorSpec, ...]]:
     """The served inputs and outputs."""
-    dense = TensorSpec(name=model.inputs.dense_name, dtype="float32", width=model.inputs.dense_width)
-    sparse = [TensorSpec(name=item.name, dtype=options.key_dtype, width=item.width) for item in model.inputs.sparse]
-    outputs = [
-        TensorSpec(name=name, dtype="float32", width=prod(model.shapes[tensor]))
-        for name, tensor in model.outputs.items()
-    ]
+    keys = options.target.key_dtype
+    dense = TensorSpec.of(model.inputs.dense_name, "float32", ROWS, model.inputs.dense_width)
+    sparse = [TensorSpec.of(item.name, keys, ROWS, item.width, holds_keys=True) for item in model.inputs.sparse]
+    outputs = [TensorSpec.of(name, "float32", ROWS, prod(model.shapes[top])) for name, top in model.outputs.items()]
     return (*([dense] if dense.width else []), *sparse), tuple(outputs)

@@ -26,7 +26,7 @@ def obstacles(checkpoint: Checkpoint, options: Options) -> Iterator[str]:
                 "differ, so either could be the trained one. A snapshot written over a larger one keeps stale rows "
                 "at its end: save it again into an empty folder, or cut those rows off."
             )
-        if options.plugin == "merlin" and not 0 <= keys.lowest <= keys.highest <= _INT32_MAX:
+        if options.target.key_dtype == "int32" and not 0 <= keys.lowest <= keys.highest <= _INT32_MAX:
             yield (
                 f"{table.path} has keys from {keys.lowest:,} to {keys.highest:,}. Merlin's plugin takes INT32 keys "
                 f"and would truncate those outside 0 to {_INT32_MAX:,}. Use --plugin bundled."

@@ -62,9 +62,11 @@ def _fill(
 
 def _with_unknowns_and_padding(ids: Array, options: Options, rng: np.random.Generator) -> Array:
     # Equal to a stored key in their low 32 bits, int64 strangers expose any truncation.
-    strangers = ids ^ (1 << 45) if options.key_dtype == "int64" else rng.integers(2**30, 2**30 + 2**20, ids.shape)
+    strangers = (
+        ids ^ (1 << 45) if options.target.key_dtype == "int64" else rng.integers(2**30, 2**30 + 2**20, ids.shape)
+    )
     draw = rng.random(ids.shape)
     draw[0] = 1
     draw[2:3] = 0
     ids = np.where(draw < _PADDING_SHARE + _UNKNOWN_SHARE, strangers, ids)
-    return np.where(draw < _PADDING_SHARE, options.padding_key, ids).astype(options.key_dtype)
+    return np.where(draw < _PADDING_SHARE, options.padding_key, ids).astype(options.target.key_dtype)

@@ -8,8 +8,9 @@ from migrate.common.json_files import read_json
 from migrate.errors import InputError
 from migrate.repository.interface import TensorSpec
 from migrate.repository.versions import GRAPH_FILE, Version
+from migrate.sources.base import Source
 from migrate.sources.hugectr.capture import disagreements
-from migrate.sources.hugectr.checkpoint import Checkpoint, Source, load_checkpoint
+from migrate.sources.hugectr.checkpoint import Checkpoint, load_checkpoint
 from migrate.sources.hugectr.discovery import find_graph
 from migrate.sources.hugectr.graph import read_graph
 from migrate.sources.hugectr.model import interface
@@ -94,4 +95,4 @@ def _check_keys_still_fit(last: Version, checkpoint: Checkpoint) -> None:
 
 
 def _described(specs: tuple[TensorSpec, ...]) -> str:
-    return ", ".join(sorted(f"{spec.name} [B, {spec.width}]" for spec in specs))
+    return ", ".join(sorted(f"{spec.name} {spec.shown_shape}" for spec in specs))

@@ -82,7 +82,7 @@ def layout_of(model: OldModel, checkpoint: Checkpoint, options: Options) -> Layo
         dense_width=graph.inputs.dense_width,
         dense_log1p=options.dense_log1p,
         tables=[TableInput(each.name, list(each.nnz_per_slot), list(offsets[each.name])) for each in read],
-        key_dtype=options.key_dtype,
+        key_dtype=options.target.key_dtype,
         padding_key=options.padding_key,
         unknown_key=_unknown_key(checkpoint, options),
         outputs=list(network.outputs),
@@ -114,7 +114,7 @@ def _unknown_key(checkpoint: Checkpoint, options: Options) -> int:
     """Merlin's tables hold no negative key. For the others, it is far from where ids and hashes gather."""
     return next(
         key
-        for key in count(-2 if options.plugin == "merlin" else -(2**62) - 12345, -1)
+        for key in count(-2 if options.target.writes_for_hps else -(2**62) - 12345, -1)
         if key != options.padding_key
         and not any(holds_key(stored.table, stored.keys, key) for stored in checkpoint.model.tables)
     )
@@ -132,7 +132,7 @@ def _adapter_config(model: OldModel, versions: Sequence[int], options: Options) 
     for tensor in old.input:
         config.input.add(name=tensor.name, data_type=tensor.data_type, dims=tensor.dims, allow_ragged_batch=batching)
     config.output.add(name=old.output[0].name, data_type=pb.TYPE_FP32, dims=old.output[0].dims)
-    targets = options.instances * (len(options.gpus) if options.backend == "tensorrt" else 1)
+    targets = options.instances * (len(options.gpus) if options.target.has_engine else 1)
     instances = min(targets, _MOST_INSTANCES) if batching else _MOST_INSTANCES
     config.instance_group.add(count=instances, kind=pb.ModelInstanceGroup.KIND_CPU)
     return config

@@ -11,8 +11,8 @@ from migrate.options import usable_name
 from migrate.repository.versions import DIRECT_SUFFIX, model_names
 from migrate.sources.old_repository.old_config import OldParameters, is_old, old_parameters, why_not_old
 from migrate.sources.old_repository.old_ps import OldEntry, OldPs, find_old_ps
-from migrate.triton.config import CONFIG_FILE, ModelConfig, read_config
-from migrate.triton.models import version_folders, versions_served
+from migrate.triton.config import CONFIG_FILE, ModelConfig
+from migrate.triton.models import TritonModel, read_folders, version_folders, versions_served
 
 _OLD_BACKEND = re.compile(r"""backend\s*:\s*["'](hugectr|hps)["']""")
 
@@ -36,22 +36,10 @@ class OldModel:
         return self.ps.entries[self.name] if self.ps else OldEntry(model=self.name)
 
 
-@dataclass(frozen=True)
-class OtherModel:
-    folder: Path
-    config: ModelConfig | None
-    """None where it has none, or one that can't be read."""
-    fault: str | None = None
-
-    @property
-    def members(self) -> list[str]:
-        return [step.model_name for step in self.config.ensemble_scheduling.step] if self.config else []
-
-
 @dataclass
 class OldRepository:
     old: dict[str, tuple[Path, ModelConfig]] = field(default_factory=dict)
-    others: dict[str, OtherModel] = field(default_factory=dict)
+    others: dict[str, TritonModel] = field(default_factory=dict)
     strays: list[str] = field(default_factory=list)
     """Folders that aren't models."""
 
@@ -63,17 +51,16 @@ def find_old_repository(source: Path, *, weights_named: bool = False) -> OldRepo
     found = OldRepository()
     with os_errors_as(InputError, "read the source"):
         alone = (source / CONFIG_FILE).exists()
-        folders = [source.resolve()] if alone else sorted(path for path in source.iterdir() if path.is_dir())
-        for folder in folders:
-            _add(found, folder)
+        for model in [TritonModel.read(source.resolve())] if alone else read_folders(source).values():
+            _add(found, model)
         if found.old:
             return found
         if model_names(source) and not weights_named:
             raise InputError(f"{source} is already converted. Check it with verify or doctor, or name the checkpoint.")
         causes = [
-            other.fault or f"{other.folder / CONFIG_FILE} {why_not_old(other.config)}."
+            other.config_error or f"{other.folder}/{CONFIG_FILE} {why_not_old(other.config)}."
             for other in found.others.values()
-            if other.config or other.fault
+            if other.config.ListFields() or other.config_error
         ]
         if causes and not weights_named and not any(source.glob("*.model")):
             lines = "".join(f"\n  {cause}" for cause in causes[:20])
@@ -102,21 +89,17 @@ def read_old_model(name: str, folder: Path, config: ModelConfig, ps: Path | None
     return OldModel(name, folder, config, parameters, found, versions, served)
 
 
-def _add(found: OldRepository, folder: Path) -> None:
-    path = folder / CONFIG_FILE
-    if folder.name.startswith(".") or not (path.exists() or version_folders(folder)):
-        found.strays.append(folder.name)
-        return
-    try:
-        config = read_config(path) if path.exists() else None
-    except InputError as error:
-        if _OLD_BACKEND.search(read_text(path)):
-            raise
-        found.others[folder.name] = OtherModel(folder, None, str(error))
-        return
-    if config is None or not is_old(config):
-        found.others[folder.name] = OtherModel(folder, config)
-    elif (name := config.name or folder.name) in found.old:
-        raise InputError(f"{found.old[name][0]} and {folder} are both named {name!r}. Keep one in the repository.")
+def _add(found: OldRepository, model: TritonModel) -> None:
+    assert model.folder
+    if model.name.startswith(".") or model.is_stray:
+        found.strays.append(model.name)
+    elif model.config_error and _OLD_BACKEND.search(read_text(model.folder / CONFIG_FILE)):
+        raise InputError(model.config_error)
+    elif not is_old(model.config):
+        found.others[model.name] = model
+    elif (name := model.config.name or model.name) in found.old:
+        raise InputError(
+            f"{found.old[name][0]} and {model.folder} are both named {name!r}. Keep one in the repository."
+        )
     else:
-        found.old[name] = (folder, config)
+        found.old[name] = (model.folder, model.config)

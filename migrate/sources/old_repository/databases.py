@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
+from migrate.common.addresses import TLS_SCHEME, parse_addresses, split_scheme
 from migrate.common.text import listing
 from migrate.errors import InputError
 from migrate.options import Options
@@ -12,10 +13,8 @@ from migrate.sources.old_repository.old_ps import OldPs
 Block = dict[str, Any]
 
 _REDIS = ("redis_cluster", "redis")
-_TLS = "rediss://"
 _HASH_MAPS = ("hash_map", "hashmap", "parallel_hash_map", "parallel_hashmap", "multi_process_hash_map")
 _OFF = ("disabled", "disable", "none", "null", "")
-_ADDRESS = re.compile(r"[A-Za-z0-9_.-]+:[0-9]{1,5}|\[[0-9A-Fa-f:]+\]:[0-9]{1,5}")
 _TEXT_KEYS = re.compile(r"type|address|user_name|password|path|shared_memory_name|overflow_policy|tls_.*")
 _FORGETTING_KEYS = ("overflow_margin", "overflow_policy", "overflow_resolution_target", "initial_cache_rate")
 _KEYS_READ = {
@@ -39,7 +38,7 @@ def carried_databases(ps: OldPs, options: Options) -> Databases:
     """`options.redis`, if the user gave it, wins."""
     result = Databases()
     volatile, persistent = _volatile_block(ps), _block(ps, "persistent_db")
-    uses_hps = options.lookup == "hps" and options.plugin == "merlin"
+    uses_hps = options.target.writes_for_hps
 
     if _type(persistent) not in _OFF:
         if uses_hps and _type(persistent) in ("rocksdb", "rocks_db") and not persistent.get("read_only"):
@@ -72,21 +71,21 @@ def carried_databases(ps: OldPs, options: Options) -> Databases:
 
 
 def _carry_redis(result: Databases, ps: OldPs, block: Block, options: Options) -> None:
-    if options.lookup == "embedded":
+    if options.target.embeds_tables:
         result.notes.append("Dropped the Redis Cluster: --lookup embedded keeps the tables inside the model.")
         return
-    text = block.get("address", "127.0.0.1:7000")
-    addresses = tuple(filter(None, re.split(r"[\s,;]+", text))) if isinstance(text, str) else ()
-    given = tuple(address.removeprefix(_TLS) for address in options.redis or ())
+    addresses = parse_addresses(block.get("address", "127.0.0.1:7000"))
+    listed, given_tls = split_scheme(options.redis) if options.redis else ("", False)
+    given = parse_addresses(listed)
     if given and set(given).isdisjoint(addresses):
         # Its password must not go to another cluster.
         result.notes.append("Dropped the old Redis Cluster and its settings, since --redis names another.")
         return
-    if not addresses or not all(map(_ADDRESS.fullmatch, addresses)):
+    if not addresses:
         raise InputError(f"{ps.path}: the Redis address should be HOST:PORT,HOST:PORT. Correct it, or pass --redis.")
-    addresses, tls = given or addresses, bool(block.get("enable_tls")) or given != (options.redis or ())
-    result.redis = tuple(_TLS * tls + address for address in addresses)
-    result.blocks["volatile_db"] = block | {"type": "redis_cluster", "address": ",".join(addresses), "enable_tls": tls}
+    nodes, tls = list(map(str, given or addresses)), bool(block.get("enable_tls")) or given_tls
+    result.redis = tuple(TLS_SCHEME * tls + node for node in nodes)
+    result.blocks["volatile_db"] = block | {"type": "redis_cluster", "address": ",".join(nodes), "enable_tls": tls}
     result.notes.append(
         f"Kept the Redis Cluster at {listing(result.redis)}. The new models' tables have other names there: "
         "load them with hps-migrate tables push."

@@ -6,10 +6,10 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from migrate.common.json_files import read_json
 from migrate.common.schema import Index, Integer, OneOrMany, Real, Schema, Size, parse
 from migrate.common.text import listing
 from migrate.errors import InputError
+from migrate.repository.ps_config import read_ps_file
 from migrate.repository.versions import PS_FILE
 
 Share = Annotated[Real, Field(ge=0)]
@@ -51,12 +51,9 @@ class OldPs:
 
 
 def read_old_ps(path: Path) -> OldPs:
-    document = read_json(path)
-    models = document.get("models") if isinstance(document, dict) else None
-    if not isinstance(models, list):
-        raise InputError(f'{path} is not a parameter server file: expected an object with a list of "models".')
+    document = read_ps_file(path)
     entries: dict[str, OldEntry] = {}
-    for number, fields in enumerate(models):
+    for number, fields in enumerate(document["models"]):
         entry = parse(OldEntry, fields, f"{path}, model {number}")
         if entries.setdefault(entry.model, entry) != entry:
             raise InputError(f"{path} has two different entries for {entry.model!r}. Keep one.")

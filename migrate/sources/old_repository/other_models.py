@@ -8,11 +8,11 @@ from pathlib import Path
 
 from migrate.common.text import listing
 from migrate.errors import InputError
-from migrate.sources.old_repository.contents import OldRepository, OtherModel
+from migrate.sources.old_repository.contents import OldRepository
 from migrate.sources.old_repository.loadability import model_faults
 from migrate.sources.old_repository.migrated_model import MigratedModel
 from migrate.sources.old_repository.workflows import Consumer, fed_models, is_workflow_step, replace_step
-from migrate.triton.models import version_folders
+from migrate.triton.models import TritonModel, read_folders, version_folders
 
 
 def others_to_copy(found: OldRepository, converted: Collection[str], repository: Path) -> list[str]:
@@ -26,7 +26,7 @@ def others_to_copy(found: OldRepository, converted: Collection[str], repository:
         for _ in names:
             waiting |= {name for name in names if waiting.intersection(_needs(name, found.others))}
         names = [name for name in names if name not in waiting and not os.path.lexists(repository / name)]
-    return sorted(names, key=lambda name: bool(found.others[name].members))
+    return sorted(names, key=lambda name: bool(found.others[name].steps))
 
 
 def write_others(
@@ -40,8 +40,9 @@ def write_others(
 ) -> None:
     for name in names:
         other = found.others[name]
+        assert other.folder
         _copy_folder(other.folder, stage / name)
-        if other.members and not version_folders(stage / name):
+        if other.steps and not version_folders(stage / name):
             (stage / name / "1").mkdir()
             notes.append(f"{name} got the empty version folder that Triton needs.")
         if is_workflow_step(other):
@@ -51,17 +52,18 @@ def write_others(
             except InputError as error:
                 problems.append(f"{name} could not be replaced. {str(error).replace(f'{stage}/', '')}")
 
-    members = {member for name in names for member in found.others[name].members}
+    written = (read_folders(repository) if repository.is_dir() else {}) | read_folders(stage)
+    members = {member for name in names for member in found.others[name].steps}
     for name in names:
-        faults = " ".join(dict.fromkeys(model_faults(stage / name, homes=(stage, repository))))
-        if faults and found.others[name].members:
+        faults = " ".join(dict.fromkeys(model_faults(written[name], written))).replace(f"{stage}/", "")
+        if faults and found.others[name].steps:
             problems.append(f"The ensemble {name} can't load. {faults}")
         elif faults and name not in members:
             notes.append(f"{name} was copied, but Triton won't start with it. {faults}")
 
 
-def _needs(name: str, others: dict[str, OtherModel]) -> set[str]:
-    return fed_models(name, others) if is_workflow_step(others[name]) else set(others[name].members)
+def _needs(name: str, others: dict[str, TritonModel]) -> set[str]:
+    return fed_models(name, others) if is_workflow_step(others[name]) else set(others[name].steps)
 
 
 def _consumer(step: str, found: OldRepository, models: Mapping[str, MigratedModel]) -> Consumer | None:

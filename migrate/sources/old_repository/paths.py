@@ -10,7 +10,7 @@ from migrate.common.json_files import read_json
 from migrate.common.schema import OneOrMany, Schema, parse
 from migrate.common.text import listing
 from migrate.errors import InputError
-from migrate.sources.hugectr.checkpoint import Source
+from migrate.sources.base import Source
 from migrate.sources.hugectr.discovery import find_graph
 from migrate.sources.old_repository.contents import OldModel
 

@@ -15,13 +15,12 @@ from migrate.common.text import commas, counted
 from migrate.errors import InputError
 from migrate.sources.hugectr.checkpoint import Checkpoint
 from migrate.sources.hugectr.preflight import check_slot_sizes
-from migrate.sources.old_repository.contents import OtherModel
 from migrate.sources.old_repository.old_config import KEY_TYPES
 from migrate.sources.old_repository.standalone.category_files import id_range
 from migrate.sources.old_repository.standalone.old_protocol import INPUTS, Layout
 from migrate.sources.old_repository.standalone_files import MODEL_FILE, write_standalone_model
 from migrate.triton.config import CONFIG_FILE, ModelConfig, read_config, write_config
-from migrate.triton.models import version_folders
+from migrate.triton.models import TritonModel, version_folders
 
 _WORKFLOW = "workflow"
 
@@ -54,17 +53,17 @@ class Consumer:
         return [column for table in self.layout.tables for column in own[table.name]]
 
 
-def is_workflow_step(model: OtherModel) -> bool:
-    if model.config is None or not set(INPUTS) <= {tensor.name for tensor in model.config.output}:
+def is_workflow_step(model: TritonModel) -> bool:
+    if not set(INPUTS) <= {tensor.name for tensor in model.config.output}:
         return False
-    return any(map(_has_workflow, version_folders(model.folder).values()))
+    return any(map(_has_workflow, model.versions.values()))
 
 
-def fed_models(step: str, others: dict[str, OtherModel]) -> set[str]:
+def fed_models(step: str, others: dict[str, TritonModel]) -> set[str]:
     """Those that take its CATCOLUMN, in any ensemble."""
     fed = set()
     for ensemble in others.values():
-        steps = ensemble.config.ensemble_scheduling.step if ensemble.config else ()
+        steps = ensemble.config.ensemble_scheduling.step
         made = {each.output_map.get("CATCOLUMN") for each in steps if each.model_name == step} - {None}
         fed |= {each.model_name for each in steps if each.input_map.get("CATCOLUMN") in made}
     return fed

@@ -8,9 +8,9 @@ from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from migrate.common.addresses import Address
 from migrate.common.text import listing
 from migrate.errors import MachineError
-from migrate.options import Address
 from migrate.tables.redis.connection import Connection, connect, import_redis, login_error, tls_context
 from migrate.tables.redis.protocol import command
 from migrate.tables.redis.settings import Settings

@@ -5,8 +5,8 @@ import ssl
 from contextlib import suppress
 from typing import Any
 
+from migrate.common.addresses import Address
 from migrate.errors import InputError, MachineError, install_extra
-from migrate.options import Address
 from migrate.tables.redis.settings import PASSWORD_VARIABLE, USER_VARIABLE, Settings
 
 Connection = Any

@@ -10,7 +10,7 @@ from migrate.repository.versions import Version
 from migrate.tables.redis.cluster import Cluster, Transaction
 from migrate.tables.redis.layout import KeyLayout
 from migrate.tables.redis.protocol import command
-from migrate.tables.redis.settings import redis_tables
+from migrate.tables.redis.settings import RedisTables
 
 
 def inspecting(layout: KeyLayout, partition: int, *more: bytes) -> Transaction:
@@ -43,9 +43,7 @@ def check_table(cluster: Cluster, version: Version, layout: KeyLayout) -> None:
         require_whole(version, layout, partition, replies)
 
 
-def check_pushed(version: Version) -> None:
-    """Raise unless every table that the version has in Redis is whole."""
-    if tables := redis_tables(version):
-        with closing(Cluster(tables.settings)) as cluster:
-            for layout in tables.layouts:
-                check_table(cluster, version, layout)
+def check_pushed(tables: RedisTables) -> None:
+    with closing(Cluster(tables.settings)) as cluster:
+        for layout in tables.layouts:
+            check_table(cluster, tables.version, layout)

@@ -1,24 +1,21 @@
 """What ps.json and the environment say about a version's tables in Redis."""
 
 import os
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field, SecretStr
 
-from migrate.common.environment import variable_set
+from migrate.common.addresses import Address, parse_addresses
 from migrate.common.schema import Schema, Size, parse
 from migrate.errors import InputError
-from migrate.options import Address, parse_address
 from migrate.repository.ps_config import REDIS_PARTITIONS, PsDocument, find_entry, read_ps, redis_block, table_ids
 from migrate.repository.versions import PS_FILE, Version
 from migrate.tables.redis.layout import KeyLayout
 
 USER_VARIABLE = "HPS_REDIS_USER"
 PASSWORD_VARIABLE = "HPS_REDIS_PASSWORD"
-FILES_VARIABLE = "HPS_TABLES_FROM_FILES"
 
 
 class VolatileDb(Schema):
@@ -67,7 +64,7 @@ class RedisTables:
 def redis_tables(version: Version) -> RedisTables | None:
     """None for a version whose tables are not in Redis."""
     manifest, path = version.manifest, version.repository / PS_FILE
-    document = read_ps(version.repository) if manifest.options.lookup == "hps" and manifest.tables else None
+    document = read_ps(version.repository) if version.needs_ps_entry else None
     if document is None or (block := redis_block(document)) is None:
         return None
     entry, settings = find_entry(version.repository, version.ps_name), _settings(block, path)
@@ -78,7 +75,7 @@ def redis_tables(version: Version) -> RedisTables | None:
         )
     if list(entry.redis_table_ids) != table_ids(manifest) or len(entry.embedding_table_names) != len(manifest.tables):
         raise InputError(f"{path} lists other tables for {version.ps_name!r} than its manifest does. Restore the file.")
-    key_bytes = 4 if manifest.options.key_dtype == "int32" else 8
+    key_bytes = 4 if manifest.options.target.key_dtype == "int32" else 8
     layouts = (
         KeyLayout(
             f"hps_et.{version.ps_name}.{name}", table_id, table.width, key_bytes, settings.database.num_partitions
@@ -90,22 +87,12 @@ def redis_tables(version: Version) -> RedisTables | None:
     return RedisTables(version, settings, tuple(layouts))
 
 
-def reading_files() -> AbstractContextManager[None]:
-    """Tables opened meanwhile, by the bundled plugin too, come from their files. For checks that precede a push."""
-    return variable_set(FILES_VARIABLE, "1")
-
-
-def is_reading_files() -> bool:
-    return os.environ.get(FILES_VARIABLE) == "1"
-
-
 def _settings(block: PsDocument, path: Path) -> Settings:
     # Checked here, since the usual complaint would quote the value.
     for key in "address", "user_name", "password":
         if not isinstance(block.get(key), str | None):
             raise InputError(f"{path}: volatile_db.{key} should be a string.")
     database = parse(VolatileDb, {k: v for k, v in block.items() if v is not None}, f"{path}, volatile_db")
-    seeds = [parse_address(word) for word in database.address.replace(",", " ").split()]
-    if not seeds or None in seeds:
+    if not (seeds := parse_addresses(database.address)):
         raise InputError(f"{path}: volatile_db.address should be HOST:PORT,HOST:PORT, with no user or password.")
-    return Settings(path, database, tuple(filter(None, seeds)))
+    return Settings(path, database, seeds)

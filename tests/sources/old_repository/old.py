@@ -5,7 +5,8 @@ import json
 import numpy as np
 
 from migrate.options import make_options
-from migrate.sources.hugectr.checkpoint import Source, load_checkpoint
+from migrate.sources.base import Source
+from migrate.sources.hugectr.checkpoint import load_checkpoint
 from migrate.sources.hugectr.reference import ReferenceRunner
 from tests.support import graphs as g
 from tests.support.checkpoints import write_checkpoint

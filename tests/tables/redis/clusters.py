@@ -8,7 +8,8 @@ import subprocess
 import time
 from contextlib import ExitStack, contextmanager, suppress
 
-from migrate.tables.redis.settings import FILES_VARIABLE, PASSWORD_VARIABLE, USER_VARIABLE
+from migrate.tables.redis.settings import PASSWORD_VARIABLE, USER_VARIABLE
+from migrate.tables.store import FILES_VARIABLE
 from tests.support.environment import require
 
 PASSWORD = "hunter2 @,x"

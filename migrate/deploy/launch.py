@@ -1,0 +1,81 @@
+"""What Triton needs to serve converted versions: checks, settings, and the commands that a user runs."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from migrate.common.reports import command_line
+from migrate.engine.toolkit import installed_version
+from migrate.errors import InputError, MachineError
+from migrate.repository.versions import PS_FILE, Version, model_names
+from migrate.runners.gpu import PS_OVERRIDE
+from migrate.tables.store import open_store
+from migrate.triton.launcher import Launcher, find_launcher
+
+
+def check_loadable(version: Version) -> None:
+    if version.lacks_engine:
+        raise InputError(
+            f"{version} has no engine, so Triton can't load it. On the GPU host, run: {next_command(version)}\n"
+            "To try it without a GPU, convert with --backend cpu."
+        )
+    if not version.target.has_engine and not (version.folder / "model.py").is_file():
+        raise InputError(f"{version.folder / 'model.py'} is missing, which would hang Triton. Convert the model again.")
+    open_store(version).check()
+
+
+def launcher_for(versions: list[Version], scratch: Path) -> Launcher:
+    """This machine's Triton, if it can run their engines."""
+    launcher = find_launcher(scratch)
+    for version in (version for version in versions if version.target.has_engine):
+        if (engine := version.manifest.engine) is None:
+            raise InputError(f"The engine of {version} was not verified by hps-migrate. Run hps-migrate build.")
+        if (installed := installed_version()) not in (None, engine.tensorrt):
+            raise InputError(
+                f"The engine of {version} was built by TensorRT {engine.tensorrt}, and this machine has {installed}. "
+                "Run hps-migrate build again here."
+            )
+        if launcher.python_only:
+            raise MachineError(
+                f"{version} has an engine from TensorRT {engine.tensorrt}, and the `triton` extra's server has no "
+                "TensorRT. Run this inside the Triton image that built it."
+            )
+        if (library := version.plugin_library) and not library.is_file():
+            raise InputError(f"The plugin library {library} is missing. Run hps-migrate build again.")
+    return with_plugins(launcher, versions)
+
+
+def with_plugins(launcher: Launcher, versions: Iterable[Version]) -> Launcher:
+    """For this machine, which may not see the repository at its serve root."""
+    command, environment = list(launcher.command), dict(launcher.environment)
+    for version in versions:
+        environment[PS_OVERRIDE] = str(version.repository / PS_FILE)
+        variables, flags = version.target.launch_settings(version.plugin_library)
+        command += [flag for flag in flags if flag not in command]
+        environment |= variables
+    return replace(launcher, command=command, environment=environment)
+
+
+def tritonserver_command(version: Version) -> str:
+    """For the user to run where the repository is at its serve root."""
+    engine = version.manifest.engine
+    environment, flags = version.target.launch_settings(engine.plugin_library if engine else None)
+    assignments = [f"{name}={command_line(value)}" for name, value in environment.items()]
+    return " ".join([*assignments, command_line("tritonserver", f"--model-repository={version.serve_root}", *flags)])
+
+
+def next_command(version: Version) -> str:
+    """The one that gets a newly converted version closer to being served."""
+    if version.manifest.options.redis and version.manifest.tables:
+        return f"{command_line('hps-migrate', 'tables', 'push', version.serve_root)} && {serving_command(version)}"
+    return serving_command(version)
+
+
+def serving_command(version: Version) -> str:
+    """The same, for a version whose tables are in place."""
+    if version.lacks_engine:
+        choice = ["--name", version.name] if len(model_names(version.repository)) > 1 else []
+        return command_line("hps-migrate", "build", version.serve_root, *choice)
+    if not version.target.has_engine:
+        return command_line("hps-migrate", "serve", version.serve_root)
+    return tritonserver_command(version)

@@ -1,0 +1,76 @@
+"""What every kind of source gives. Writing, verifying and updating a model know no more of it than this."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+from migrate.common.arrays import Array, Tensors
+from migrate.common.files import absolute
+from migrate.options import Options
+from migrate.repository.interface import TensorSpec
+from migrate.repository.manifest import SlotRecord, SourceRecord
+from migrate.tables.survey import SurveyedTable
+
+if TYPE_CHECKING:
+    from migrate.graph.network import LookupBuilder
+
+
+@dataclass(frozen=True)
+class Source:
+    """A checkpoint folder, and the files that the user named in place of those found there."""
+
+    folder: Path
+    iteration: int | None = None
+    graph: Path | None = None
+    dense: Path | None = None
+    sparse: tuple[Path, ...] | None = None
+    ntp: Path | None = None
+    train_script: Path | None = None
+
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any]) -> "Source":
+        """From a public function's arguments, or a manifest's record."""
+        sparse, roles = arguments["sparse"], ("graph", "dense", "ntp", "train_script")
+        several = sparse if isinstance(sparse, Sequence | None) and not isinstance(sparse, str) else [sparse]
+        named = {role: absolute(path) for role in roles if (path := arguments.get(role)) is not None}
+        tables = tuple(map(absolute, several)) if several else None
+        return cls(absolute(arguments["source"]), arguments.get("iteration"), sparse=tables, **named)
+
+
+class Reference(Protocol):
+    """The source's own answers, computed without the exported graph."""
+
+    description: str
+
+    def predict(self, inputs: Tensors) -> Tensors: ...
+
+    def find_keys(self, inputs: Tensors) -> None:
+        """Find all these keys in one pass over each table, ahead of predicting on parts of them."""
+
+    def inner_tensors(self, inputs: Tensors) -> dict[str, tuple[str, Array]]:
+        """By name in the exported graph, in order: how to name each in a message, and its values."""
+
+
+class SourceModel(Protocol):
+    """One model of a source, read with `options`."""
+
+    name: str
+    options: Options
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    tables: tuple[SurveyedTable, ...]
+    slots: tuple[SlotRecord, ...]
+    mixes_samples: bool
+    weight_bytes: int
+    reference: Reference
+
+    def preflight(self, *, with_advice: bool = True) -> list[str]:
+        """Refuse what can't be converted, before anything is written. Return what the user should know."""
+
+    def write(self, folder: Path, lookups: "LookupBuilder") -> None:
+        """Write model.onnx around `lookups`, and whatever else must be kept to read the source again."""
+
+    def sample_requests(self, rows: int) -> Tensors: ...
+
+    def record(self) -> SourceRecord: ...
