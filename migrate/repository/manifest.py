@@ -1,6 +1,7 @@
 """What a model version was made from, and how."""
 
 from pathlib import Path
+from typing import Any
 
 from migrate.common.files import replace_text
 from migrate.common.json_files import read_json
@@ -9,7 +10,11 @@ from migrate.errors import InputError
 from migrate.options import Options
 from migrate.repository.interface import TensorSpec
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""The newest that this release reads. `lowest_format` says which a manifest is written in."""
+
+_NOT_IN_FORMAT_1: dict[str, Any] = {"problems": True}
+"""In the form of pydantic's `exclude`. A release that reads only format 1 refuses any key that it doesn't know."""
 
 
 class SlotRecord(Record):
@@ -64,7 +69,7 @@ class EngineRecord(Record):
 
 
 class Manifest(Record):
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     written_by: str
     source: SourceRecord
     options: Options
@@ -81,16 +86,28 @@ class Manifest(Record):
     engine: EngineRecord | None = None
     replaces: int | None = None
     """The version that was being served before this one, which `rollback` returns to."""
+    problems: tuple[str, ...] = ()
+    """Why clients of this version would get wrong answers, as found when it was converted."""
+
+
+def lowest_format(manifest: Manifest) -> int:
+    """1 wherever a release that knows no other would read and amend the version rightly, so that it still can."""
+    needs_2 = [
+        bool(manifest.problems),
+    ]
+    return 2 if any(needs_2) else 1
 
 
 def read_manifest(path: Path) -> Manifest:
     document = read_json(path)
     found = document.get("format_version") if isinstance(document, dict) else None
-    if found != FORMAT_VERSION:
+    if found not in range(1, FORMAT_VERSION + 1):
         advice = "Upgrade hps-migrate." if isinstance(found, int) and found > FORMAT_VERSION else "It is damaged."
-        raise InputError(f"{path} has format version {found!r}; this release reads {FORMAT_VERSION}. {advice}")
+        raise InputError(f"{path} has format version {found!r}; this release reads 1 to {FORMAT_VERSION}. {advice}")
     return parse(Manifest, document, str(path))
 
 
 def write_manifest(path: Path, manifest: Manifest) -> None:
-    replace_text(path, manifest.model_dump_json(indent=2) + "\n")
+    number = lowest_format(manifest)
+    stamped = manifest.model_copy(update={"format_version": number})
+    replace_text(path, stamped.model_dump_json(indent=2, exclude=_NOT_IN_FORMAT_1 if number == 1 else None) + "\n")

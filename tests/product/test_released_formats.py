@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import migrate
+from migrate.repository.versions import open_version
 from tests.support import graphs
 from tests.support.cases import assert_same
 from tests.support.checkpoints import write_checkpoint
@@ -42,3 +43,12 @@ def test_it_is_served_rolled_back_and_updated(released, tmp_path):
     assert migrate.rollback(released, name="updated").served_version == 1
     retrained = write_checkpoint(tmp_path / "retrained", graphs.dlrm(kind=graphs.LOCALIZED), seed=2)
     assert migrate.update(released, retrained, name="updated", keep=2).removed_versions == (2,)
+
+
+def test_a_manifest_stays_in_format_1_unless_it_needs_more(released):
+    version = open_version(released, "updated")
+    before = (path := version.folder / "manifest.json").read_text()
+    version.amend(problems=("Its ids are not those of training.",))
+    assert (version.manifest.format_version, len(version.manifest.problems)) == (2, 1)
+    version.amend(problems=())
+    assert path.read_text() == before

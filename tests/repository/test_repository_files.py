@@ -141,5 +141,5 @@ def test_names_from_a_checkpoint_stay_text(tmp_path, repo):
 def test_a_newer_format_is_refused(checkpoint, repo):
     convert(checkpoint, repo)
     path = repo / "m/1/manifest.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 2}))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 3}))
     assert "Upgrade" in refusal("verify", repo)
