@@ -1,7 +1,6 @@
 """What a model version was made from, and how."""
 
 from pathlib import Path
-from typing import Any
 
 from migrate.common.files import replace_text
 from migrate.common.json_files import read_json
@@ -12,9 +11,6 @@ from migrate.repository.interface import TensorSpec
 
 FORMAT_VERSION = 2
 """The newest that this release reads. `lowest_format` says which a manifest is written in."""
-
-_NOT_IN_FORMAT_1: dict[str, Any] = {"problems": True}
-"""In the form of pydantic's `exclude`. A release that reads only format 1 refuses any key that it doesn't know."""
 
 
 class SlotRecord(Record):
@@ -91,7 +87,10 @@ class Manifest(Record):
 
 
 def lowest_format(manifest: Manifest) -> int:
-    """1 wherever a release that knows no other would read and amend the version rightly, so that it still can."""
+    """1 wherever the release that knows no other would read and amend the version rightly, so that it still can.
+
+    That release ignores any key that it doesn't know, and drops it when it amends a manifest.
+    """
     needs_2 = [
         bool(manifest.problems),
     ]
@@ -108,6 +107,5 @@ def read_manifest(path: Path) -> Manifest:
 
 
 def write_manifest(path: Path, manifest: Manifest) -> None:
-    number = lowest_format(manifest)
-    stamped = manifest.model_copy(update={"format_version": number})
-    replace_text(path, stamped.model_dump_json(indent=2, exclude=_NOT_IN_FORMAT_1 if number == 1 else None) + "\n")
+    stamped = manifest.model_copy(update={"format_version": lowest_format(manifest)})
+    replace_text(path, stamped.model_dump_json(indent=2) + "\n")

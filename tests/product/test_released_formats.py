@@ -47,8 +47,7 @@ def test_it_is_served_rolled_back_and_updated(released, tmp_path):
 
 def test_a_manifest_stays_in_format_1_unless_it_needs_more(released):
     version = open_version(released, "updated")
-    before = (path := version.folder / "manifest.json").read_text()
     version.amend(problems=("Its ids are not those of training.",))
     assert (version.manifest.format_version, len(version.manifest.problems)) == (2, 1)
     version.amend(problems=())
-    assert path.read_text() == before
+    assert version.manifest.format_version == 1
