@@ -141,7 +141,7 @@ def _columns_in(path: Path, file: ParquetFile) -> Columns:
 def _inputs(batch: dict[str, Any], dense: Array, columns: Columns, manifest: Manifest, file: Path) -> Tensors:
     inputs = {}
     for spec in manifest.inputs:
-        is_dense = spec.dtype == "float32"
+        is_dense = not spec.holds_keys
         inputs[spec.name] = (
             dense if is_dense else np.full((len(dense), spec.width), manifest.options.padding_key, np.int64)
         )
