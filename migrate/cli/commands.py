@@ -1,11 +1,18 @@
-"""The list of commands."""
+"""The commands. Each passes its parameters, by name, to the public function of the same name."""
 
-from typing import Annotated
+import inspect
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
 import migrate
-from migrate.cli import answers, conversion, deployment, diagnosis
+from migrate.cli import options as shared
+from migrate.cli.output import reporting, show
+from migrate.cli.parameters import REQUIRED, Argument, Option, choice, names, numbers, output, table_paths
 
 app = typer.Typer(
     name="hps-migrate",
@@ -14,23 +21,169 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-
-_SEVERAL_TABLES = {"allow_extra_args": True}
-app.command(context_settings=_SEVERAL_TABLES)(conversion.inspect)
-app.command(context_settings=_SEVERAL_TABLES)(conversion.convert)
-app.command()(conversion.capture)
-app.command()(conversion.build)
-app.command()(conversion.build_plugin)
-app.command()(answers.predict)
-app.command()(answers.verify)
-app.command()(deployment.serve)
-app.command(context_settings=_SEVERAL_TABLES)(deployment.update)
-app.command()(deployment.rollback)
 _tables = typer.Typer(help="Manage tables that live in Redis Cluster.", no_args_is_help=True, rich_markup_mode=None)
-_tables.command()(deployment.push)
 app.add_typer(_tables, name="tables")
-app.command()(diagnosis.doctor)
-app.command()(diagnosis.bench)
+
+
+def _command(function: str, help: str, *options: Option, then: Callable[[Any, bool], None] = show) -> None:
+    """A parameter that wasn't given keeps the function's default."""
+
+    def run(context: typer.Context, as_json: bool, **given: Any) -> None:
+        with reporting(as_json):
+            if "sparse" in given:
+                given["sparse"] = table_paths(given["sparse"], context.args)
+            arguments = {
+                each.name: each.parse(value, each.spellings[0]) if each.parse else value
+                for each in options
+                if (value := given[each.name]) is not None
+            }
+            then(getattr(migrate, function)(**arguments), as_json)
+
+    # Typer reads a command's parameters from its signature.
+    parameters = [inspect.signature(run).parameters["context"], *(each.parameter() for each in (*options, shared.JSON))]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in parameters}
+    group, name = (_tables, "push") if function == "push_tables" else (app, function.replace("_", "-"))
+    group.command(name, help=help, context_settings={"allow_extra_args": "sparse" in run.__annotations__})(run)
+
+
+def _until_stopped(server: "migrate.Server", as_json: bool) -> None:
+    with server, suppress(KeyboardInterrupt):
+        show(server, as_json)
+        print("\nCtrl-C stops it.", file=sys.stderr)
+        server.wait()
+
+
+_command(
+    "inspect",
+    "Show a checkpoint's layers, tables and open questions.",
+    shared.SOURCE,
+    shared.NAME,
+    *shared.CHECKPOINT_FILES,
+    shared.PS,
+    shared.SLOT_SIZES,
+    *shared.KEY_LAYOUT,
+)
+_command(
+    "convert",
+    "Turn a checkpoint or old repository into Triton models.",
+    shared.SOURCE,
+    output("REPO", "The repository to create or add to."),
+    Option("name", str, "NAME", "Default: from the checkpoint. In an old repository, the one to migrate."),
+    *shared.CHECKPOINT_FILES,
+    shared.PS,
+    shared.SLOT_SIZES,
+    Option("dense_log1p", bool, None, "Requests carry raw counts, and the model takes log(x+1).", False),
+    *shared.KEY_LAYOUT,
+    Option("padding_key", int, "KEY", "What requests pad short slots with.", -1),
+    choice("backend", "tensorrt cpu", "cpu serves through Triton's Python backend, with no GPU."),
+    choice("lookup", "hps embedded", "embedded puts the tables in the model, which needs no plugin."),
+    choice("plugin", "bundled merlin", "merlin is NVIDIA's, for TensorRT 8.6 and INT32 keys."),
+    choice("precision", "fp32 fp16", "fp16 covers the matrix products only."),
+    Option("max_batch_size", int, "N", "Default: the old one, or 1024."),
+    numbers("gpus", "N[,N...]", "The devices to serve on. Default: the old ones, or 0."),
+    Option("instances", int, "N", "Triton instances on each. Default: as before, or 1."),
+    Option("gpu_cache", float, "SHARE", "The share of each table in GPU memory. Default: as before, or 1."),
+    choice("tables", "copy reference", "reference leaves them in the checkpoint, which must not change."),
+    names("redis", "HOST:PORT,...", "Serve the tables from this Redis Cluster."),
+    shared.ENGINE,
+    shared.PLUGIN_LIBRARY,
+    shared.SERVE_ROOT,
+)
+_command(
+    "capture",
+    "Write a complete graph from a training script.",
+    Argument("script", Path, "TRAIN.py", "The training script. It is run.", REQUIRED),
+    output("GRAPH.json", "The graph to write."),
+    Argument("args", list[str], "[-- ARGS]", "The script's arguments."),
+    Option("nodes", int, "N", "How many MPI ranks the script should see.", 1),
+    Option("timeout", float, "SECONDS", "How long the script may run.", 120),
+)
+_command(
+    "build",
+    "Build and verify the engine, inside the serving image.",
+    *shared.VERSION,
+    choice("runtime", "tensorrt rtx", "rtx needs no GPU, and checks that the network builds."),
+    shared.SERVE_ROOT,
+    shared.PLUGIN_LIBRARY,
+)
+_command(
+    "build_plugin",
+    "Compile the bundled HPS_TRT plugin.",
+    output("DIR", "Where to put libhps_plugin.so."),
+    Option("tensorrt_include", Path, "DIR", "TensorRT's headers."),
+)
+_command(
+    "predict",
+    "Run a converted model.",
+    Option("inputs", Path, "IN.npz", "One array for each of the model's inputs.", REQUIRED, flags=("--input",)),
+    output("OUT.npz", "Where to save one array for each output."),
+    *shared.VERSION,
+    *shared.RUNNER,
+)
+_command(
+    "verify",
+    "Check a model's answers, and score it on labelled data.",
+    *shared.VERSION,
+    *shared.RUNNER,
+    Option("inputs", Path, "IN.npz", "Default: sampled requests.", flags=("--input",)),
+    Option("expected", Path, "OUT.npz", "HugeCTR's predictions for --input. Default: the checkpoint's."),
+    Option("tolerance", float, "ERROR", "Default: 1e-4, or 1e-2 for fp16."),
+    *shared.LABELLED_DATA,
+)
+_command(
+    "serve",
+    "Start Triton on a repository. Ctrl-C stops it.",
+    shared.REPOSITORY,
+    Option("host", str, "ADDRESS", "0.0.0.0 opens it, with no authentication.", "127.0.0.1"),
+    Option("http_port", int, "N", "0 picks a free one.", 8000),
+    Option("grpc_port", int, "N", "0 picks a free one.", 8001),
+    Option("metrics_port", int, "N", "0 picks a free one.", 8002),
+    shared.LOAD_TIMEOUT,
+    then=_until_stopped,
+)
+_command(
+    "update",
+    "Add a retrained checkpoint as the next version.",
+    shared.REPOSITORY,
+    Argument("source", Path, "SOURCE", "The checkpoint folder.", REQUIRED),
+    shared.NAME,
+    *shared.CHECKPOINT_FILES,
+    *shared.LABELLED_DATA,
+    Option("keep", int, "N", "Remove all but N versions, never the one served."),
+    shared.ENGINE,
+    shared.PLUGIN_LIBRARY,
+    shared.URL,
+    shared.LOAD_TIMEOUT,
+)
+_command("rollback", "Serve the version before again.", shared.REPOSITORY, shared.NAME, shared.URL, shared.LOAD_TIMEOUT)
+_command("push_tables", "Load tables into the cluster that ps.json names. Run it again to resume.", *shared.VERSION)
+_command(
+    "doctor",
+    "Find why models won't load, answer wrongly or are slow.",
+    Argument("repository", Path, "[REPO]", "Any Triton model repository."),
+    Option("log", Path, "FILE", "From Triton, perf_analyzer or Model Analyzer. - is standard input."),
+    shared.URL,
+    Option("ps", Path, "FILE", "The ps.json. Default: the one in REPO."),
+    Option("cores", int, "N", "The server's CPU cores. Default: this machine's."),
+)
+_command(
+    "bench",
+    "Measure latency, throughput and batch size under load.",
+    shared.REPOSITORY,
+    shared.URL,
+    shared.NAME,
+    numbers("batch_sizes", "A,B,...", "Rows in a request. Default: 1,32,1024, as far as the model allows."),
+    numbers("concurrency", "A,B,...", "Requests in flight. Default: 1,4,16."),
+    choice("distribution", "power-law uniform", "How keys are drawn."),
+    Option("inputs", Path, "IN.npz", "Rows to draw from. Default: keys from the tables.", flags=("--input",)),
+    choice("shared_memory", "none system cuda", "cuda needs perf_analyzer."),
+    choice("generator", "auto perf_analyzer tritonclient", "auto takes perf_analyzer if it is on PATH."),
+    Option("seconds", float, "SECONDS", "How long each measurement lasts.", 3),
+    Option("timeout", float, "SECONDS", "How long a request may take.", 30),
+    Option("html", Path, "FILE", "Where to write the page with the plot.", Path("bench.html")),
+    Option("export", Path, "DIR", "Write input data and a configuration for NVIDIA's profilers."),
+)
 
 
 def _print_version(asked: bool) -> None:

@@ -1,16 +1,15 @@
-"""Runs a public function, prints its result or its error, and sets the exit status."""
+"""Prints a public function's result or error, and sets the exit status."""
 
 from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import typer
 
-from migrate.cli.arguments import function_arguments
 from migrate.common.text import printable
 from migrate.errors import MachineError, MigrateError, describe_os_error
 
@@ -30,12 +29,6 @@ def reporting(as_json: bool) -> Iterator[None]:
         _fail(MachineError(describe_os_error(error)), as_json)
     except MemoryError:
         _fail(MachineError("Out of memory. A smaller --max-batch-size needs less."), as_json)
-
-
-def run(function: Callable[..., Report], given: dict[str, Any]) -> None:
-    """`given` has a command's parameters, which are named as those of its function are."""
-    with reporting(given["as_json"]):
-        show(function(**function_arguments(given)), given["as_json"])
 
 
 def show(report: Report, as_json: bool) -> None:

@@ -8,6 +8,7 @@ import runpy
 from pathlib import Path
 
 import migrate
+from migrate.diagnosis.rules import RULES
 from migrate.repository.manifest import Manifest
 from tests.support.environment import PROJECT
 
@@ -34,6 +35,11 @@ def surface():
     for name, command in runpy.run_path(PROJECT / "docs/generate.py")["leaf_commands"]():
         for param in command.params:
             yield from (f"command {name} {param.metavar if flag == param.name else flag}" for flag in param.opts)
+            if not param.required and param.param_type_name == "option":
+                yield f"default {name} {param.opts[0]}={param.default}"
+    yield from (f"rule {rule.id}" for rule in RULES)
+    with migrate.load(Path(__file__).with_name("format_1") / "repository", name="updated") as model:
+        yield from (f"member LoadedModel.{name}" for name in dir(model) if not name.startswith("_"))
     for name in migrate.__all__:
         yield f"name {name}"
         public = getattr(migrate, name)

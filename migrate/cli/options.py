@@ -1,0 +1,48 @@
+"""The parameters that several commands share, alone and in groups."""
+
+from pathlib import Path
+from typing import Literal
+
+from migrate.cli.parameters import REQUIRED, Argument, Option, choice, names, numbers
+
+JSON = Option("as_json", bool, None, "Print the result as JSON.", False, flags=("--json",))
+REPOSITORY = Argument("repository", Path, "REPO", "The Triton model repository.", REQUIRED)
+SOURCE = Argument("source", Path, "SOURCE", "A checkpoint folder, or a repository for the hugectr backend.", REQUIRED)
+NAME = Option("name", str, "NAME", "The model, where the repository has several.")
+VERSION = REPOSITORY, NAME, Option("model_version", int, "N", "A version other than the one being served.")
+URL = Option("url", str, "URL", "A live Triton: http://HOST:PORT or grpc://HOST:PORT.")
+RUNNER = choice("device", "cpu gpu", "cpu runs model.onnx; gpu runs the engine."), URL
+LOAD_TIMEOUT = Option("timeout", float, "SECONDS", "How long Triton may take to load.", 300, least=0)
+
+CHECKPOINT_FILES = (
+    Option("iteration", int, "N", "The snapshot to take. Default: the latest."),
+    Option("graph", Path, "FILE", "The graph JSON."),
+    Option("dense", Path, "FILE", "The dense weight file."),
+    Option("sparse", list[str], "PATH", "A table, collection dump or .npy file. Repeat it, in the graph's order."),
+    Option("ntp", Path, "FILE", "BatchNorm's .ntp.json file."),
+    Option("train_script", Path, "FILE", "Run this training script to capture the graph."),
+)
+PS = Option("ps", Path, "FILE", "An old repository's ps.json. Default: found.")
+SLOT_SIZES = numbers("slot_sizes", "A,B,...", "The reader's slot_size_array. Requests then carry per-slot ids.")
+KEY_LAYOUT = (
+    Option(
+        "key_bits",
+        Literal["32", "64"],
+        "BITS",
+        "32 or 64: the key width of an old single-file table.",
+        parse=lambda text, _: int(text),
+    ),
+    numbers("nnz_per_slot", "N[,N...]", "Keys that each slot holds. Default: the graph's."),
+)
+
+ENGINE = choice("engine", "auto required skip", "auto builds the engine where TensorRT and a GPU exist.")
+PLUGIN_LIBRARY = Option("plugin_library", Path, "FILE", "The HPS_TRT library. Default: found or built.")
+SERVE_ROOT = Option("serve_root", Path, "DIR", "Where the serving container will see the repository.")
+
+LABELLED_DATA = (
+    Option("data", Path, "PATH", "Labelled Parquet: a file, a folder or a _file_list.txt."),
+    Option("min_auc", float, "AUC", "Fail if the AUC on --data is lower."),
+    names("label_columns", "A,B,...", "Default: from _metadata.json."),
+    names("dense_columns", "A,B,...", "Default: from _metadata.json."),
+    names("key_columns", "A,B,...", "One for each slot. Default: from _metadata.json."),
+)
