@@ -1,7 +1,10 @@
 """The errors that the package raises on purpose, and their exit statuses."""
 
+import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+_SHORTAGES = (errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.EDQUOT)
 
 
 class MigrateError(Exception):
@@ -35,8 +38,9 @@ def describe_os_error(error: OSError) -> str:
 
 @contextmanager
 def os_errors_as(kind: type[MigrateError], doing: str) -> Iterator[None]:
-    """Turn an OSError into `kind`, saying what was being done."""
+    """Turn an OSError into `kind`, saying what was being done. A lack of memory or space is never the input's fault."""
     try:
         yield
     except OSError as error:
-        raise kind(f"Could not {doing}: {describe_os_error(error)}.") from error
+        blamed = MachineError if error.errno in _SHORTAGES else kind
+        raise blamed(f"Could not {doing}: {describe_os_error(error)}.") from error

@@ -29,6 +29,10 @@ def reporting(as_json: bool) -> Iterator[None]:
         _fail(MachineError(describe_os_error(error)), as_json)
     except MemoryError:
         _fail(MachineError("Out of memory. A smaller --max-batch-size needs less."), as_json)
+    except RuntimeError as error:
+        if "can't start new thread" not in str(error):
+            raise
+        _fail(MachineError("Out of memory, or at the limit on processes: no new thread could start."), as_json)
 
 
 def show(report: Report, as_json: bool) -> None:

@@ -25,6 +25,7 @@ from migrate.engine.toolkit import (
     load_plugin,
 )
 from migrate.errors import CheckError, InputError, MachineError
+from migrate.graph.onnx_errors import onnx_errors
 from migrate.graph.plugin_nodes import computed_keys, plugin_calls, set_ps_config_file, without_plugins
 from migrate.options import Options
 from migrate.repository.history import changing, promote, waiting_version
@@ -126,7 +127,8 @@ def add_engine(version: Version, tools: BuildTools, serve_root: Path, scratch: P
         _prepare_for_merlin(version, serve_root)
     onnx_path, plan = _checked_onnx(version), scratch / PLAN_FILE
     if plugin:
-        model = onnx.load(onnx_path)
+        with onnx_errors(version):
+            model = onnx.load(onnx_path)
         set_ps_config_file(model, str(serve_root / PS_FILE))
         onnx.save(model, onnx_path := scratch / ONNX_FILE)
     tools.build(version, onnx_path, plan)
@@ -160,7 +162,8 @@ def build_with_rtx(version: Version, scratch: Path) -> tuple[str, int, int]:
     Only a whole engine is saved, and never as model.plan, which Triton would try to load.
     """
     rtx, options, onnx_path = import_rtx(), version.manifest.options, _checked_onnx(version)
-    model = onnx.load(onnx_path, load_external_data=False)
+    with onnx_errors(version):
+        model = onnx.load(onnx_path, load_external_data=False)
     if calls := plugin_calls(model):
         outputs = [*(output.name for output in model.graph.output), *computed_keys(model)]
         onnx.save(without_plugins(model, outputs, keep_inputs=True), onnx_path := scratch / ONNX_FILE)

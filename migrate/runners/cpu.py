@@ -2,16 +2,15 @@
 
 import copy
 import os
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from typing import Any
 
 import onnx
 import onnxruntime
 
 from migrate.common.arrays import Tensors, join_rows, row_count, take_rows
-from migrate.errors import InputError, MigrateError
+from migrate.errors import InputError
+from migrate.graph.onnx_errors import onnx_errors
 from migrate.graph.plugin_nodes import PluginCall, computed_keys, plugin_calls, without_plugins
 from migrate.repository.ps_config import find_entry
 from migrate.repository.versions import ONNX_FILE, PS_FILE, Version
@@ -30,7 +29,7 @@ class CpuRunner:
         self._outputs = [spec.name for spec in version.manifest.outputs]
         self._dense_session: Any = None
         self._pool: ThreadPoolExecutor | None = None
-        with self._model_errors():
+        with onnx_errors(self._version):
             self._model = onnx.load(version.folder / ONNX_FILE, load_external_data=False)
             self._calls = plugin_calls(self._model)
             self._key_names = computed_keys(self._model)
@@ -78,7 +77,7 @@ class CpuRunner:
         return inputs | {call.vectors: self._tables[call.table_id].lookup(keys[call.keys]) for call in self._calls}
 
     def _run(self, session: Any, names: list[str], available: Tensors) -> Tensors:
-        with self._model_errors():
+        with onnx_errors(self._version):
             results = session.run(names, {needed.name: available[needed.name] for needed in session.get_inputs()})
         # For an output that is also an input, ONNX Runtime 1.23 returns a view that doesn't keep the input alive.
         return {name: available.get(name, result) for name, result in zip(names, results, strict=True)}
@@ -89,9 +88,9 @@ class CpuRunner:
         options.intra_op_num_threads = threads
         options.add_session_config_entry("session.force_spinning_stop", "1")
         options.add_session_config_entry(
-            "session.model_external_initializers_file_folder_path", str(self._version.folder)
+            "session.model_external_initializers_file_folder_path", os.fsencode(self._version.folder)
         )
-        with self._model_errors():
+        with onnx_errors(self._version):
             serialized = self._runnable(outputs).SerializeToString()
             return onnxruntime.InferenceSession(serialized, options, providers=["CPUExecutionProvider"])
 
@@ -102,15 +101,6 @@ class CpuRunner:
         declared = {output.name for output in model.graph.output}
         model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs if name not in declared)
         return model
-
-    @contextmanager
-    def _model_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except (MigrateError, MemoryError):
-            raise
-        except Exception as error:  # The errors of protobuf and ONNX Runtime have no other base in common.
-            raise InputError(f"{self._version.folder / ONNX_FILE} is missing or can't be run: {error}") from error
 
 
 def open_table(version: Version, call: PluginCall, store: TableStore | None = None) -> OpenTable:

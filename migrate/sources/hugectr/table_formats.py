@@ -58,6 +58,8 @@ def open_npy(path: Path, width: int, column_shards: int = 1) -> list[Table]:
     file_size(path)
     try:
         array = np.lib.format.open_memmap(path, mode="r")  # type: ignore[no-untyped-call, unused-ignore]
+    except (OSError, MemoryError):
+        raise
     except Exception as error:  # A damaged header raises whatever parsing it as Python does.
         raise InputError(f"{path} is not a complete .npy file of numbers: {error}") from error
     if array.dtype.kind != "f" or array.ndim != 2 or array.shape[1] != width or not len(array):
