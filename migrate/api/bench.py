@@ -18,6 +18,7 @@ from migrate.benchmark.profiler_files import check_export_folder, export_files
 from migrate.benchmark.sweep import send_one_request, sweep
 from migrate.benchmark.workload import Workload, choose_model, make_workload, parts
 from migrate.common.files import StrPath, absolute, replace_text
+from migrate.common.paths import check_local, check_output_file
 from migrate.common.reports import Block, Command, Report, noted
 from migrate.common.text import listing
 from migrate.diagnosis.models import read_models
@@ -96,14 +97,15 @@ def bench(
         raise InputError("Give bench --url URL to measure a running Triton, or --export DIR for NVIDIA's profilers.")
     _check_options(distribution, shared_memory, generator, seconds, timeout)
     concurrencies = _counts(_CONCURRENCIES if concurrency is None else concurrency, "--concurrency", _MOST_CONCURRENCY)
+    check_local(html, inputs)
     root, folder = absolute(repository), None if export is None else absolute(export)
     page = absolute(html) if html is not None and url is not None else None
     models = read_models(root)
     model, given = choose_model(models, name), None if inputs is None else as_arrays(inputs)
     if folder:
         check_export_folder(folder, root)
-    if page and (not page.parent.is_dir() or page.is_dir()):
-        raise InputError(f"--html {page} should be a file in a folder that exists.")
+    if page:
+        check_output_file(page, "--html", "HTML", (".html", ".htm"))
 
     notes, measurements, commands = list[str](), list[Measurement](), list[str]()
     failure = load = None

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from migrate.common.files import StrPath, absolute
+from migrate.common.paths import check_local, check_output_folder, check_utf8
 from migrate.common.reports import Block, Command, Report, command_line
 from migrate.common.text import counted, size
 from migrate.deploy.engines import build_with_rtx, publish_engine
@@ -74,6 +75,9 @@ def build(
     """
     if runtime not in ("tensorrt", "rtx"):
         raise InputError(f"--runtime should be tensorrt or rtx, not {runtime!r}.")
+    check_local(serve_root, plugin_library)
+    for path in serve_root, plugin_library:
+        check_utf8(path, "a model's settings")
     version = open_version(repository, name, model_version)
     waiting = waiting_version(version.repository, version.name)
     version = waiting if waiting and model_version is None else version
@@ -98,6 +102,7 @@ def build(
 
 def build_plugin(output: StrPath, *, tensorrt_include: StrPath | None = None) -> PluginBuild:
     """Compile the bundled HPS_TRT plugin into `output`/libhps_plugin.so."""
+    check_output_folder(absolute(output), "--output")
     library = plugin_build.build_plugin(absolute(output), absolute(tensorrt_include) if tensorrt_include else None)
     return PluginBuild(library=library, tensorrt_major=plugin_build.plugin_tensorrt_major(library))
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from migrate.common.files import StrPath, absolute, replace_text
 from migrate.common.json_files import read_text
+from migrate.common.paths import check_output_file
 from migrate.common.reports import Block, Command, Report, command_line, noted
 from migrate.common.text import counted
 from migrate.errors import InputError, MachineError, os_errors_as
@@ -37,8 +38,7 @@ def capture(
     This runs the script's code, in a child process. It trains nothing and needs no GPU.
     """
     source, target = absolute(script), absolute(output)
-    if not target.parent.is_dir() or target.is_dir():
-        raise InputError(f"The output {target} should be a file in a folder that exists.")
+    check_output_file(target, "--output", "JSON", (".json", ".txt"))
     if target.exists() and not _is_replaceable(target):
         raise InputError(f"{target} exists, and capture didn't write it. Remove it, or choose another output.")
     recording = record_script(source, args, nodes=nodes, timeout=timeout)

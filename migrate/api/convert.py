@@ -7,6 +7,7 @@ from typing import Literal
 from pydantic import computed_field
 
 from migrate.common.files import StrPath, absolute
+from migrate.common.paths import check_local, check_output_folder, check_utf8
 from migrate.common.reports import Block, Command, Grid, Report, noted
 from migrate.common.text import listing, size
 from migrate.deploy.engines import EngineMode
@@ -151,6 +152,11 @@ def convert(
     given, files = given_options(locals()), Source.of(locals())
     options = make_options(**given)
     repository, root = absolute(output), absolute(serve_root) if serve_root else None
+    check_local(ps, plugin_library)
+    check_output_folder(repository, "--output")
+    for path in repository, root, plugin_library:
+        check_utf8(path, "a model's settings")
+    files.check_recordable()
     check_output(repository, files.folder, *(files.sparse or ()))
     if old := find_old_repository(files.folder, weights_named=dense is not None):
         migration = plan_migration(old, repository, name, absolute(ps) if ps else None, files, given)

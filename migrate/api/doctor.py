@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from migrate.common.files import StrPath, absolute
+from migrate.common.paths import check_local
 from migrate.common.reports import Block, Report, noted
 from migrate.common.text import counted
 from migrate.diagnosis.case import Case
@@ -51,6 +52,7 @@ def doctor(
     """
     if repository is None and log is None and url is None:
         raise InputError("Give doctor something to examine: a repository, --log FILE, --url URL, or several.")
+    check_local(log)
     if cores is not None and cores < 1:
         raise InputError(f"--cores should be 1 or more, not {cores}.")
     if ps is not None and not absolute(ps).is_file():
@@ -61,7 +63,7 @@ def doctor(
     if root:
         examined.append(f"{root} ({counted(len(models), 'model')})")
     if log is not None:
-        text, shortened = read_log(Path(log).expanduser())
+        text, shortened = read_log(Path(log) if str(log) == "-" else absolute(log))
         logged = messages(text)
         examined.append("standard input" if str(log) == "-" else str(log))
         if shortened:

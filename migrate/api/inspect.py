@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from migrate.common.files import StrPath, absolute
+from migrate.common.paths import check_local
 from migrate.common.reports import Block, Grid, Report, noted
 from migrate.common.schema import Schema
 from migrate.common.text import size
@@ -119,6 +120,7 @@ def inspect(
 
     For an old repository, that is the version being served of its one model, or of `name`.
     """
+    check_local(ps)
     given, files = given_options(locals()), Source.of(locals())
     options, old = make_options(**given), None
     if any(files.folder.glob("config.pbtxt")) or any(files.folder.glob("*/config.pbtxt")):

@@ -6,11 +6,11 @@ from threading import Lock
 
 from numpy.typing import ArrayLike
 
-from migrate.common.arrays import Tensors
+from migrate.common.arrays import Tensors, row_count
 from migrate.common.files import StrPath
 from migrate.errors import InputError
 from migrate.repository.versions import Version, open_version
-from migrate.runners.base import conforming, predict_in_batches
+from migrate.runners.base import conforming, finite, predict_in_batches
 from migrate.runners.cpu import CpuRunner
 from migrate.runners.devices import Device, open_runner
 
@@ -39,7 +39,7 @@ class LoadedModel:
         with self._turn:
             if not self._is_open:
                 raise InputError(f"{self.name} has been closed. Load it again.")
-            return predict_in_batches(self._runner, tensors, self.max_batch_size)
+            return finite(predict_in_batches(self._runner, tensors, self.max_batch_size), row_count(tensors))
 
     def close(self) -> None:
         with self._turn:

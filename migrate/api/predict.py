@@ -7,13 +7,14 @@ from typing import Any
 from numpy.typing import ArrayLike
 from pydantic import Field
 
-from migrate.common.arrays import Tensors, read_npz, row_count, write_npz
+from migrate.common.arrays import NpzFile, Tensors, row_count, write_npz
 from migrate.common.files import StrPath, absolute
+from migrate.common.paths import check_local, check_output_file
 from migrate.common.reports import Block, Grid, Report, noted
 from migrate.common.text import counted
 from migrate.errors import InputError
 from migrate.repository.versions import open_version
-from migrate.runners.base import conforming, predict_in_batches
+from migrate.runners.base import conforming, finite, predict_in_batches
 from migrate.runners.cpu import CpuRunner
 from migrate.runners.devices import Device, open_runner
 from migrate.sources.old_repository.old_request import OldRequest, is_old_request
@@ -49,7 +50,7 @@ class Prediction(Report):
 
 
 def as_arrays(arrays: Arrays) -> Mapping[str, ArrayLike]:
-    return arrays if isinstance(arrays, Mapping) else read_npz(absolute(arrays))
+    return arrays if isinstance(arrays, Mapping) else NpzFile(absolute(arrays))
 
 
 def predict(
@@ -66,10 +67,10 @@ def predict(
 
     A model from an old repository also takes DES, CATCOLUMN and ROWINDEX, and then answers in the old protocol.
     """
+    target = None if output is None else _writable(absolute(output), inputs)
     version, arrays = open_version(repository, name, model_version), as_arrays(inputs)
     request = OldRequest(arrays, version) if is_old_request(arrays, version) else None
     tensors = request.inputs if request else conforming(arrays, version.manifest)
-    target = None if output is None else _writable(absolute(output), inputs)
     with open_runner(version, device, url) as runner:
         if (
             isinstance(runner, CpuRunner)
@@ -82,6 +83,7 @@ def predict(
         else:
             outputs = predict_in_batches(runner, tensors, version.manifest.options.max_batch_size)
             outputs = request.reply(outputs) if request else outputs
+    finite(outputs, row_count(tensors))
     if target:
         write_npz(target, outputs)
     return Prediction(
@@ -96,8 +98,8 @@ def predict(
 
 
 def _writable(target: Path, inputs: Arrays) -> Path:
-    if not target.parent.is_dir() or (target.exists() and not target.is_file()):
-        raise InputError(f"--output {target} should be a file in a folder that exists.")
+    check_local(inputs)
+    check_output_file(target, "--output", "NumPy's .npz", (".npz", ".zip"))
     if target.exists() and not isinstance(inputs, Mapping) and target.samefile(absolute(inputs)):
         raise InputError(f"--output {target} would overwrite the inputs.")
     return target

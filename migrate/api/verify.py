@@ -7,6 +7,7 @@ import numpy as np
 
 from migrate.api.predict import Arrays, as_arrays
 from migrate.common.files import StrPath
+from migrate.common.paths import check_local
 from migrate.common.reports import Block, Report, noted
 from migrate.common.text import listing
 from migrate.errors import CheckError, InputError
@@ -36,7 +37,8 @@ class Verification(Report):
         if self.changed_files:
             yield f"Missing or changed since the conversion: {listing(self.changed_files)}."
         yield from noted(self.notes)
-        yield f"{self.name} version {self.version} {'passed' if self.passed else 'FAILED'}."
+        verdict = "FAILED" if not self.passed else self.data.conclusion() if self.data else "passed"
+        yield f"{self.name} version {self.version} {verdict}."
 
 
 def verify(
@@ -59,6 +61,7 @@ def verify(
 
     `data` also scores labelled Parquet data. A mismatch raises nothing: read the result's `passed`.
     """
+    check_local(inputs, expected)
     version = open_version(repository, name, model_version)
     data_set = DataSet.of(data, min_auc, label_columns, dense_columns, key_columns)
     if expected is not None and inputs is None:

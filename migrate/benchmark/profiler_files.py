@@ -10,6 +10,7 @@ from typing import Any
 from migrate.benchmark.perf_analyzer import PROGRAM, arguments, entries_for, write_input_data
 from migrate.benchmark.workload import Workload, calls, parts
 from migrate.common.files import replace_text
+from migrate.common.paths import check_output_folder, check_utf8
 from migrate.common.reports import command_line
 from migrate.deploy.launch import with_plugins
 from migrate.diagnosis.models import ExaminedModel
@@ -38,6 +39,9 @@ done
 
 
 def check_export_folder(folder: Path, repository: Path) -> None:
+    check_output_folder(folder, "--export")
+    for path in folder, repository:
+        check_utf8(path, "Model Analyzer's configuration")
     if folder.resolve().is_relative_to(repository.resolve()):
         raise InputError(f"--export {folder} is inside the repository, where Triton would take it for a model.")
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):

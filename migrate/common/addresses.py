@@ -3,6 +3,8 @@
 import re
 from typing import Any, NamedTuple
 
+from migrate.common.text import without_marks
+
 _ADDRESS = re.compile(r"(?:([A-Za-z0-9_-]{1,63}(?:\.[A-Za-z0-9_-]{1,63})*\.?)|\[([0-9A-Fa-f:.]+)\]):([0-9]{1,5})")
 
 
@@ -30,7 +32,8 @@ def split_scheme(option: tuple[str, ...]) -> tuple[str, bool]:
 
 
 def redis_option(given: Any) -> tuple[str, ...]:
-    words = ",".join(map(str, given if isinstance(given, list | tuple) else [given])).replace(",", " ").split()
+    text = ",".join(map(str, given if isinstance(given, list | tuple) else [given]))
+    words = without_marks(text).replace(",", " ").split()
     if any("@" in word or "password=" in word for word in words):
         raise ValueError(
             "--redis takes no user or password, which would be saved with the model. Give HOST:PORT, and set "

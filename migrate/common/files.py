@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from migrate.common.paths import check_local
-from migrate.errors import InputError
+from migrate.common.paths import check_local, check_utf8
 
 StrPath = str | os.PathLike[str]
 
@@ -29,6 +28,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def replace_text(path: Path, text: str) -> None:
+    check_utf8(text, path.name)
     with replacing(path) as temporary:
         temporary.write_text(text, encoding="utf-8")
 
@@ -46,9 +46,6 @@ def locked(folder: Path, *, wait: bool = True) -> Iterator[None]:
 
 def absolute(path: StrPath) -> Path:
     """An absolute path that keeps symlinks, since a checkpoint's files are found by their names."""
-    text = os.fspath(path)
-    check_local(text)
-    if "\0" in text:
-        raise InputError(f"The path {text!r} holds a NUL character.")
+    check_local(path)
     # Like a shell, and unlike Path.expanduser, this leaves ~NAME as it is where there is no such user.
-    return Path(os.path.expanduser(text)).absolute()  # noqa: PTH111
+    return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111

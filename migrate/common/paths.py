@@ -9,6 +9,7 @@ from migrate.errors import InputError
 # Path() has often turned :// into :/ by now. fsspec chains its schemes with ::.
 _URL = re.compile(r"(?:\w+::)*(?P<scheme>[A-Za-z][A-Za-z0-9+.-]*):/(?P<slashes>/*)(?:[^/]*@)?(?P<rest>[^?#]*)")
 _STORAGE_SCHEME = re.compile(r"s3[an]?|gc?s|(web)?hdfs|viewfs|dbfs|abfss?|wasbs?|azs?|oss|hf|https?|s?ftp|ssh|file")
+_NOT_UTF8 = re.compile(r"[\ud800-\udfff]")
 _FORMATS = frozenset(
     (
         *(".arrow", ".avro", ".csv", ".db", ".feather", ".h5", ".hdf5", ".ipc", ".json", ".jsonl", ".mat", ".ndjson"),
@@ -21,7 +22,16 @@ _FORMATS = frozenset(
 """Extensions that ask for a format. Any other, such as .tmp or .v2, is only part of a name."""
 
 
-def check_local(path: str) -> None:
+def check_local(*arguments: object) -> None:
+    """Refuse a URL where a path is wanted. An argument that is no path, such as None, is passed over."""
+    for argument in arguments:
+        if isinstance(argument, str | os.PathLike):
+            _check_local(os.fsdecode(argument))
+
+
+def _check_local(path: str) -> None:
+    if "\0" in path:
+        raise InputError(f"The path {path!r} holds a NUL character.")
     found = _URL.match(path)
     if not found:
         return
@@ -35,14 +45,14 @@ def check_local(path: str) -> None:
         )
 
 
-def check_utf8(path: Path | str, holder: str) -> None:
-    """For a path that will be written into `holder`, which takes only text."""
-    try:
-        str(path).encode()
-    except UnicodeEncodeError:
-        raise InputError(
-            f"The path {path} is not UTF-8, so {holder} can't hold it. Rename it, or give a symbolic link to it."
-        ) from None
+def check_utf8(text: object, holder: str) -> None:
+    """For a path, or text with paths in it, that will be written into `holder`, which takes only UTF-8."""
+    for line in str(text).split("\n"):
+        if _NOT_UTF8.search(line):
+            raise InputError(
+                f"{line.strip()} is not UTF-8, so {holder} can't hold it. Rename the file or folder, or reach it "
+                "through a symbolic link with a plain name."
+            )
 
 
 def check_output_file(path: Path, flag: str, contents: str, extensions: tuple[str, ...]) -> None:

@@ -1,9 +1,11 @@
 """What a model version was made from, and how."""
 
+import json
 from pathlib import Path
 
 from migrate.common.files import replace_text
 from migrate.common.json_files import read_json
+from migrate.common.paths import check_utf8
 from migrate.common.schema import Record, parse
 from migrate.errors import InputError
 from migrate.options import Options
@@ -107,5 +109,6 @@ def read_manifest(path: Path) -> Manifest:
 
 
 def write_manifest(path: Path, manifest: Manifest) -> None:
+    check_utf8(json.dumps(manifest.model_dump(), indent=0, ensure_ascii=False, default=str), path.name)
     stamped = manifest.model_copy(update={"format_version": lowest_format(manifest)})
     replace_text(path, stamped.model_dump_json(indent=2) + "\n")

@@ -77,8 +77,8 @@ def _conforming(spec: TensorSpec, value: ArrayLike, manifest: Manifest) -> Array
         return np.ascontiguousarray(array, spec.dtype)
     with np.errstate(over="ignore"):
         dense = np.ascontiguousarray(array, spec.dtype)
-    if not (finite := np.isfinite(dense)).all():
-        raise InputError(f"Input {spec.name!r} has NaN or infinity in row {np.argwhere(~finite)[0, 0]}.")
+    if not (good := np.isfinite(dense)).all():
+        raise InputError(f"Input {spec.name!r} has NaN or infinity in row {np.argwhere(~good)[0, 0]}.")
     if manifest.options.dense_log1p and dense.min() <= -1:
         raise InputError(f"Input {spec.name!r} has the value {dense.min():g}, but the model takes log(x+1) of it.")
     return dense

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from migrate.common.arrays import Array, Tensors
 from migrate.common.files import absolute
+from migrate.common.paths import check_utf8
 from migrate.options import Options
 from migrate.repository.interface import TensorSpec
 from migrate.repository.manifest import SlotRecord, SourceRecord
@@ -36,6 +37,11 @@ class Source:
         named = {role: absolute(path) for role in roles if (path := arguments.get(role)) is not None}
         tables = tuple(map(absolute, several)) if several else None
         return cls(absolute(arguments["source"]), arguments.get("iteration"), sparse=tables, **named)
+
+    def check_recordable(self) -> None:
+        """A manifest records these paths, and is written only after the tables have been copied."""
+        for path in self.folder, self.graph, self.dense, *(self.sparse or ()), self.ntp, self.train_script:
+            check_utf8(path, "a model's manifest")
 
 
 class Reference(Protocol):

@@ -131,3 +131,21 @@ def test_label_columns_go_to_labels_in_the_order_of_their_names(repo, tmp_path):
         repo, data=tmp_path / "d.parquet", label_columns=[*labels], dense_columns=["x"], key_columns=[*keys]
     ).data
     assert {label.output: label.auc for label in score.labels} == {"buy": 1, "click": 1}
+
+
+def test_without_a_gate_nothing_is_said_to_have_passed(repo, tmp_path):
+    convert(SAMPLE, repo)
+    result = cli("verify", repo, "--data", HELD_OUT)
+    assert result.exit_code == 0
+    assert "passed" not in result.stdout
+    assert result.stdout.endswith("was not judged, and the keys look WRONG in 25 of its 26 slots.\n")
+    report = json.loads(cli("verify", repo, "--data", HELD_OUT, "--json").stdout)
+    assert (report["passed"], report["data"]["passed"], report["data"]["gated"]) == (True, True, False)
+    assert str(migrate.verify(repo, data=HELD_OUT, min_auc=0.5)).endswith(
+        "passed, but the keys look wrong in 25 of its 26 slots."
+    )
+
+    convert(SAMPLE, right := tmp_path / "right", slot_sizes=SAMPLE_SLOT_SIZES, backend="cpu", iteration=1000)
+    assert str(migrate.verify(right, data=HELD_OUT)).endswith("was not judged.")
+    assert str(migrate.verify(right, data=HELD_OUT, min_auc=0.5)).endswith("version 1 passed.")
+    assert "not held to any limit" in str(migrate.update(right, SAMPLE, data=HELD_OUT))

@@ -62,7 +62,9 @@ class OldRequest:
 
 
 def _in_wire_types(arrays: Mapping[str, ArrayLike], adapter: Adapter) -> Tensors:
-    given = dict(arrays) if adapter.layout.dense_width else {"DES": np.empty(0), **arrays}
+    given = {name: arrays[name] for name in INPUTS if name in arrays}
+    if not adapter.layout.dense_width:
+        given.setdefault("DES", np.empty(0))
     if missing := [name for name in INPUTS if name not in given]:
         raise InputError(f"A request in the old protocol lacks {listing(missing)}. It has: {listing(arrays)}.")
     types = ("float32", adapter.key_dtype, "int32")
