@@ -108,7 +108,7 @@ def build_plugin(output: StrPath, *, tensorrt_include: StrPath | None = None) ->
 
 
 def _check_with_rtx(version: Version) -> Build:
-    with staging(version.repository) as scratch:
+    with staging(version.repository, version.name) as scratch:
         rtx_version, engine_bytes, cut = build_with_rtx(version, scratch)
     return Build(
         name=version.name,

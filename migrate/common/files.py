@@ -2,29 +2,62 @@
 
 import fcntl
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from migrate.common.access import Access
 from migrate.common.paths import check_local, check_utf8
 
 StrPath = str | os.PathLike[str]
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a temporary path that becomes `path` if the block succeeds."""
+def temporary_beside(path: Path) -> Iterator[Path]:
+    """Yield a free name in the folder of `path`. Nothing is left under it."""
     temporary = path.with_name(f".{path.name[:100]}.{uuid.uuid4().hex[:8]}.tmp")
     try:
         yield temporary
-        with temporary.open("rb") as file:
-            os.fsync(file.fileno())
-        if path.exists():
-            temporary.chmod(path.stat().st_mode & 0o777)
-        temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a temporary path that becomes `path` if the block succeeds. Its owner and mode stay, and so does a link."""
+    path = followed(path)
+    with temporary_beside(path) as temporary:
+        if existed := path.exists():
+            temporary.touch(0o600)  # It may hold a password.
+        yield temporary
+        with temporary.open("rb") as file:
+            os.fsync(file.fileno())
+        if existed:
+            Access.of(path).give_to(temporary, path)
+        temporary.replace(path)
+
+
+@contextmanager
+def restored_on_error(path: Path) -> Iterator[None]:
+    """Put a file back as it was if the block fails. The copy is made first, since the disk may be full by then."""
+    path = followed(path)
+    with temporary_beside(path) as before:
+        if existed := path.exists():
+            before.touch(0o600)
+            shutil.copy2(path, before)
+            Access.of(path).give_to(before, path)
+        try:
+            yield
+        except BaseException:
+            before.replace(path) if existed else path.unlink(missing_ok=True)
+            raise
+
+
+def followed(path: Path) -> Path:
+    """The file that a link leads to, even if it isn't there yet."""
+    return Path(os.path.realpath(path)) if path.is_symlink() else path
 
 
 def replace_text(path: Path, text: str) -> None:

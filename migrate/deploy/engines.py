@@ -9,7 +9,7 @@ from typing import Literal
 import onnx
 
 from migrate.common.checksums import checksum
-from migrate.common.files import locked, replacing
+from migrate.common.files import locked, temporary_beside
 from migrate.engine import trtexec
 from migrate.engine.builder import build_engine, timing_cache_path
 from migrate.engine.plugin_build import build_plugin, plugin_tensorrt_major
@@ -30,6 +30,7 @@ from migrate.graph.plugin_nodes import computed_keys, plugin_calls, set_ps_confi
 from migrate.options import Options
 from migrate.repository.history import changing, promote, waiting_version
 from migrate.repository.manifest import EngineRecord
+from migrate.repository.new_files import install
 from migrate.repository.ps_config import move_serve_root
 from migrate.repository.staging import staging
 from migrate.repository.versions import ONNX_FILE, PLAN_FILE, PLUGIN_FILE, PROBE_FILE, PS_FILE, RTX_FILE, Version
@@ -110,7 +111,7 @@ def publish_engine(version: Version, serve_root: Path | None, library: Path | No
     """Give a published version its engine, and put it in service if an update was waiting for that."""
     if not version.target.has_engine:
         raise InputError(f"{version} was converted with --backend cpu, which needs no engine. Run hps-migrate serve.")
-    with changing(version), staging(version.repository) as scratch:
+    with changing(version), staging(version.repository, version.name) as scratch:
         tools = find_build_tools(version.manifest.options, version.repository, scratch, library)
         comparison = add_engine(version, tools, serve_root or version.serve_root, scratch)
         if serve_root:
@@ -141,8 +142,8 @@ def add_engine(version: Version, tools: BuildTools, serve_root: Path, scratch: P
 
     if plugin and version.target.ships_plugin:
         if plugin != version.repository / PLUGIN_FILE:
-            with replacing(version.repository / PLUGIN_FILE) as temporary:
-                shutil.copyfile(plugin, temporary)
+            with temporary_beside(version.repository / PLUGIN_FILE) as temporary:
+                install(shutil.copyfile(plugin, temporary), version.repository / PLUGIN_FILE)
         plugin = serve_root / PLUGIN_FILE
     record = EngineRecord(
         tensorrt=tools.toolkit.version,
@@ -152,7 +153,7 @@ def add_engine(version: Version, tools: BuildTools, serve_root: Path, scratch: P
         plugin_library=str(plugin) if plugin else None,
     )
     version.amend(engine=record, serve_root=str(serve_root))
-    plan.replace(version.folder / PLAN_FILE)
+    install(plan, version.folder / PLAN_FILE)
     return comparison
 
 
@@ -170,7 +171,7 @@ def build_with_rtx(version: Version, scratch: Path) -> tuple[str, int, int]:
     target = None if calls else scratch / RTX_FILE
     engine_bytes = build_engine(rtx, onnx_path, target, options.max_batch_size, half=options.precision == "fp16")
     if target:
-        target.replace(version.folder / RTX_FILE)
+        install(target, version.folder / RTX_FILE)
     return rtx.__version__, engine_bytes, len(calls)
 
 

@@ -49,7 +49,7 @@ class Rollout:
         check_output(root, files.folder)
         last = versions_of(root, name)[-1]
         model, notes = load_successor(last, files)
-        with staging(root) as stage:
+        with staging(root, name) as stage:
             job = Job(stage, root, last.serve_root if last.manifest.serve_root_given else None, engine, plugin_library)
             staged = job.write(name, next_number(root, name), model)
             self.scored = _gate(staged, data) if data else None

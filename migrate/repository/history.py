@@ -9,6 +9,7 @@ from pathlib import Path
 
 from migrate.common.files import locked
 from migrate.errors import MachineError
+from migrate.repository.new_files import install
 from migrate.repository.versions import DIRECT_SUFFIX, Version, served_version, served_versions, versions_of
 from migrate.triton.config import CONFIG_FILE, read_config, serve_versions
 from migrate.triton.models import version_folders
@@ -80,7 +81,7 @@ def _serve_through(adapter: Path, version: Version) -> None:
         partial = adapter / ".new-version"
         shutil.rmtree(partial, ignore_errors=True)
         shutil.copytree(adapter / str(follower), partial, ignore=shutil.ignore_patterns("__pycache__"))
-        partial.rename(own)
+        install(partial, own)
     serve_versions(adapter / CONFIG_FILE, [version.number, follower])
     for number in set(numbers) - {follower, *(each.number for each in versions_of(version.repository, version.name))}:
         shutil.rmtree(adapter / str(number))

@@ -8,12 +8,14 @@ from typing import Any
 import xxhash
 
 from migrate.common.addresses import parse_addresses, split_scheme
-from migrate.common.files import replace_text
+from migrate.common.files import followed, replacing
 from migrate.common.json_files import read_json
+from migrate.common.paths import check_utf8
 from migrate.common.schema import OneOrMany, Real, Schema, Size, parse
 from migrate.errors import InputError
 from migrate.options import Options
 from migrate.repository.manifest import Manifest
+from migrate.repository.new_files import match_repository
 from migrate.repository.versions import PS_FILE, Version, model_names, parse_ps_name, versions_of
 from migrate.targets import plugin_for
 
@@ -116,10 +118,15 @@ def read_ps_file(path: Path) -> PsDocument:
 
 def write_ps(repository: Path, document: PsDocument) -> None:
     """HPS refuses a file with no models, so there is then no file."""
-    if document["models"]:
-        replace_text(repository / PS_FILE, json.dumps(document, indent=2) + "\n")
-    else:
-        (repository / PS_FILE).unlink(missing_ok=True)
+    path, text = repository / PS_FILE, json.dumps(document, indent=2) + "\n"
+    if not document["models"]:
+        followed(path).unlink(missing_ok=True)
+        return
+    check_utf8(text, path.name)
+    with replacing(path) as temporary:
+        temporary.write_text(text, encoding="utf-8")
+        if not path.exists():
+            match_repository(temporary, path)
 
 
 def merged(existing: PsDocument | None, added: PsDocument, repository: Path) -> PsDocument:

@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from migrate.common.files import locked
+from migrate.common.files import followed, locked, restored_on_error
 from migrate.errors import InputError, MachineError, MigrateError, os_errors_as
+from migrate.repository.new_files import install, match_repository
 from migrate.repository.ps_config import key_dtype, merged, read_ps, without, write_ps
 from migrate.repository.versions import MANIFEST_FILE, PS_FILE, Version, parse_ps_name
 from migrate.targets import PLUGINS, plugin_for
@@ -40,8 +41,8 @@ def check_name_is_free(repository: Path, name: str) -> None:
 
 
 @contextmanager
-def staging(repository: Path) -> Iterator[Path]:
-    """Yield an empty folder on the repository's file system. It is locked for as long as its owner lives."""
+def staging(repository: Path, model: str | None = None) -> Iterator[Path]:
+    """Yield an empty folder on the volume of the repository, or of its `model`. It is locked while its owner lives."""
     repository = repository.resolve()
     new_parents = [path for path in repository.parents if not path.exists()]
     with os_errors_as(MachineError, f"write {repository}"), ExitStack() as cleanup:
@@ -49,10 +50,12 @@ def staging(repository: Path) -> Iterator[Path]:
         repository.parent.mkdir(parents=True, exist_ok=True)
         with locked(repository.parent):
             _clear_abandoned(repository)
-            home = _staging_home(repository)
+            home = _staging_home(repository, model)
             if home.name == _INSIDE:
-                home.mkdir(exist_ok=True)
                 cleanup.callback(_remove_if_empty, [home])
+                with suppress(FileExistsError):
+                    home.mkdir()
+                    match_repository(home, home)
             holder = home / f"{_prefix(repository)}{uuid.uuid4().hex[:8]}"
             holder.mkdir()
             cleanup.enter_context(locked(holder))
@@ -85,7 +88,7 @@ def publish_version(staged: Version, repository: Path) -> None:
 
 def remove_version(version: Version) -> None:
     """With its manifest gone it is no longer a version, and the stage's ps.json lets the next run finish the job."""
-    with staging(version.repository) as stage, locked(version.repository):
+    with staging(version.repository, version.name) as stage, locked(version.repository):
         write_ps(stage, {"models": [{"model": version.ps_name}]})
         (version.folder / MANIFEST_FILE).unlink()
         _settle_entries(stage, version.repository)
@@ -95,28 +98,22 @@ def _move_in(stage: Path, repository: Path, folders: list[Path]) -> None:
     added = read_ps(stage)
     document = merged(read_ps(repository), added, repository) if added else None
     files = [Path(path.name) for path in stage.iterdir() if not path.is_dir() and path.name != PS_FILE]
-    with ExitStack() as undo:
-
-        def keep_for_undo(path: Path) -> None:
-            if path.exists():
-                undo.callback(Path(shutil.copy2(path, stage.parent / f"{path.name}.before")).replace, path)
-            else:
-                undo.callback(path.unlink, missing_ok=True)
+    with ExitStack() as copies, ExitStack() as undo:
 
         def write_entries() -> None:
             if document:
-                keep_for_undo(repository / PS_FILE)
+                copies.enter_context(restored_on_error(repository / PS_FILE))
                 write_ps(repository, document)
 
         for file in files:
-            keep_for_undo(repository / file)
-            (stage / file).replace(repository / file)
+            copies.enter_context(restored_on_error(repository / file))
+            install(stage / file, repository / file)
         # Ours needs a model's entry and reads no other. Merlin's plugin loads every entry, and fails with any one.
         entries_first = document is not None and not PLUGINS[plugin_for(key_dtype(document))].writes_for_hps
         if entries_first:
             write_entries()
         for folder in folders:
-            (stage / folder).rename(repository / folder)
+            install(stage / folder, repository / folder)
             undo.callback((repository / folder).rename, stage / folder)
         if not entries_first:
             write_entries()
@@ -127,18 +124,22 @@ def _prefix(repository: Path) -> str:
     return f".{repository.name[:40]}.staging-"
 
 
-def _staging_home(repository: Path) -> Path:
-    if not repository.exists() or (os.access(repository.parent, os.W_OK) and _same_mount(repository)):
+def _staging_home(repository: Path, model: str | None) -> Path:
+    target = repository / model if model and (repository / model).is_dir() else repository
+    if not repository.exists() or (os.access(repository.parent, os.W_OK) and _same_mount(repository.parent, target)):
         return repository.parent
+    if target != repository:
+        return target / _INSIDE
     models = sorted(path for path in repository.iterdir() if path.is_dir() and path.name != _INSIDE)
-    return (models[0] if models else repository) / _INSIDE
+    usable = (path for path in models if os.access(path, os.W_OK) and _same_mount(path, repository))
+    return next(usable, repository) / _INSIDE
 
 
-def _same_mount(folder: Path) -> bool:
+def _same_mount(source: Path, target: Path) -> bool:
     # A bind mount has its parent's device number, but rename tells, even of a file that isn't there.
     name = uuid.uuid4().hex
     try:
-        (folder.parent / name).rename(folder / name)
+        (source / name).rename(target / name)
     except OSError as error:
         return error.errno == errno.ENOENT
     return True
@@ -151,7 +152,8 @@ def _clear_abandoned(repository: Path) -> None:
         with suppress(BlockingIOError, FileNotFoundError, PermissionError), locked(holder, wait=False):
             if repository.is_dir():
                 with locked(repository), suppress(MigrateError):
-                    for leftover in [*repository.glob(f".{PS_FILE}.*.tmp")]:
+                    ps_file = followed(repository / PS_FILE)
+                    for leftover in [*ps_file.parent.glob(f".{glob.escape(ps_file.name)}.*.tmp")]:
                         leftover.unlink()
                     _settle_entries(holder / "repository", repository)
             shutil.rmtree(holder)
