@@ -76,9 +76,9 @@ def build(
     if runtime not in ("tensorrt", "rtx"):
         raise InputError(f"--runtime should be tensorrt or rtx, not {runtime!r}.")
     check_local(serve_root, plugin_library)
-    for path in serve_root, plugin_library:
-        check_utf8(path, "a model's settings")
     version = open_version(repository, name, model_version)
+    for path in version.folder, serve_root, plugin_library:
+        check_utf8(path, "a model's settings")
     waiting = waiting_version(version.repository, version.name)
     version = waiting if waiting and model_version is None else version
     if runtime == "rtx":

@@ -8,6 +8,7 @@ from pathlib import Path
 from pydantic import PrivateAttr
 
 from migrate.common.files import StrPath, absolute
+from migrate.common.paths import check_utf8
 from migrate.common.progress import progress
 from migrate.common.reports import Block, Grid, Report
 from migrate.deploy.changeover import check_answers
@@ -63,6 +64,7 @@ def serve(
 ) -> Server:
     """Start Triton, and return once every converted model has answered a request. Port 0 picks a free one."""
     root = absolute(repository)
+    check_utf8(root, "Triton's settings")
     versions = [served_version(root, name) for name in converted_names(root)]
     for version in versions:
         check_loadable(version)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from migrate.api.convert import ConvertedModel
 from migrate.common.files import StrPath
-from migrate.common.paths import check_local
+from migrate.common.paths import check_local, check_utf8
 from migrate.common.reports import Block, Command, Report, noted
 from migrate.common.text import listing, size
 from migrate.deploy.engines import EngineMode
@@ -96,6 +96,7 @@ def update(
     check_local(plugin_library)
     files, model = Source.of(locals()), open_version(repository, name)
     files.check_recordable()
+    check_utf8(model.folder, "a model's settings")
     data_set = DataSet.of(data, min_auc, label_columns, dense_columns, key_columns)
     if keep is not None and keep < 1:
         raise InputError(f"--keep should be 1 or more, not {keep}.")

@@ -109,6 +109,7 @@ def test_paths_that_are_not_utf8_work_where_nothing_records_them(site):
 def test_a_path_that_would_be_recorded_must_be_utf8(site):
     shutil.copytree(site / "checkpoint", site / LATIN)
     shutil.copy(site / "checkpoint/model_dense_1000.model", site / f"{LATIN}.dense")
+    moved = shutil.copytree(site / "repo", site / f"{LATIN}-repo")
     for path in list(shutil.copytree(site / "checkpoint", site / "inside").iterdir()):
         path.rename(path.with_name(path.name.replace("model", LATIN, 1)))
     before = sorted(site.rglob("*"))
@@ -119,6 +120,9 @@ def test_a_path_that_would_be_recorded_must_be_utf8(site):
         ["convert", "checkpoint", "-o", "new", "--dense", f"{LATIN}.dense"],
         ["convert", "inside", "-o", "new"],
         ["update", "repo", LATIN],
+        ["update", moved, "checkpoint"],
+        ["build", moved, "--runtime", "rtx"],
+        ["serve", moved, "--http-port", 0, "--grpc-port", 0, "--metrics-port", 0],
         ["bench", "repo", "--export", f"{LATIN}2"],
     ):
         assert "not UTF-8" in refusal(*words)
