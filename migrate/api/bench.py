@@ -3,34 +3,31 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from numbers import Integral
 from pathlib import Path
-from typing import Literal, get_args
 
 from migrate.api.predict import Arrays, as_arrays
 from migrate.benchmark.client_load import ClientLoad
 from migrate.benchmark.keys import Distribution
-from migrate.benchmark.load import Generator, Plan, SharedMemory
+from migrate.benchmark.load import Plan, SharedMemory
 from migrate.benchmark.measurements import Bottleneck, Measurement, sweep_grid
 from migrate.benchmark.page import render_page
-from migrate.benchmark.perf_analyzer import PerfAnalyzerLoad, find_perf_analyzer
 from migrate.benchmark.profiler_files import check_export_folder, export_files
-from migrate.benchmark.sweep import send_one_request, sweep
-from migrate.benchmark.workload import Workload, choose_model, make_workload, parts
+from migrate.benchmark.sweep import (
+    GeneratorChoice,
+    check_options,
+    choose_batch_sizes,
+    choose_concurrencies,
+    choose_generator,
+    send_one_request,
+    sweep,
+)
+from migrate.benchmark.workload import choose_model, make_workload, parts
 from migrate.common.files import StrPath, absolute, replace_text
 from migrate.common.paths import check_local, check_output_file
 from migrate.common.reports import Block, Command, Report, noted
-from migrate.common.text import listing
 from migrate.diagnosis.models import read_models
 from migrate.errors import InputError, MachineError, os_errors_as
 from migrate.triton.client import Connection
-
-GeneratorChoice = Literal["auto", "perf_analyzer", "tritonclient"]
-
-_BATCH_SIZES = (1, 32, 1024)
-_CONCURRENCIES = (1, 4, 16)
-_MOST_CONCURRENCY = 1024
-_MOST_ROWS = 1 << 20
 
 
 class Benchmark(Report):
@@ -95,8 +92,8 @@ def bench(
     """
     if url is None and export is None:
         raise InputError("Give bench --url URL to measure a running Triton, or --export DIR for NVIDIA's profilers.")
-    _check_options(distribution, shared_memory, generator, seconds, timeout)
-    concurrencies = _counts(_CONCURRENCIES if concurrency is None else concurrency, "--concurrency", _MOST_CONCURRENCY)
+    check_options(distribution, shared_memory, generator, seconds, timeout)
+    concurrencies = choose_concurrencies(concurrency)
     check_local(html, inputs)
     root, folder = absolute(repository), None if export is None else absolute(export)
     page = absolute(html) if html is not None and url is not None else None
@@ -113,19 +110,19 @@ def bench(
         connection = None if url is None else resources.enter_context(closing(Connection(url, timeout)))
         if connection:
             url = connection.url if "://" in connection.url else f"{connection.protocol}://{connection.url}"
-            load = _generator(generator, Plan(url, shared_memory, seconds, timeout), notes)
+            load = choose_generator(generator, Plan(url, shared_memory, seconds, timeout), notes)
             # The files may say less than the server knows, or have changed since it read them.
             for part in (part for part in parts(model, models) if part in models):
                 models[part] = replace(models[part], config=connection.model_config(part))
         workload = make_workload(models[model.name], models, given, distribution)
-        sizes = _batch_sizes(batch_sizes, workload)
+        sizes = choose_batch_sizes(batch_sizes, workload)
         if connection and load:
             send_one_request(connection, workload)
             try:
                 for each in sweep(connection, load, workload, models, sizes, concurrencies):
                     measurements.append(each)
             except MachineError as error:
-                failure = f"{error}{_hint(str(error))}"
+                failure = str(error)
     if folder:
         commands = export_files(folder, root, workload, models, sizes, concurrencies, url)
 
@@ -156,48 +153,3 @@ def bench(
 
 def _best(measurements: Sequence[Measurement]) -> Measurement | None:
     return max(measurements, key=lambda each: each.rows_per_second, default=None)
-
-
-def _check_options(distribution: str, shared_memory: str, generator: str, seconds: float, timeout: float) -> None:
-    for flag, value, choices in (
-        ("--distribution", distribution, get_args(Distribution)),
-        ("--shared-memory", shared_memory, get_args(SharedMemory)),
-        ("--generator", generator, get_args(GeneratorChoice)),
-    ):
-        if value not in choices:
-            raise InputError(f"{flag} should be one of {listing(choices)}, not {value!r}.")
-    for flag, duration in ("--seconds", seconds), ("--timeout", timeout):
-        if not 0 < duration <= 86_400:
-            raise InputError(f"{flag} should be above 0 and at most a day, not {duration:g}.")
-
-
-def _counts(values: Sequence[int], flag: str, most: int) -> list[int]:
-    if not len(values) or not all(isinstance(value, Integral) and 0 < value <= most for value in values):
-        raise InputError(f"{flag} should be whole numbers from 1 to {most:,}; found {listing(values) or 'none'}.")
-    return sorted(set(map(int, values)))
-
-
-def _batch_sizes(asked: Sequence[int] | None, workload: Workload) -> list[int]:
-    if asked is None:
-        return sorted({min(size, workload.most_rows) for size in _BATCH_SIZES})
-    return _counts(asked, f"For {workload.model.name}, --batch-sizes", min(workload.most_rows, _MOST_ROWS))
-
-
-def _generator(choice: GeneratorChoice, plan: Plan, notes: list[str]) -> Generator:
-    program, reason = (None, "--generator rules it out.") if choice == "tritonclient" else find_perf_analyzer()
-    if program:
-        return PerfAnalyzerLoad(program, plan)
-    if choice == "perf_analyzer" or plan.shared_memory == "cuda":
-        need = "--generator perf_analyzer" if choice == "perf_analyzer" else "--shared-memory cuda"
-        raise MachineError(f"{need} needs perf_analyzer, which is in Triton's SDK image. {reason}")
-    if "doesn't run" in reason:
-        notes.append(reason)
-    return ClientLoad(plan)
-
-
-def _hint(failure: str) -> str:
-    if "Exceeds maximum queue size" in failure:
-        return "\nThe model's max_queue_size is below this concurrency. Raise or remove it, or lower --concurrency."
-    if "No valid requests" in failure or "stable measurement" in failure:
-        return "\nToo few requests ended in that time. Raise --seconds."
-    return ""

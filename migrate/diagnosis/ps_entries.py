@@ -1,6 +1,7 @@
 """ps.json's entries, each with the model that reads it and what that model needs of it."""
 
 import json
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,6 @@ class Entry(PsEntry):
     maxnum_catfeature_query_per_table_per_sample: OneOrMany[Index] = ()
     deployed_device_list: OneOrMany[Index] = ()
     max_batch_size: Size = 64
-    gpucache: bool = True
     hit_rate_threshold: Real = 0.9
     embedding_cache_type: str = "dynamic"
     use_static_table: bool = False
@@ -62,7 +62,7 @@ class PsUse:
             parts = Path(listed).parts
             tails = [Path(*parts[start:]) for start in range(1, len(parts))] if Path(listed).is_absolute() else []
             places = [self.path.parent / path for path in (Path(listed), *tails)]
-        return next((place for place in places if _is_folder(place)), None)
+        return next((place for place in places if os.path.isdir(place)), None)  # noqa: PTH112 (never raises)
 
 
 @dataclass
@@ -156,10 +156,3 @@ def _reader(name: str, names: list[str], models: dict[str, ExaminedModel]) -> Ex
 
 def _integer_inputs(model: ExaminedModel) -> list[Any]:
     return [tensor for tensor in model.config.input if tensor.data_type in (pb.TYPE_INT32, pb.TYPE_INT64)]
-
-
-def _is_folder(path: Path) -> bool:
-    try:
-        return path.is_dir()
-    except OSError:
-        return False

@@ -5,7 +5,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 
 from migrate.diagnosis.models import ExaminedModel
-from migrate.diagnosis.statistics import Statistics, server_statistics
+from migrate.diagnosis.statistics import Statistics, available_statistics
 from migrate.triton.client import Connection, TritonError
 
 _DEADLINE_SECONDS = 20.0
@@ -36,7 +36,7 @@ def ask_server(url: str, expected: Iterable[str]) -> LiveServer:
                 raise
             index, refusal = [entry for name in expected for entry in _entries(connection, name)], str(error)
         ready: dict[str, set[int]] = {}
-        failures, statistics = [], {}
+        failures = []
         for entry in index:
             name, number = entry["name"], entry.get("version", "")
             if entry.get("state") == "READY":
@@ -44,9 +44,7 @@ def ask_server(url: str, expected: Iterable[str]) -> LiveServer:
             elif entry.get("state") == "UNAVAILABLE" and (reason := entry.get("reason")):
                 failures.append(f"failed to load '{name}' version {number or 0}: {' '.join(reason.split())}")
         models = {name: ExaminedModel(name, connection.model_config(name)) for name in ready}
-        # A server can be built without statistics, or restrict them.
-        with suppress(TritonError):
-            statistics = {name: server_statistics(connection, name) for name in ready}
+        statistics = available_statistics(connection, ready)
     return LiveServer(url, version, models, ready, failures, statistics, refusal)
 
 

@@ -2,10 +2,12 @@
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import astuple, dataclass
 
 from migrate.diagnosis.log import Log
-from migrate.triton.client import Connection
+from migrate.triton.client import Connection, TritonError
 
 _METRIC = (
     r"nv_inference_(?P<metric>count | exec_count | request_success | (?:request|queue|compute_[a-z]{5,6})_duration_us)"
@@ -58,6 +60,13 @@ def server_statistics(connection: Connection, model: str) -> Statistics:
             compute_ms=ms["compute_input"] + ms["compute_infer"] + ms["compute_output"],
         )
     return total
+
+
+def available_statistics(connection: Connection, models: Iterable[str]) -> dict[str, Statistics]:
+    """A server can be built without statistics, or restrict them."""
+    with suppress(TritonError):
+        return {name: server_statistics(connection, name) for name in models}
+    return {}
 
 
 def logged_statistics(log: Log) -> dict[str | None, Statistics]:

@@ -8,9 +8,10 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from migrate.common.files import replacing
 from migrate.errors import InputError, MachineError, os_errors_as
+from migrate.repository.versions import PLUGIN_FILE
 
-LIBRARY_NAME = "libhps_plugin.so"
 SUPPORTED_MAJORS = (10, 11)
 
 # Defined in plugins/tensorrt/registration.cpp.
@@ -36,7 +37,7 @@ def build_plugin(output: Path, tensorrt_include: Path | None = None) -> Path:
     """Build `output`/libhps_plugin.so, which appears whole or not at all, and return its path."""
     with os_errors_as(MachineError, "build the plugin"):
         if output.exists() and not output.is_dir():
-            raise InputError(f"{output} is a file. Name a folder for {LIBRARY_NAME}.")
+            raise InputError(f"{output} is a file. Name a folder for {PLUGIN_FILE}.")
         headers = find_tensorrt_headers(tensorrt_include)
         cmake, nvcc = _find_tools()
         with tempfile.TemporaryDirectory(prefix="hps-plugin-") as build:
@@ -45,7 +46,11 @@ def build_plugin(output: Path, tensorrt_include: Path | None = None) -> Path:
             _run([cmake, "-S", str(plugin_sources()), "-B", build, *options], "configure")
             jobs = str(min(os.cpu_count() or 1, 8))
             _run([cmake, "--build", build, "--target", "hps_plugin", "--parallel", jobs], "compile")
-            return _publish(Path(build, LIBRARY_NAME), output)
+            output.mkdir(parents=True, exist_ok=True)
+            # By rename, also because writing over a library that a server has loaded would crash it.
+            with replacing(output / PLUGIN_FILE) as temporary:
+                shutil.copy(Path(build, PLUGIN_FILE), temporary)
+    return output / PLUGIN_FILE
 
 
 def plugin_tensorrt_major(library: Path) -> int | None:
@@ -127,19 +132,3 @@ def _run(command: list[str], step: str) -> None:
         lines = (result.stderr.strip() or result.stdout.strip()).splitlines()
         shown = lines if len(lines) <= 40 else [*lines[:25], "...", *lines[-15:]]
         raise MachineError(f"Could not {step} the plugin:\n" + "\n".join(shown))
-
-
-def _publish(built: Path, output: Path) -> Path:
-    # By rename, also because writing over a library that a server has loaded would crash it.
-    output.mkdir(parents=True, exist_ok=True)
-    descriptor, name = tempfile.mkstemp(prefix=f".{LIBRARY_NAME}.", dir=output)
-    staged = Path(name)
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(built.read_bytes())
-            file.flush()
-            os.fsync(descriptor)
-        shutil.copymode(built, staged)
-        return staged.replace(output / LIBRARY_NAME)
-    finally:
-        staged.unlink(missing_ok=True)

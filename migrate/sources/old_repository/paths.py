@@ -69,7 +69,7 @@ def source_of(model: OldModel, number: int, given: Source, notes: list[str]) -> 
         elif current:
             raise InputError(f"{folder} has several snapshots, and no file says which was served. Pass --iteration.")
     tables = tuple(folder / PurePosixPath(path).name for path in named.sparse)
-    sparse = own.sparse or (tables if dense and tables and all(map(_exists, tables)) else None)
+    sparse = own.sparse or (tables if dense and tables and all(map(os.path.exists, tables)) else None)
     return replace(own, graph=own.graph or _own_graph(model, own, named), dense=dense, sparse=sparse)
 
 
@@ -84,7 +84,7 @@ def _tables_of_moved(model: OldModel, own: Source, named: _Named) -> tuple[Path,
     tables = []
     for path in named.sparse:
         beside = own.dense.parent / PurePosixPath(path).name
-        tables.append(beside if _exists(beside) else _required(model, path, own.folder, "--sparse"))
+        tables.append(beside if beside.exists() else _required(model, path, own.folder, "--sparse"))
     return tuple(tables) or None
 
 
@@ -155,14 +155,7 @@ def _locate(model: OldModel, path: str, folder: Path) -> Path | None:
         *([Path(path)] if PurePosixPath(path).is_absolute() else ()),
         *(root / tail for tail in tails for root in nearby),
     ]
-    return next(filter(_exists, candidates), None)
-
-
-def _exists(path: Path) -> bool:
-    try:
-        return path.exists()
-    except OSError:
-        return False
+    return next(filter(os.path.exists, candidates), None)
 
 
 def _required(model: OldModel, path: str, folder: Path, option: str) -> Path:
