@@ -1,28 +1,8 @@
 """Every rule, in the order in which they run: causes before their consequences."""
 
-from migrate.diagnosis.rules import (
-    backends,
-    batching,
-    consequences,
-    conversions,
-    engines,
-    ensembles,
-    layout,
-    parameter_server,
-    placement,
-    profilers,
-)
+from importlib import import_module
 
-_FAMILIES = (
-    backends,
-    layout,
-    engines,
-    ensembles,
-    parameter_server,
-    conversions,
-    placement,
-    consequences,
-    batching,
-    profilers,
-)
-RULES = [rule for family in _FAMILIES for rule in family.rules]
+from migrate.diagnosis.rules.base import Rule
+
+_FAMILIES = "backends layout engines ensembles parameter_server conversions placement consequences batching profilers"
+RULES: list[Rule] = [rule for family in _FAMILIES.split() for rule in import_module(f"{__name__}.{family}").rules]

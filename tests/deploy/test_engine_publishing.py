@@ -1,0 +1,132 @@
+"""An engine is verified, then published, then served. The real CPU runner stands where the engine's would."""
+
+import shutil
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+import migrate
+from migrate.deploy import engines
+from migrate.engine.toolkit import Gpu, Toolkit
+from migrate.repository.versions import open_version
+from migrate.runners.cpu import CpuRunner
+from migrate.triton.config import read_config
+from tests.support import graphs
+from tests.support.checkpoints import snapshot, write_checkpoint
+from tests.support.converting import convert
+from tests.tables.redis.clusters import configure, unused_address
+
+
+class SkewedRunner(CpuRunner):
+    def predict(self, inputs):
+        return {name: array + np.float32(0.01) for name, array in super().predict(inputs).items()}
+
+
+@dataclass(frozen=True)
+class CpuTools(engines.BuildTools):
+    fault: str | None = None
+
+    def build(self, version, onnx_path, plan):
+        shutil.copyfile(onnx_path, plan)
+        if self.fault == "builder":
+            raise migrate.MachineError("The builder ran out of memory.")
+
+    def open(self, store, plan):
+        assert plan.parent != store.version.folder
+        return (SkewedRunner if self.fault == "answers" else CpuRunner)(store.version, store)
+
+
+@pytest.fixture
+def use_tools(monkeypatch, tmp_path):
+    def use(fault=None, library=b"first"):
+        (tmp_path / "plugin.so").write_bytes(library)
+        tools = CpuTools(Toolkit("10.3.0"), Gpu("A100", "8.0"), tmp_path / "plugin.so", fault)
+        monkeypatch.setattr(engines, "find_build_tools", lambda *arguments: tools)
+
+    use()
+    return use
+
+
+@pytest.fixture
+def retrained(tmp_path):
+    return write_checkpoint(tmp_path / "retrained", graphs.dlrm(), seed=1)
+
+
+def test_a_waiting_version_is_served_once_its_engine_has_passed(use_tools, checkpoint, retrained, repo):
+    assert convert(checkpoint, repo, engine="required").models[0].engine_comparison.passed
+    assert migrate.update(repo, retrained, engine="skip").served_version == 1
+
+    built = migrate.build(repo, serve_root="/models")
+    assert (built.version, built.comparison.passed, built.engine) == (2, True, repo / "m/2/model.plan")
+    served = open_version(repo)
+    assert (served.number, served.manifest.replaces) == (2, 1)
+    assert served.manifest.engine.plugin_library == "/models/libhps_plugin.so"
+    assert b"/models/ps.json" in built.engine.read_bytes()
+    assert (repo / "libhps_plugin.so").read_bytes() == b"first"
+    assert migrate.verify(repo).passed
+    assert migrate.rollback(repo).served_version == 1
+
+
+@pytest.mark.parametrize(("fault", "error"), [("answers", migrate.CheckError), ("builder", migrate.MachineError)])
+def test_a_failed_engine_leaves_the_repository_alone(fault, error, use_tools, checkpoint, retrained, repo, tmp_path):
+    convert(checkpoint, repo, engine="required")
+    migrate.update(repo, retrained, engine="skip")
+    third = write_checkpoint(tmp_path / "third", graphs.dlrm(), seed=2)
+    use_tools(fault, library=b"second")
+    before = snapshot(tmp_path)
+    for attempt in (
+        lambda: migrate.build(repo),
+        lambda: migrate.build(repo, model_version=1),
+        lambda: migrate.update(repo, third, keep=1),
+        lambda: convert(third, repo, name="other", engine="required"),
+        lambda: convert(third, tmp_path / "another", engine="required"),
+    ):
+        with pytest.raises(error):
+            attempt()
+        assert snapshot(tmp_path) == before
+
+
+def test_an_engine_is_checked_on_the_files_but_not_served_before_redis_has_them(use_tools, checkpoint, retrained, repo):
+    with unused_address() as address:
+        convert(checkpoint, repo, engine="required", redis=address)
+        configure(repo, timeout_ms=50)
+        with pytest.raises(migrate.MachineError, match="stays in service"):
+            migrate.update(repo, retrained, engine="skip")
+        with pytest.raises(migrate.MachineError, match="did not answer"):
+            migrate.build(repo)
+    assert (repo / "m/2/model.plan").is_file()
+    assert open_version(repo).number == 1
+
+
+POLICIES = ["version_policy { latest { num_versions: 1 } }", "version_policy { all {} }", ""]
+
+
+def set_policy(repo, policy):
+    config = read_config(repo / "m/config.pbtxt")
+    config.ClearField("version_policy")
+    (repo / "m/config.pbtxt").write_text(f"{config}\n{policy}")
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+@pytest.mark.parametrize("one_is_waiting", [False, True])
+def test_keep_spares_the_only_engine_under_any_policy(policy, one_is_waiting, use_tools, checkpoint, retrained, repo):
+    convert(checkpoint, repo, engine="required")
+    if one_is_waiting:
+        migrate.update(repo, write_checkpoint(repo.parent / "waiting", graphs.dlrm(), seed=2), engine="skip")
+    set_policy(repo, policy)
+    result = migrate.update(repo, retrained, engine="skip", keep=1)
+    assert (result.served_version, result.removed_versions) == (1, (2,) * one_is_waiting)
+    assert (repo / "m/1/model.plan").is_file()
+    assert migrate.build(repo).version == open_version(repo).number == 2 + one_is_waiting
+    assert migrate.rollback(repo).served_version == 1
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+def test_a_version_replaces_the_one_before_under_any_policy(policy, checkpoint, retrained, repo):
+    convert(checkpoint, repo, backend="cpu")
+    set_policy(repo, policy)
+    assert "version_policy now names versions" in str(migrate.update(repo, retrained, keep=2))
+    assert open_version(repo).manifest.replaces == 1
+    set_policy(repo, policy)
+    assert migrate.rollback(repo).served_version == open_version(repo).number == 1
