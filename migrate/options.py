@@ -30,6 +30,7 @@ class Options(Record):
     dense_log1p: bool = False
     key_bits: Literal[32, 64] | None = None
     nnz_per_slot: OneOrMany[Size] | None = None
+    allow_dynamic_dump: bool = False
     padding_key: Annotated[Integer, Field(ge=-(2**63), lt=2**63)] = -1
     gpus: Annotated[OneOrMany[Annotated[Index, Field(lt=1024)]], Field(min_length=1)] = (0,)
     instances: Annotated[Size, Field(le=1024)] = 1

@@ -10,7 +10,7 @@ from migrate.common.paths import check_output_file
 from migrate.common.reports import Block, Command, Report, command_line, noted
 from migrate.common.text import counted
 from migrate.errors import InputError, MachineError, os_errors_as
-from migrate.sources.hugectr.capture import format_graph, record_script
+from migrate.sources.hugectr.capture import dynamic_table_warnings, format_graph, record_script
 from migrate.sources.hugectr.dense import dense_bytes
 from migrate.sources.hugectr.graph import read_graph
 
@@ -45,7 +45,7 @@ def capture(
     with os_errors_as(MachineError, f"write {target}"):
         replace_text(target, format_graph(recording.graph))
 
-    notes, weights = list(recording.warnings), None
+    notes, weights = [*recording.warnings, *dynamic_table_warnings(recording.graph)], None
     try:
         weights = dense_bytes(read_graph(recording.graph, str(target)))
     except InputError as error:

@@ -28,6 +28,9 @@ from migrate.verification.comparison import Comparison
 class ConvertedModel(Report):
     name: str
     version: int
+    snapshot: Path
+    """The dense weight file that it was made from."""
+    iteration: int | None
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     files: dict[str, int]
@@ -49,6 +52,8 @@ class ConvertedModel(Report):
         return cls(
             name=version.name,
             version=version.number,
+            snapshot=Path(version.manifest.source.dense),
+            iteration=version.manifest.source.iteration,
             inputs=version.manifest.inputs,
             outputs=version.manifest.outputs,
             files=files,
@@ -58,6 +63,7 @@ class ConvertedModel(Report):
         )
 
     def blocks(self) -> Iterator[Block]:
+        yield f"Made from {self.snapshot}{'' if self.iteration is None else f', iteration {self.iteration}'}."
         yield Grid(("file", "size"), [(path, size(count)) for path, count in self.files.items()])
         yield interface_grid(self.inputs, self.outputs)
         for comparison in filter(None, (self.comparison, self.engine_comparison)):
@@ -123,6 +129,7 @@ def convert(
     sparse: StrPath | Sequence[StrPath] | None = None,
     ntp: StrPath | None = None,
     train_script: StrPath | None = None,
+    allow_dynamic_dump: bool = False,
     ps: StrPath | None = None,
     slot_sizes: Sequence[int] | None = None,
     dense_log1p: bool = False,

@@ -41,15 +41,27 @@ class TableSummary(Schema):
     bytes: int
 
 
+class SlotSummary(Schema):
+    input: str
+    slot: int
+    rows: int
+    lowest_key: int | None
+    highest_key: int | None
+
+
 class Inspection(Report):
     name: str
     source: Path
+    snapshot: Path
+    """The dense weight file that was taken."""
     iteration: int | None
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     layers: tuple[LayerSummary, ...]
     dense_bytes: int
     tables: tuple[TableSummary, ...]
+    slots: tuple[SlotSummary, ...]
+    """Those of Localized tables, whose files say which slot each row belongs to."""
     memory: tuple[MemoryEstimate, ...]
     notes: tuple[str, ...]
     obstacles: tuple[str, ...]
@@ -57,7 +69,7 @@ class Inspection(Report):
 
     def blocks(self) -> Iterator[Block]:
         snapshot = "" if self.iteration is None else f", iteration {self.iteration}"
-        yield f"{self.name}: {self.source}{snapshot}, with {self.dense_bytes:,} bytes of dense weights."
+        yield f"{self.name}: {self.snapshot}{snapshot}, with {self.dense_bytes:,} bytes of dense weights."
         yield interface_grid(self.inputs, self.outputs)
         yield Grid(
             ("layer", "reads", "writes", "weights"),
@@ -85,6 +97,14 @@ class Inspection(Report):
                 for t in self.tables
             ],
         )
+        if self.slots:
+            yield Grid(
+                ("input", "slot", "rows", "keys"),
+                [
+                    (s.input, s.slot, f"{s.rows:,}", f"{s.lowest_key} to {s.highest_key}" if s.rows else "")
+                    for s in self.slots
+                ],
+            )
         yield Grid(
             ("options", "GPU memory", "host memory", ""),
             [
@@ -111,6 +131,7 @@ def inspect(
     sparse: StrPath | Sequence[StrPath] | None = None,
     ntp: StrPath | None = None,
     train_script: StrPath | None = None,
+    allow_dynamic_dump: bool = False,
     ps: StrPath | None = None,
     slot_sizes: Sequence[int] | None = None,
     key_bits: Literal[32, 64] | None = None,
@@ -136,6 +157,7 @@ def inspect(
     return Inspection(
         name=checkpoint.default_name,
         source=checkpoint.source.folder,
+        snapshot=checkpoint.source.dense or checkpoint.source.folder,
         iteration=checkpoint.source.iteration,
         inputs=inputs,
         outputs=outputs,
@@ -153,10 +175,22 @@ def inspect(
             )
             for stored in model.tables
         ),
+        slots=tuple(_slots(checkpoint)),
         memory=tuple(memory_estimates(model.tables, dense_bytes(checkpoint.graph), activations)),
         notes=(*checkpoint.notes, *check_slot_sizes(checkpoint, options.slot_sizes), *advice(checkpoint, options)),
         obstacles=tuple(obstacles(checkpoint, options)),
     )
+
+
+def _slots(checkpoint: Checkpoint) -> Iterator[SlotSummary]:
+    for embedding in checkpoint.model.embeddings:
+        tables = (checkpoint.model.tables[lookup.table] for lookup in embedding.lookups)
+        spans = {slot: span for stored in tables for slot, span in stored.keys.slots.items()}
+        sparse = embedding.lookups[0].input
+        for slot in range(len(sparse.nnz_per_slot) if spans else 0):
+            span = spans.get(slot)
+            rows, lowest, highest = (span.rows, span.lowest, span.highest) if span else (0, None, None)
+            yield SlotSummary(input=sparse.name, slot=slot, rows=rows, lowest_key=lowest, highest_key=highest)
 
 
 def _layers(checkpoint: Checkpoint) -> Iterator[LayerSummary]:

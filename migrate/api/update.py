@@ -77,6 +77,7 @@ def update(
     sparse: StrPath | Sequence[StrPath] | None = None,
     ntp: StrPath | None = None,
     train_script: StrPath | None = None,
+    allow_dynamic_dump: bool = False,
     data: StrPath | None = None,
     min_auc: float | None = None,
     label_columns: Sequence[str] | None = None,

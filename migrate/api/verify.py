@@ -51,6 +51,7 @@ def verify(
     inputs: Arrays | None = None,
     expected: Arrays | None = None,
     tolerance: float | None = None,
+    allow_dynamic_dump: bool = False,
     data: StrPath | None = None,
     min_auc: float | None = None,
     label_columns: Sequence[str] | None = None,
@@ -85,7 +86,9 @@ def verify(
             if recorded:
                 comparison = compare(version, runner, [recorded], "the recorded predictions", tolerance=tolerance)
             else:
-                comparison = compare_with_source(version, runner, given, tolerance, notes)
+                comparison = compare_with_source(
+                    version, runner, given, tolerance, notes, allow_dynamic_dump=allow_dynamic_dump
+                )
             scored = score(store, runner, data_set) if data_set else None
     except (InputError, CheckError) as error:
         if not changed:

@@ -129,6 +129,7 @@ _command(
     Option("inputs", Path, "IN.npz", "Default: sampled requests.", flags=("--input",)),
     Option("expected", Path, "OUT.npz", "HugeCTR's predictions for --input. Default: the checkpoint's."),
     Option("tolerance", float, "ERROR", "Default: 1e-4, or 1e-2 for fp16."),
+    shared.DYNAMIC_DUMP,
     *shared.LABELLED_DATA,
 )
 _command(

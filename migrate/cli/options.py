@@ -14,13 +14,17 @@ URL = Option("url", str, "URL", "A live Triton: http://HOST:PORT or grpc://HOST:
 RUNNER = choice("device", "cpu gpu", "cpu runs model.onnx; gpu runs the engine."), URL
 LOAD_TIMEOUT = Option("timeout", float, "SECONDS", "How long Triton may take to load.", 300, least=0)
 
+DYNAMIC_DUMP = Option(
+    "allow_dynamic_dump", bool, None, "A patched HugeCTR dumped the dynamic tables, with all their keys.", False
+)
 CHECKPOINT_FILES = (
-    Option("iteration", int, "N", "The snapshot to take. Default: the latest."),
+    Option("iteration", int, "N", "The snapshot to take. Default: the newest."),
     Option("graph", Path, "FILE", "The graph JSON."),
     Option("dense", Path, "FILE", "The dense weight file."),
     Option("sparse", list[str], "PATH", "A table, collection dump or .npy file. Repeat it, in the graph's order."),
     Option("ntp", Path, "FILE", "BatchNorm's .ntp.json file."),
     Option("train_script", Path, "FILE", "Run this training script to capture the graph."),
+    DYNAMIC_DUMP,
 )
 PS = Option("ps", Path, "FILE", "An old repository's ps.json. Default: found.")
 SLOT_SIZES = numbers("slot_sizes", "A,B,...", "The reader's slot_size_array. Requests then carry per-slot ids.")

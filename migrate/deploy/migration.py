@@ -82,7 +82,7 @@ def _chosen_names(found: OldRepository, name: str | None, files: Source, given: 
         )
     if name is not None:
         return [name]
-    specific = {**vars(files), "folder": None, "slot_sizes": given.get("slot_sizes")}
+    specific = {**vars(files), "folder": None, "allow_dynamic_dump": None, "slot_sizes": given.get("slot_sizes")}
     if len(found.old) > 1 and (named := [key for key, value in specific.items() if value is not None]):
         raise InputError(
             f"--{named[0].replace('_', '-')} is about one model, and the repository has several: "

@@ -28,6 +28,8 @@ class Source:
     sparse: tuple[Path, ...] | None = None
     ntp: Path | None = None
     train_script: Path | None = None
+    allow_dynamic_dump: bool = False
+    """For `update`, which takes every other option from the last version."""
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any]) -> "Source":
@@ -36,7 +38,8 @@ class Source:
         several = sparse if isinstance(sparse, Sequence | None) and not isinstance(sparse, str) else [sparse]
         named = {role: absolute(path) for role in roles if (path := arguments.get(role)) is not None}
         tables = tuple(map(absolute, several)) if several else None
-        return cls(absolute(arguments["source"]), arguments.get("iteration"), sparse=tables, **named)
+        folder, allowed = absolute(arguments["source"]), bool(arguments.get("allow_dynamic_dump"))
+        return cls(folder, arguments.get("iteration"), sparse=tables, allow_dynamic_dump=allowed, **named)
 
     def check_recordable(self) -> None:
         """A manifest records these paths, and is written only after the tables have been copied."""

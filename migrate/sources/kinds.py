@@ -15,6 +15,6 @@ def load_successor(last: Version, source: Source) -> tuple[SourceModel, list[str
     return HugeCtrModel.successor(last, source)
 
 
-def reload_source(version: Version) -> SourceModel | None:
+def reload_source(version: Version, *, allow_dynamic_dump: bool = False) -> SourceModel | None:
     """What the version was made from. None if that is gone, or a later training run has written over it."""
-    return HugeCtrModel.reload(version)
+    return HugeCtrModel.reload(version, allow_dynamic_dump)

@@ -27,6 +27,7 @@ class SlotSpan(NamedTuple):
     highest: int
     first_row: int
     last_row: int
+    rows: int
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,7 @@ class _SlotSpans:
         self._table, self._count = table, count
         self._low = np.full((2, count), _INT64.max)
         self._high = np.full((2, count), _INT64.min)
+        self._rows = np.zeros(count, np.int64)
 
     def add(self, block: KeyBlock) -> None:
         if block.slots is None or not self._count:
@@ -82,12 +84,13 @@ class _SlotSpans:
                 f"{self._table.path} has a row for slot {strays[0]}, but its layer has {self._count} slots. "
                 "Check that the table and the graph belong together."
             )
+        self._rows += np.bincount(block.slots, minlength=self._count)
         for low, high, values in zip(self._low, self._high, (block.keys, block.rows), strict=True):
             np.minimum.at(low, block.slots, values)
             np.maximum.at(high, block.slots, values)
 
     def result(self) -> dict[int, SlotSpan]:
-        columns = np.stack([self._low[0], self._high[0], self._low[1], self._high[1]], axis=1).tolist()
+        columns = np.stack([self._low[0], self._high[0], self._low[1], self._high[1], self._rows], axis=1).tolist()
         return {slot: SlotSpan(*span) for slot, span in enumerate(columns) if span[3] >= 0}
 
 

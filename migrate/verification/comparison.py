@@ -102,8 +102,10 @@ def compare_with_source(
     inputs: Tensors | None,
     tolerance: float | None,
     notes: list[str],
+    *,
+    allow_dynamic_dump: bool = False,
 ) -> Comparison:
-    if model := reload_source(version):
+    if model := reload_source(version, allow_dynamic_dump=allow_dynamic_dump):
         batches = [Batch(inputs, model.reference.predict(inputs))] if inputs else make_probe(model)
         return compare(
             version, runner, batches, model.reference.description, tolerance=tolerance, layers=model.reference

@@ -52,3 +52,14 @@ def dlrm(nnz=(1, 1, 1), combiner="sum", kind=DISTRIBUTED, width=4, dense_dim=3):
 def bare_embedding(nnz, **keywords):
     """A model whose output, "out", is its pooled vectors."""
     return graph(data(0, keys=nnz), embedding(**keywords), layer("Reshape", "emb", "out"))
+
+
+def one_table_collection(width=4, nnz=1, combiner="sum", **table):
+    """Its output, "out", is the result of its one lookup."""
+    entry = {
+        "type": "EmbeddingCollection",
+        "tables": [{"name": "users", "embedding_vec_size": width, **table}],
+        "lookups": [{"bottom": "keys", "table": "users", "combiner": combiner}],
+        "top": "emb",
+    }
+    return graph(data(0, keys=[nnz]), entry, layer("Reshape", "emb", "out"))

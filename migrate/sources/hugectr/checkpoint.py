@@ -12,12 +12,15 @@ from migrate.errors import InputError, os_errors_as
 from migrate.options import Options, usable_name
 from migrate.sources.base import Source
 from migrate.sources.hugectr.dense import read_weights, settle_projection_dim
-from migrate.sources.hugectr.discovery import Snapshot, find_graph, find_snapshot, find_tables
+from migrate.sources.hugectr.discovery import find_graph, find_tables
+from migrate.sources.hugectr.dumps import DUMP_PAIRING
 from migrate.sources.hugectr.embedding_layers import COLLECTION
 from migrate.sources.hugectr.graph import Graph, read_graph
 from migrate.sources.hugectr.layers import Layer, Shape
 from migrate.sources.hugectr.model import Node, TrainedModel
+from migrate.sources.hugectr.snapshots import Snapshot, find_snapshot, snapshot_notes
 from migrate.sources.hugectr.tables import LoadedTables, load_tables
+from migrate.sources.hugectr.training_cache import cache_note
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,8 @@ class Checkpoint:
     model: TrainedModel
     default_name: str
     notes: tuple[str, ...]
+    dynamic_dumps: tuple[str, ...]
+    """Why it is refused, unless the user vouches for its dump."""
 
 
 def load_checkpoint(source: Source, options: Options) -> Checkpoint:
@@ -45,14 +50,14 @@ def load_checkpoint(source: Source, options: Options) -> Checkpoint:
         graph, settled = settle_projection_dim(read_graph(document, origin, options.nnz_per_slot), snapshot.dense)
         ntp = source.ntp or snapshot.dense.with_name(f"{snapshot.dense.name}.ntp.json")
         weights = read_weights(graph, snapshot.dense, ntp)
-        sparse = source.sparse or tuple(find_tables(source.folder, snapshot, graph))
+        sparse = source.sparse or tuple(find_tables(source.folder, snapshot, graph, source.train_script))
         loaded = load_tables(graph, list(sparse), options.key_bits)
+        beside = list(snapshot_notes(snapshot, chosen_by_user=bool(source.dense) or source.iteration is not None))
 
     if not source.sparse and any(layer.type == COLLECTION for layer in graph.embedding_layers):
-        loaded.notes.append(
-            f"A dump doesn't record its iteration. Check that no training ran between {snapshot.dense.name} and "
-            "embedding_dump, as it does when max_iter isn't a multiple of snapshot."
-        )
+        loaded.notes.append(DUMP_PAIRING)
+    if not source.sparse and graph.training_cache_tables:
+        loaded.notes.append(cache_note(sparse))
     model = _needed_part(graph, weights, loaded)
     found = replace(
         source,
@@ -62,9 +67,10 @@ def load_checkpoint(source: Source, options: Options) -> Checkpoint:
         sparse=sparse,
         ntp=ntp if any(node.layer.uses_statistics for node in graph.nodes) else None,
     )
-    all_notes = (*notes, *settled, *loaded.notes, *_caveats(model))
+    all_notes = (*beside, *notes, *settled, *loaded.notes, *_caveats(model))
     graph_given = bool(source.graph or source.train_script)
-    return Checkpoint(found, document, graph, graph_given, model, _default_name(graph, snapshot, found), all_notes)
+    name = _default_name(graph, snapshot, found)
+    return Checkpoint(found, document, graph, graph_given, model, name, all_notes, tuple(loaded.dynamic_dumps))
 
 
 def _graph_document(source: Source, saved: Path | None) -> tuple[Any, str, Sequence[str]]:
@@ -114,7 +120,9 @@ def _caveats(model: TrainedModel) -> list[str]:
     uses: defaultdict[type[Layer], list[list[Shape]]] = defaultdict(list)
     for node, _ in model.steps:
         uses[type(node.layer)].append(node.shapes)
-    return [caveat for layer, shapes in uses.items() if (caveat := layer.caveat(shapes))]
+    return [caveat for layer, shapes in uses.items() if (caveat := layer.caveat(shapes))] + [
+        f"In {node.place}: {caveat}" for node, weights in model.steps if (caveat := node.layer.weights_caveat(weights))
+    ]
 
 
 def _default_name(graph: Graph, snapshot: Snapshot, source: Source) -> str:

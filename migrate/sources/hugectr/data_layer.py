@@ -38,6 +38,8 @@ class DataEntry(Schema):
     sparse: Annotated[OneOrMany[_Sparse], Field(max_length=2000)] = ()
     format: str | None = None
     slot_size_array: OneOrMany[Index] = ()
+    slot_size: OneOrMany[Index] = ()
+    """The name of slot_size_array until v2.2's beta. Later releases ignore it."""
     float_label_dense: bool = False
     dense_log1p: bool | None = None
 
@@ -104,8 +106,10 @@ def _reader(data: DataEntry, for_inference: bool) -> Reader:
         log1p = data.format == "Raw" and not data.float_label_dense
     # The Raw reader added offsets only up to v3.0.1, and a serving graph's copy of the sizes trained nothing.
     may_add_offsets = captured or data.format in ("Parquet", "Raw")
+    sizes = data.slot_size_array or data.slot_size
     return Reader(
-        slot_sizes=data.slot_size_array if may_add_offsets and any(data.slot_size_array) else None,
-        slot_sizes_certain=captured or (data.format == "Parquet" and not for_inference),
+        slot_sizes=sizes if may_add_offsets and any(sizes) else None,
+        slot_sizes_certain=sizes == data.slot_size_array
+        and (captured or (data.format == "Parquet" and not for_inference)),
         dense_log1p=log1p,
     )

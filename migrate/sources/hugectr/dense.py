@@ -15,6 +15,7 @@ from migrate.common.text import counted, listing, size
 from migrate.errors import InputError, os_errors_as
 from migrate.sources.hugectr.graph import Graph
 from migrate.sources.hugectr.layers.crossing import CrossParam, MultiCross
+from migrate.sources.hugectr.layers.normalization import BatchNorm
 from migrate.sources.hugectr.model import Node
 from migrate.tables.table import file_size
 
@@ -130,5 +131,10 @@ def _read_statistics(graph: Graph, path: Path) -> list[list[Array]]:
             raise InputError(
                 f"{path} has {len(entry.mean)} means and {len(entry.var)} variances for {node.place}; "
                 f"expected {node.shapes[0][-1]} of each."
+            )
+        if isinstance(node.layer, BatchNorm) and not min(entry.var) + node.layer.bn_param.eps:
+            raise InputError(
+                f"{path} has a variance of 0 for {node.place}, whose eps is 0 too, so it would divide by zero. "
+                "HugeCTR saves six decimals, and anything under 5e-7 is lost. Give it an eps in the graph."
             )
     return [[np.array(entry.mean), np.array(entry.var)] for entry in entries]

@@ -27,6 +27,8 @@ class TableSpec:
     column_shards: int = 1
     """HugeCTR stores it as this many tables, each with an equal share of the columns."""
     vocabulary: int | None = None
+    dynamic: bool | None = False
+    """None where a hand-written graph doesn't say."""
 
 
 @dataclass(frozen=True)
@@ -40,8 +42,12 @@ class EmbeddingLayer:
     """The layer's own slot_size_array. It is often the reader's too, but doesn't prove that offsets were added."""
 
     @property
+    def stored_specs(self) -> list[TableSpec]:
+        return [table for table in self.tables for _ in range(table.column_shards)]
+
+    @property
     def stored_widths(self) -> list[int]:
-        return [table.width // table.column_shards for table in self.tables for _ in range(table.column_shards)]
+        return [table.width // table.column_shards for table in self.stored_specs]
 
     @property
     def localized(self) -> bool:
@@ -65,12 +71,14 @@ class EmbeddingEntry(Schema):
     bottom: _OneName
     top: _OneName
     sparse_embedding_hparam: _Hparam
+    slot_size: OneOrMany[Index] = ()
+    """Where slot_size_array stood until v2.2's beta."""
 
 
 class _CollectionTable(Schema):
     name: Annotated[str, Field(coerce_numbers_to_str=True)]
     embedding_vec_size: Size
-    max_vocabulary_size: Integer = -1
+    max_vocabulary_size: Integer | None = None
     column_shards: Annotated[Size, Field(le=1024)] = 1
 
 
@@ -95,7 +103,7 @@ def read_embedding_layer(entry: dict[str, Any], place: str, where: str, inputs: 
     slots = tuple(range(len(sparse.nnz_per_slot)))
     lookup = Lookup(sparse, slots, 0, layer.sparse_embedding_hparam.combiner)
     embedding = Embedding(entry["type"], layer.top[0], (lookup,), (1, len(slots), width))
-    sizes = layer.sparse_embedding_hparam.slot_size_array
+    sizes = layer.sparse_embedding_hparam.slot_size_array or layer.slot_size
     return EmbeddingLayer(entry["type"], place, (TableSpec(layer.top[0], width),), (embedding,), sizes)
 
 
@@ -112,8 +120,9 @@ def _read_collection(entry: dict[str, Any], place: str, where: str, inputs: Inpu
             raise InputError(f"{where} has two tables named {table.name!r}.")
         if table.embedding_vec_size % table.column_shards:
             raise InputError(f"{where}: table {table.name!r} can't be cut into {table.column_shards} equal shards.")
-        vocabulary = table.max_vocabulary_size if table.max_vocabulary_size > 0 else None
-        specs[table.name] = TableSpec(table.name, table.embedding_vec_size, table.column_shards, vocabulary)
+        rows = table.max_vocabulary_size
+        vocabulary, dynamic = (max(rows, 0) or None, rows < 0) if rows else (None, None)
+        specs[table.name] = TableSpec(table.name, table.embedding_vec_size, table.column_shards, vocabulary, dynamic)
         stored_ids[table.name] = range(first_id, first_id := first_id + table.column_shards)
 
     parts = []

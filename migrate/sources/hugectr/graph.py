@@ -6,13 +6,21 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from migrate.common.schema import Schema, parse
+from migrate.common.schema import OneOrMany, Schema, parse
 from migrate.common.text import counted
 from migrate.errors import InputError
-from migrate.sources.hugectr.data_layer import Reader, read_data_layer
-from migrate.sources.hugectr.embedding_layers import EMBEDDING_TYPES, EmbeddingLayer, read_embedding_layer
+from migrate.sources.hugectr.data_layer import DataEntry, Reader, read_data_layer
+from migrate.sources.hugectr.embedding_layers import (
+    COLLECTION,
+    EMBEDDING_TYPES,
+    CollectionEntry,
+    EmbeddingEntry,
+    EmbeddingLayer,
+    read_embedding_layer,
+)
 from migrate.sources.hugectr.layers import LAYERS
 from migrate.sources.hugectr.model import Inputs, Node
+from migrate.sources.hugectr.unknown_keys import mistaken_keys
 from migrate.sources.hugectr.wiring import Wiring
 
 MAX_LAYERS = 5_000
@@ -30,10 +38,15 @@ class Graph:
     nodes: tuple[Node, ...]
     """In the order of the dense file, with those that no output needs."""
     outputs: dict[str, str]
+    snapshot_prefix: str
+    training_cache_tables: tuple[str, ...]
+    """Both as the training script spells them."""
 
 
 class _Settings(Schema):
     input_key_type: Literal["I32", "I64"] | None = None
+    snapshot_prefix: str | None = Field(default=None, coerce_numbers_to_str=True)
+    training_cache_tables: OneOrMany[str] = ()
 
 
 class _Header(Schema):
@@ -42,11 +55,16 @@ class _Header(Schema):
     inference: _Settings | None = None
 
 
-def read_graph(document: Any, origin: str, nnz_per_slot: tuple[int, ...] | None = None) -> Graph:
+def read_graph(
+    document: Any, origin: str, nnz_per_slot: tuple[int, ...] | None = None, *, check_keys: bool = True
+) -> Graph:
+    """Without `check_keys`, a misspelt key is ignored. That is for the graph of a version that already exists."""
     entries = _entries(document, origin)
     header = parse(_Header, document, origin)
     places = [_place(number, entry) for number, entry in enumerate(entries)]
     _refuse_unsupported(entries, places, origin)
+    if check_keys:
+        _refuse_mistaken_keys(entries, places, origin)
 
     inputs, labels, reader = read_data_layer(
         entries[0], f"{origin}, {places[0]}", nnz_per_slot, for_inference=header.inference is not None
@@ -63,8 +81,18 @@ def read_graph(document: Any, origin: str, nnz_per_slot: tuple[int, ...] | None 
 
     settings = header.solver or header.inference or _Settings()
     key_bits = int(settings.input_key_type[1:]) if settings.input_key_type else None
-    nodes = tuple(wiring.nodes)
-    return Graph(origin, header.model_name, key_bits, reader, inputs, tuple(embedding_layers), nodes, wiring.outputs())
+    return Graph(
+        origin,
+        header.model_name,
+        key_bits,
+        reader,
+        inputs,
+        tuple(embedding_layers),
+        tuple(wiring.nodes),
+        wiring.outputs(),
+        settings.snapshot_prefix or "",
+        settings.training_cache_tables,
+    )
 
 
 def _entries(document: Any, origin: str) -> list[dict[str, Any]]:
@@ -107,3 +135,13 @@ def _refuse_unsupported(entries: list[dict[str, Any]], places: list[str], origin
     if problems:
         lines = "".join(f"\n  {problem}" for problem in problems[:100])
         raise InputError(f"{origin} has {counted(len(problems), 'layer')} that can't be converted:{lines}")
+
+
+def _refuse_mistaken_keys(entries: list[dict[str, Any]], places: list[str], origin: str) -> None:
+    schemas: dict[str, type[Schema]] = {**LAYERS, "Data": DataEntry, COLLECTION: CollectionEntry}
+    for entry, place in zip(entries, places, strict=True):
+        schema = schemas.get(entry["type"], EmbeddingEntry)
+        # These two carry many settings of training, whose values would suit nearly any key.
+        by_value = schema not in (DataEntry, EmbeddingEntry)
+        if problem := next(mistaken_keys(schema, entry, by_value=by_value), None):
+            raise InputError(f"{origin}, {place}: {problem}. Correct the key, or remove it.")

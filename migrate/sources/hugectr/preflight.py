@@ -18,6 +18,8 @@ _INT32_MAX = 2**31 - 1
 def obstacles(checkpoint: Checkpoint, options: Options) -> Iterator[str]:
     """Why the checkpoint can't be converted with these options."""
     model = checkpoint.model
+    if not options.allow_dynamic_dump:
+        yield from checkpoint.dynamic_dumps
     for stored in model.tables:
         table, keys = stored.table, stored.keys
         if keys.conflict is not None:
@@ -72,7 +74,8 @@ def check_slot_sizes(checkpoint: Checkpoint, sizes: tuple[int, ...] | None) -> l
     if misfits and not recorded:
         raise InputError(
             f"--slot-sizes doesn't fit the keys that were trained: {listing(misfits, 3)}. Give the data reader's "
-            "slot_size_array: sizes, not offsets, in the order of the Parquet columns."
+            "slot_size_array: sizes, not offsets, in the order of the Parquet columns. If training itself used "
+            "these sizes, pass its script too, as in --train-script train.py, and they are taken with a warning."
         )
     if misfits:
         return [f"Training met ids beyond their slot's size, which took another slot's keys: {listing(misfits, 3)}."]

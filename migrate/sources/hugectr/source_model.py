@@ -6,6 +6,7 @@ from pathlib import Path
 
 from migrate.common.arrays import Tensors
 from migrate.common.checksums import checksum
+from migrate.errors import InputError
 from migrate.graph.network import LookupBuilder
 from migrate.options import Options
 from migrate.repository.manifest import SlotRecord, SourceRecord
@@ -36,11 +37,14 @@ class HugeCtrModel:
 
     @classmethod
     def successor(cls, last: Version, source: Source) -> tuple["HugeCtrModel", list[str]]:
-        checkpoint, notes = load_successor(last, source)
-        return cls(checkpoint, last.manifest.options), notes
+        options = last.manifest.options
+        if source.allow_dynamic_dump:
+            options = options.model_copy(update={"allow_dynamic_dump": True})
+        checkpoint, notes = load_successor(last, source, options)
+        return cls(checkpoint, options), notes
 
     @classmethod
-    def reload(cls, version: Version) -> "HugeCtrModel | None":
+    def reload(cls, version: Version, allow_dynamic_dump: bool) -> "HugeCtrModel | None":
         record = version.manifest.source
         if not all(Path(path).exists() for path in (record.folder, record.dense, *record.sparse, record.ntp) if path):
             return None
@@ -48,7 +52,11 @@ class HugeCtrModel:
         source = Source.of(record.model_dump(exclude={"iteration", "train_script"}) | own)
         if any(digest != record.checksums[role] for role, digest in _checksums(source).items()):
             return None
-        return cls.load(source, version.manifest.options)
+        checkpoint = load_checkpoint(source, options := version.manifest.options)
+        # The first release converted such a dump, and the model agrees with it on the few keys that it has.
+        if checkpoint.dynamic_dumps and not (allow_dynamic_dump or options.allow_dynamic_dump):
+            raise InputError(checkpoint.dynamic_dumps[0])
+        return cls(checkpoint, options)
 
     def preflight(self, *, with_advice: bool = True) -> list[str]:
         return preflight(self._checkpoint, self.options, with_advice=with_advice)

@@ -6,6 +6,7 @@ from pathlib import Path
 from migrate.common.checksums import checksum
 from migrate.common.json_files import read_json
 from migrate.errors import InputError
+from migrate.options import Options
 from migrate.repository.interface import TensorSpec
 from migrate.repository.versions import GRAPH_FILE, Version
 from migrate.sources.base import Source
@@ -17,18 +18,18 @@ from migrate.sources.hugectr.model import interface
 from migrate.sources.hugectr.preflight import preflight
 
 
-def load_successor(last: Version, source: Source) -> tuple[Checkpoint, list[str]]:
+def load_successor(last: Version, source: Source, options: Options) -> tuple[Checkpoint, list[str]]:
     manifest, notes = last.manifest, []
     if manifest.source.graph_given and not (source.graph or source.train_script) and source.folder.is_dir():
         _check_graph_still_holds(last, source.folder)
         source = replace(source, graph=last.folder / GRAPH_FILE)
         notes.append(f"Used the graph of {last}. If the network has changed, pass --graph or --train-script.")
-    checkpoint = load_checkpoint(source, manifest.options)
+    checkpoint = load_checkpoint(source, options)
     if notes and manifest.source.train_script:
         checkpoint = _with_the_same_script(checkpoint, last)
     _check_interface(last, checkpoint)
     _check_keys_still_fit(last, checkpoint)
-    return checkpoint, notes + preflight(checkpoint, manifest.options, with_advice=False)
+    return checkpoint, notes + preflight(checkpoint, options, with_advice=False)
 
 
 def _script_in(folder: Path, last: Version) -> Path:
@@ -55,7 +56,7 @@ def _with_the_same_script(checkpoint: Checkpoint, last: Version) -> Checkpoint:
 def _check_interface(last: Version, checkpoint: Checkpoint) -> None:
     manifest, model = last.manifest, checkpoint.model
     inputs, outputs = interface(model, manifest.options)
-    old = read_graph(read_json(last.folder / GRAPH_FILE), GRAPH_FILE, manifest.options.nnz_per_slot)
+    old = read_graph(read_json(last.folder / GRAPH_FILE), GRAPH_FILE, manifest.options.nnz_per_slot, check_keys=False)
     new = checkpoint.graph
     facts: dict[str, tuple[object, ...]] = {
         "inputs": (_described(manifest.inputs), _described(inputs)),

@@ -1,6 +1,5 @@
-"""The ways in which a table can be stored: folders, single files, collection dumps and .npy files."""
+"""Tables that are stored as single files and .npy files."""
 
-import struct
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,9 +8,6 @@ import numpy as np
 from migrate.common.text import counted
 from migrate.errors import InputError
 from migrate.tables.table import Column, Table, file_size
-
-_DUMP_HEADER_BYTES = 128
-_USE_NPY = "Save each table as a .npy file instead, and name them with --sparse."
 
 
 def open_single_file(path: Path, width: int, slot_count: int | None, key_bits: int | None) -> Table:
@@ -73,44 +69,3 @@ def open_npy(path: Path, width: int, column_shards: int = 1) -> list[Table]:
         Table(path, len(array), None, replace(shard, offset=shard.offset + number * shard.row_bytes))
         for number in range(column_shards)
     ]
-
-
-def open_collection_dump(folder: Path, widths: list[int]) -> tuple[list[Table], list[str]]:
-    """What `embedding_dump` writes. Its writer has several defects, so every size must agree exactly."""
-    meta, count = folder / "meta_data", len(widths)
-    layout = struct.Struct(f"<5i{count}i{count}Q{count}i")
-    if (meta_bytes := file_size(meta)) != layout.size:
-        raise InputError(
-            f"{meta} has {meta_bytes:,} bytes; the graph's {counted(count, 'table')} need {layout.size}. "
-            "embedding_dump must be given every table: with a subset, it writes the wrong ones."
-        )
-    listed, key_type, half, _, _, *columns = layout.unpack(meta.read_bytes())
-    ids, row_counts, found_widths = columns[:count], columns[count : 2 * count], columns[2 * count :]
-    if listed != count or ids != list(range(count)) or key_type not in (0, 1):
-        raise InputError(f"{meta} lists tables {ids} with key type {key_type}; expected 0 to {count - 1}, and 0 or 1.")
-    if found_widths != widths:
-        raise InputError(f"{meta} has vector sizes {found_widths}, but the graph's tables have {widths}.")
-
-    tables = []
-    for number, (rows, width) in enumerate(zip(row_counts, widths, strict=True)):
-        keys = Column(folder / f"key{number}", "<i8" if key_type else "<u4", offset=_DUMP_HEADER_BYTES)
-        vectors = Column(folder / f"weight{number}", "<f4", width, _DUMP_HEADER_BYTES)
-        _check_dump_file(keys, rows, (1, number))
-        _check_dump_file(vectors, rows, (2, number))
-        tables.append(Table(vectors.path, rows, keys, vectors))
-    caution = (
-        f"{folder} was dumped with mixed precision, where embedding_dump overruns a buffer. If in doubt: {_USE_NPY}"
-    )
-    return tables, [caution] if half else []
-
-
-def _check_dump_file(column: Column, rows: int, header: tuple[int, int]) -> None:
-    found, expected = file_size(column.path), _DUMP_HEADER_BYTES + rows * column.row_bytes
-    if found != expected:
-        raise InputError(
-            f"{column.path} has {found:,} bytes, but the {rows:,} rows in meta_data need {expected:,}. "
-            f"embedding_dump damages tables of 2 GiB or more, and those of several nodes. {_USE_NPY}"
-        )
-    with column.path.open("rb") as file:
-        if (words := struct.unpack("<2i", file.read(8))) != header:
-            raise InputError(f"{column.path} starts with {words}; expected {header}. It is renamed or damaged.")

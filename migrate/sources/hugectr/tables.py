@@ -6,10 +6,11 @@ from pathlib import Path
 
 from migrate.common.text import counted, listing
 from migrate.errors import InputError
+from migrate.sources.hugectr.dumps import dynamic_dump_problem, open_collection_dump
 from migrate.sources.hugectr.embedding_layers import COLLECTION, EmbeddingLayer
 from migrate.sources.hugectr.graph import Graph
 from migrate.sources.hugectr.model import Embedding
-from migrate.sources.hugectr.table_formats import open_collection_dump, open_npy, open_single_file
+from migrate.sources.hugectr.table_formats import open_npy, open_single_file
 from migrate.tables.survey import SlotSpan, SurveyedTable, survey
 from migrate.tables.table import Table, open_folder
 
@@ -21,6 +22,8 @@ class LoadedTables:
     tables: list[SurveyedTable] = field(default_factory=list)
     embeddings: list[Embedding] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    dynamic_dumps: list[str] = field(default_factory=list)
+    """For each dump that a stock HugeCTR would have left most keys out of, the reason to refuse it."""
 
 
 def load_tables(graph: Graph, paths: list[Path], key_bits: int | None) -> LoadedTables:
@@ -45,6 +48,10 @@ def load_tables(graph: Graph, paths: list[Path], key_bits: int | None) -> Loaded
             tables = [_open_snapshot_table(own[0], layer, key_bits or graph.key_bits)]
         dumps += layer.type == COLLECTION
         _add_layer(loaded, layer, tables)
+        if layer.type == COLLECTION and not _is_npy(own[0]):
+            surveys = [stored.keys for stored in loaded.tables[-len(tables) :]]
+            if problem := dynamic_dump_problem(tables[0].path.parent, layer, surveys):
+                loaded.dynamic_dumps.append(problem)
     if remaining:
         raise _wrong_count(graph, paths)
     return loaded
@@ -86,13 +93,21 @@ def _add_layer(loaded: LoadedTables, layer: EmbeddingLayer, tables: list[Table])
         surveyed = [SurveyedTable(part, survey(part, _slot_count(layer))) for part in parts]
         embeddings = (_spread_over(embeddings[0], groups),)
 
-    specs = [spec for spec in layer.tables for _ in range(spec.column_shards)]
+    specs = layer.stored_specs
     if short := [
         spec.name for spec, table in zip(specs, tables, strict=True) if spec.vocabulary not in (None, table.records)
     ]:
         loaded.notes.append(
             f"{counted(len(short), 'table')} of {layer.place}, the first being {short[0]!r}, did not come with "
             "max_vocabulary_size rows. Check that the tables are this model's, and in its order."
+        )
+
+    joined = [each for embedding in embeddings for each in embedding.lookups if each.combiner == "concat"]
+    if multi_hot := dict.fromkeys(repr(lookup.input.name) for lookup in joined if lookup.vectors > 1):
+        loaded.notes.append(
+            f"The concat combiner joins several keys of {listing(multi_hot)}, as HugeCTR does from 23.08. Earlier "
+            "releases made room for the vectors, but by their source didn't put them side by side. If one of those "
+            "trained this model, compare with recorded predictions (verify --expected)."
         )
 
     first = len(loaded.tables)

@@ -45,14 +45,14 @@ def carried_databases(ps: OldPs, options: Options) -> Databases:
             result.blocks["persistent_db"] = persistent
             result.notes.append("Kept persistent_db. HPS writes the new tables into it when Triton starts.")
         else:
-            result.notes.append("Dropped persistent_db: the tables come from their files, which are whole.")
+            result.notes.append("Dropped persistent_db: the tables come from their files.")
 
     if _type(volatile) in _REDIS:
         _carry_redis(result, ps, volatile, options)
     elif uses_hps and _type(volatile) in _HASH_MAPS and not options.redis:
         result.blocks["volatile_db"] = volatile
     elif _type(volatile) not in _OFF:
-        result.notes.append("Dropped volatile_db: the tables come from their files, which are whole.")
+        result.notes.append("Dropped volatile_db: the tables come from their files.")
 
     if uses_hps and "volatile_db" in result.blocks and "persistent_db" not in result.blocks:
         kept = result.blocks["volatile_db"]
@@ -61,13 +61,22 @@ def carried_databases(ps: OldPs, options: Options) -> Databases:
                 f"Dropped {listing(forgetting)} from volatile_db. With nothing behind it, a key that HPS evicted or "
                 "never loaded would get zeros."
             )
-    if _type(_block(ps, "update_source")) not in _OFF:
-        result.notes.append(
-            "Dropped update_source: Kafka updates no longer reach the tables. Publish them with hps-migrate update."
-        )
+    result.notes += kafka_notes(ps)
     if unused := sorted(set(ps.settings) - _KEYS_READ):
         result.notes.append(f"Dropped from {ps.path}: {listing(unused)}.")
     return result
+
+
+def kafka_notes(ps: OldPs) -> list[str]:
+    if _type(_block(ps, "update_source")) in _OFF:
+        return []
+    return [
+        "The old server took updates from Kafka. Those went to its databases and never to the table files, so the "
+        "databases may hold newer vectors, and keys, that the files lack. The new models have only the files' rows. "
+        "Keep the old databases until you have compared answers, or convert the trainer's own tables (the folders "
+        "given to CreateETC) with --sparse, and its last dense file with --dense.",
+        "Dropped update_source: Kafka updates no longer reach the tables. Publish them with hps-migrate update.",
+    ]
 
 
 def _carry_redis(result: Databases, ps: OldPs, block: Block, options: Options) -> None:

@@ -14,6 +14,7 @@ from migrate.sources.hugectr.checkpoint import Checkpoint, load_checkpoint
 from migrate.sources.hugectr.preflight import preflight
 from migrate.sources.old_repository.adapter import layout_of
 from migrate.sources.old_repository.contents import OldModel, find_old_repository, read_old_model
+from migrate.sources.old_repository.databases import kafka_notes
 from migrate.sources.old_repository.paths import source_of
 from migrate.sources.old_repository.settings import carried_options, differences
 from migrate.sources.old_repository.standalone.old_protocol import Layout
@@ -99,4 +100,5 @@ def served_checkpoint(
     with os_errors_as(InputError, "read the source"):
         source = source_of(model, model.served[-1], files, notes)
     checkpoint = load_checkpoint(source, options)
+    notes += kafka_notes(model.ps) if model.ps else []
     return replace(checkpoint, default_name=name, notes=(*notes, *checkpoint.notes)), options

@@ -7,8 +7,8 @@ import migrate
 from migrate.sources.hugectr.graph import read_graph
 from tests.support import graphs
 from tests.support.cases import assert_same
-from tests.support.checkpoints import write_checkpoint
-from tests.support.converting import DENSE, answers, convert, refusal
+from tests.support.checkpoints import write_checkpoint, write_table
+from tests.support.converting import DENSE, TABLE, answers, convert, refusal
 from tests.support.graphs import data, embedding, fc, graph, layer, loss
 
 ROWS = {"dense": np.float32([[1, 2, 3], [0, -1, 4]])}
@@ -170,3 +170,49 @@ def test_slot_sizes_that_the_checkpoint_refutes(evidence, sizes, tmp_path, repo)
     assert word in refusal("convert", folder, "-o", repo, "--slot-sizes", sizes)
     assert word in refusal("inspect", folder, "--slot-sizes", sizes)
     assert not any("--slot-sizes" in note for note in convert(folder, repo, slot_sizes=[10, 10, 10]).notes)
+
+
+def test_sizes_that_training_overran_are_taken_from_its_script(tmp_path, repo):
+    document = graphs.dlrm(kind=graphs.LOCALIZED)
+    folder = write_checkpoint(tmp_path / "c", document)
+    assert "--train-script" in refusal("convert", folder, "-o", repo, "--slot-sizes", "10,5,15")
+    document["layers"][0] |= {"format": "Parquet", "slot_size_array": [10, 5, 15], "dense_log1p": False}
+    assert "beyond their slot's size" in str(convert(write_checkpoint(folder, document), repo, slot_sizes=[10, 5, 15]))
+
+
+@pytest.mark.parametrize(("number", "keys"), [(0, {"format": "Raw"}), (0, {"format": "Parquet"}), (1, {})])
+def test_the_older_key_for_slot_sizes_is_offered_and_not_insisted_on(number, keys, tmp_path, repo):
+    document = graphs.dlrm()
+    document["layers"][number] |= keys | {"slot_size": [10, 11, 12]}
+    folder = write_checkpoint(tmp_path / "c", document)
+    assert "10,11,12" in str(migrate.inspect(folder))
+    assert convert(folder, repo, slot_sizes=[10, 10, 10]).passed
+
+
+def test_inspect_shows_what_each_slot_trained(checkpoint, tmp_path):
+    folder = write_checkpoint(tmp_path / "c", graphs.dlrm(kind=graphs.LOCALIZED))
+    write_table(folder / TABLE, [25, 3, 21, 7, 29], np.ones((5, 4)), [2, 0, 2, 0, 2])
+    found = migrate.inspect(folder)
+    assert [list(slot.values()) for slot in found.to_dict()["slots"]] == [
+        ["keys", 0, 2, 3, 7],
+        ["keys", 1, 0, None, None],
+        ["keys", 2, 3, 21, 29],
+    ]
+    assert "keys 2 3 21 to 29" in " ".join(str(found).split())
+    assert migrate.inspect(checkpoint).slots == ()
+
+
+@pytest.mark.parametrize(
+    ("variance", "eps", "shift"), [(0, 1e-5, "2.4%"), (1e-6, 0, "18.4%"), (0, 0.1, None), (0.01, 1e-5, None)]
+)
+def test_a_variance_too_small_for_six_decimals_is_noted(variance, eps, shift, tmp_path):
+    folder = write_checkpoint(tmp_path / "c", graph(data(), layer("BatchNorm", "dense", "y", bn_param={"eps": eps})))
+    (folder / f"{DENSE}.ntp.json").write_text(json.dumps({"layers": [{"mean": [0] * 3, "var": [1, variance, 1]}]}))
+    notes = [note for note in migrate.inspect(folder).notes if "six decimals" in note]
+    assert [shift in note and "BatchNorm 'y'" in note for note in notes] == [True] * bool(shift)
+
+
+def test_a_variance_rounded_to_zero_with_no_eps_is_refused(tmp_path):
+    folder = write_checkpoint(tmp_path / "c", graph(data(), layer("BatchNorm", "dense", "y", bn_param={"eps": 0})))
+    (folder / f"{DENSE}.ntp.json").write_text(json.dumps({"layers": [{"mean": [0] * 3, "var": [1, 0, 1]}]}))
+    assert "divide by zero" in refusal("inspect", folder)

@@ -61,3 +61,11 @@ def test_merlins_plugin_may_forget_keys_only_with_a_database_behind_it():
     alone = carried({"volatile_db": REDIS, "persistent_db": ROCKS | {"read_only": True}}, plugin="merlin")
     assert set(alone.blocks) == {"volatile_db"} and "overflow_margin" not in alone.blocks["volatile_db"]
     assert has(alone.notes, "Dropped overflow_margin")
+
+
+@pytest.mark.parametrize("database", [{"volatile_db": REDIS}, {"persistent_db": ROCKS}, {}])
+@pytest.mark.parametrize(("source", "fed"), [("kafka_message_queue", True), ("kafka", True), ("null", False)])
+def test_databases_fed_by_kafka_may_hold_rows_that_the_files_lack(database, source, fed):
+    notes = " ".join(carried(database | {"update_source": {"type": source}}).notes)
+    assert ("that the files lack" in notes) == fed
+    assert "whole" not in notes

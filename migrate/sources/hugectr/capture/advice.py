@@ -3,6 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
+from migrate.common.text import listing
+from migrate.sources.hugectr.dumps import DYNAMIC_DUMP_FAULT, HOW_TO_DUMP
+
 
 def advice(model: dict[str, Any], *, finished: bool) -> Iterator[str]:
     data, *layers = model["graph"]["layers"]
@@ -12,23 +15,37 @@ def advice(model: dict[str, Any], *, finished: bool) -> Iterator[str]:
         lost = "its dense weights" if collections else "its tables or dense weights"
         yield never.format(f"saves {lost}: it reaches no snapshot in fit() and doesn't call save_params_to_files().")
     if collections and not model["dumps"]:
-        yield never.format(
-            "saves its tables: snapshots don't hold an EmbeddingCollection, and it doesn't call "
-            "embedding_dump(). Add that call after fit()."
+        yield (
+            never.format(
+                "saves its tables: snapshots don't hold an EmbeddingCollection, and it doesn't call "
+                "embedding_dump(). Add that call and save_params_to_files() after fit(). "
+            )
+            + HOW_TO_DUMP
         )
     elif collections:
         yield from _about_dumps(model, collections)
     if any(layer["type"] == "HybridSparseEmbedding" for layer in layers):
         yield "HugeCTR never saves the tables of a HybridSparseEmbedding, so this model can't be converted."
-    if model["training_cache"]:
+    if cached := model["graph"]["solver"].get("training_cache_tables"):
         yield (
-            "The script trains through an embedding training cache, which keeps the whole tables at the "
-            "paths given to it. Pass those with --sparse: a snapshot may hold only the cached rows."
+            f"The script trains through an embedding training cache, so its tables are in {listing(cached)} and not "
+            "in its snapshots. Keep those folders with the last dense snapshot."
         )
     yield from _about_reader(data, collections)
 
 
 def _about_dumps(model: dict[str, Any], collections: list[dict[str, Any]]) -> Iterator[str]:
+    if model["dump_deletes"]:
+        place, path, *lost = model["dump_deletes"]
+        yield (
+            f"{place}: embedding_dump({path!r}) first deletes that folder and everything in it, which includes "
+            f"{' and '.join(lost)}. Give it a folder of its own before you run this script again."
+        )
+    if model["trains_between_snapshot_and_dump"]:
+        yield (
+            "The script trains between its last snapshot and its last embedding_dump(), so the dense weights and the "
+            "tables are from different iterations. Call save_params_to_files() next to embedding_dump()."
+        )
     names = [name for collection in collections for name in _dump_names(collection)]
     if all(dump and set(dump) != set(names) for dump in model["dumps"]):
         yield (
@@ -44,6 +61,21 @@ def _about_dumps(model: dict[str, Any], collections: list[dict[str, Any]]) -> It
         yield (
             f"embedding_dump() can write damaged files with {' and '.join(found)}. "
             "If so, pass one .npy file per table with --sparse."
+        )
+
+
+def dynamic_table_warnings(graph: dict[str, Any]) -> Iterator[str]:
+    """For `capture` alone. `convert` has the tables at hand, and judges those."""
+    tables = [
+        table for layer in graph["layers"] for table in layer.get("tables", ()) if table["max_vocabulary_size"] < 0
+    ]
+    # A vector of one float loses nothing to the division.
+    if names := [
+        repr(table["name"]) for table in tables if table["embedding_vec_size"] > table.get("column_shards", 1)
+    ]:
+        yield (
+            f"The script has dynamic tables (max_vocabulary_size below 0): {listing(names)}. {DYNAMIC_DUMP_FAULT} "
+            "convert refuses such a dump, unless a patched build wrote it and you pass --allow-dynamic-dump."
         )
 
 

@@ -77,6 +77,10 @@ class Layer(Schema):
         """A warning for the user, given the input shapes of every layer of this class in the graph."""
         return None
 
+    def weights_caveat(self, weights: list[Array]) -> str | None:
+        """A warning about this layer's own weights. The caller adds which layer it is."""
+        return None
+
 
 LAYERS: dict[str, type[Layer]] = {}
 Registered = TypeVar("Registered", bound=type[Layer])

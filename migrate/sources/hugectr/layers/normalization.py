@@ -9,12 +9,16 @@ from pydantic import AliasChoices, Field
 
 from migrate.common.arrays import Array
 from migrate.common.schema import Real, Schema
+from migrate.common.text import counted
 from migrate.sources.hugectr.layers.base import Layer, Shape, expect_rank, register
 
 if TYPE_CHECKING:
     from migrate.graph.network import Network, Value
 
 from migrate.sources.hugectr.layers.activations import sigmoid
+
+_NTP_ROUNDING = 5e-7
+_NOTABLE_SHIFT = 1e-3
 
 
 class NormParam(Schema):
@@ -43,6 +47,18 @@ class BatchNorm(Layer):
         gamma, beta, mean, variance = weights
         scale = gamma / np.sqrt(variance.astype(np.float64) + self.bn_param.eps)
         return [net.op("Add", net.op("Mul", net.op("Sub", inputs[0], mean), scale), beta)]
+
+    def weights_caveat(self, weights: list[Array]) -> str | None:
+        variance = weights[3]
+        spread = variance + self.bn_param.eps
+        shifts = 1 - np.sqrt(spread / (spread + _NTP_ROUNDING))
+        if not (count := int((shifts > _NOTABLE_SHIFT).sum())):
+            return None
+        return (
+            f"HugeCTR saves its statistics with six decimals, and the variance is as small as {variance.min():.6f} in "
+            f"{counted(count, 'column')}. Those can be scaled about {shifts.max():.1%} differently than in training, "
+            "which verify can't see. Compare with recorded predictions (verify --expected)."
+        )
 
 
 @register("LayerNorm")

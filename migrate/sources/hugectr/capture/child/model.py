@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,8 @@ from .inputs import DataReaderSparseParam, Entry, Input, SparseEmbedding
 from .network import RecordedNetwork, as_list
 from .releases import evidence, span
 from .report import report
-from .settings import DataReaderParams, OptParamsPy, Solver
+from .saves import Saves
+from .settings import DataReaderParams, EmbeddingTrainingCacheParams, OptParamsPy, Solver
 
 # A hand-written loop may wait for a metric, or for ever.
 MAX_STEPS = 1_000_000
@@ -79,11 +81,16 @@ class Model:
         self._steps = 0
         # Each pass over the data is one batch long.
         self._batches = {name: itertools.cycle((True, False)) for name in ("train", "eval")}
+        cache = values["etc_params"] or values["mos_params"]
+        self._cache_tables = cache.sparse_models if isinstance(cache, EmbeddingTrainingCacheParams) else []
+        self._saves = Saves()
+        self._saves.holds(next(iter(sys.argv), None), "the script itself")
+        for source in (*as_list(self._reader.source), self._reader.eval_source):
+            self._saves.holds(source, "the training data")
         self._facts: dict[str, Any] = {
             "place": report.place(),
             "mixed_precision": self._solver.use_mixed_precision,
             "nodes": len(self._solver.vvgpu),
-            "training_cache": any(values[name] is not None for name in ("mos_params", "etc_params")),
             "fit_prefixes": [],
             "saved_prefixes": [],
             "dumps": [],
@@ -138,6 +145,7 @@ class Model:
             self._finalize()
 
     def graph_to_json(self, graph_config_file: str) -> None:
+        self._saves.holds(graph_config_file, "the saved graph")
         self.summary()
 
     def fit(self, /, *args: Any, **kwargs: Any) -> None:
@@ -146,18 +154,20 @@ class Model:
             raise RuntimeError("fit() was called before compile()")
         interval, prefix = values["snapshot"], values["snapshot_prefix"]
         self._note("fit_prefixes", prefix)
-        # Training by epochs runs for as many iterations as the data has, which isn't known here.
-        if interval > 0 and (interval <= values["max_iter"] or not self._solver.repeat_dataset):
+        if self._saves.fit(prefix, interval, values["max_iter"] if self._solver.repeat_dataset else None):
             self._note("saved_prefixes", prefix)
         self._run_callbacks(values["max_iter"] - 1)
 
     def save_params_to_files(self, prefix: str, iter: int = 0, data_source_params: Any = None) -> None:
+        self._saves.snapshot(text(prefix))
         self._note("saved_prefixes", text(prefix))
 
     def embedding_dump(self, path: str, table_names: Any = ()) -> None:
+        self._saves.dump(text(path))
         self._note("dumps", list_of(text)(table_names))
 
     def train(self, is_first_batch: bool = True) -> bool:
+        self._saves.train()
         return self._step("train")
 
     def eval(self, is_first_batch: bool = True, eval_batch: int = -1) -> bool:
@@ -219,7 +229,7 @@ class Model:
             report.write()
 
     def _describe(self) -> dict[str, Any]:
-        return self._facts | {"graph": self._graph()}
+        return self._facts | self._saves.facts() | {"graph": self._graph()}
 
     def _graph(self) -> Entry | None:
         network, solver = self._network, self._solver
@@ -232,10 +242,12 @@ class Model:
         if (logarithms := self._reader.takes_logarithms(has_collection)) is not None:
             data["dense_log1p"] = logarithms
 
-        settings = {"input_key_type": "I64" if solver.i64_input_key else "I32", "batchsize": solver.batchsize}
+        settings: Entry = {"input_key_type": "I64" if solver.i64_input_key else "I32", "batchsize": solver.batchsize}
         prefixes = self._facts["saved_prefixes"] or self._facts["fit_prefixes"]
         if len(prefixes) == 1:
             settings["snapshot_prefix"] = prefixes[0]
+        if self._cache_tables:
+            settings["training_cache_tables"] = self._cache_tables
         name = {"model_name": solver.model_name} if solver.model_name else {}
         return name | {"solver": settings, "layers": [data, *network.embeddings, *self._compiled]}
 

@@ -12,7 +12,14 @@ from .enums import ENUMS
 from .inert import Inert, InertBase, InertModule, InertPackages, register
 from .inputs import DataReaderSparseParam, Input, SparseEmbedding
 from .model import LearningRateScheduler, Model, TrainingCallback
-from .settings import AsyncParam, DataReaderParams, OptParamsPy, Solver
+from .settings import (
+    AsyncParam,
+    DataReaderParams,
+    EmbeddingTrainingCacheParams,
+    OptParamsPy,
+    Solver,
+    create_oversubscriber,
+)
 
 _CLASSES = (
     AsyncParam,
@@ -31,9 +38,7 @@ _CLASSES = (
     TrainingCallback,
 )
 _WITHOUT_EFFECT = (
-    "CreateETC",
     "CreateHMemCache",
-    "CreateMOS",
     "DatabaseType_t",
     "DenseLayerComputeConfig",
     "DenseLayerSwitchs",
@@ -75,6 +80,8 @@ def _install_hugectr() -> None:
     register(
         ModuleType("hugectr"),
         **members,
+        CreateETC=EmbeddingTrainingCacheParams,
+        CreateMOS=create_oversubscriber,
         CreateSolver=Solver,
         CreateOptimizer=OptParamsPy,
         ModelPerfExt=Model,

@@ -9,6 +9,7 @@ from .arguments import (
     boolean,
     instance_of,
     integer,
+    is_sequence,
     list_of,
     member_of,
     real,
@@ -83,6 +84,34 @@ class OptParamsPy(Record):
         if self.optimizer_type == "Adam":
             return 3 if self.update_type == "LazyGlobal" else 2
         return {"SGD": 0, "Ftrl": 2}.get(self.optimizer_type, 1)
+
+
+class EmbeddingTrainingCacheParams(Record):
+    signature = Signature(
+        "CreateETC",
+        required("ps_types"),
+        Parameter("sparse_models", list_of(text), []),
+        *unused_parameters("local_paths hmem_cache_configs"),
+    )
+
+
+_OVERSUBSCRIBER = Signature(
+    "CreateMOS",
+    required("train_from_scratch", boolean),
+    Parameter("use_host_memory_ps"),
+    Parameter("trained_sparse_models", list_of(text), []),
+    Parameter("dest_sparse_models", list_of(text), []),
+)
+
+
+def create_oversubscriber(*args: Any, **kwargs: Any) -> EmbeddingTrainingCacheParams:
+    """The training cache's name until v3.2.1, which is when it got the arguments that it kept."""
+    if "ps_types" in kwargs or (args and is_sequence(args[0])):
+        return EmbeddingTrainingCacheParams(*args, **kwargs)
+    values = _OVERSUBSCRIBER.bind(args, kwargs)
+    return EmbeddingTrainingCacheParams(
+        [], values["dest_sparse_models" if values["train_from_scratch"] else "trained_sparse_models"]
+    )
 
 
 class AsyncParam(Record):
