@@ -19,6 +19,7 @@ try:
 except ImportError as missing:
     raise MachineError(f"--data needs pyarrow ({missing}). {install_extra('parquet')}") from missing
 
+_CHECKSUMS = {"page_checksum_verification": True} if int(pa.__version__.split(".")[0]) >= 15 else {}
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _SPARK_VECTOR = ["type", "size", "indices", "values"]
 _WIDEST_VECTOR = 1 << 16
@@ -58,7 +59,7 @@ class ParquetFile:
         try:
             # Arrow can't open a path that isn't UTF-8.
             with self.path.open("rb") as file:
-                yield pq.ParquetFile(file, page_checksum_verification=True)
+                yield pq.ParquetFile(file, **_CHECKSUMS)
         except MemoryError:
             raise
         except (pa.ArrowException, OSError, ValueError) as error:
