@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstdlib>
 #include <thread>
 
 namespace hps::redis {
@@ -23,18 +24,26 @@ const redisReply& item(const redisReply& list, size_t at) {
   return *list.element[at];
 }
 
+// From "ASK SLOT HOST:PORT". The host is empty if it is that of the node that answered.
+Address redirection(const redisReply& reply, const Address& from) {
+  const std::string_view message = string_of(reply);
+  const size_t start = message.rfind(' ') + 1, colon = message.rfind(':');
+  const std::string host(message.substr(start, colon - start));
+  return {host.empty() ? from.host : host, std::atoi(reply.str + (colon + 1))};
+}
+
 }  // namespace
 
 Cluster::Cluster(RedisConfig config, TlsContext tls, std::vector<Address> known)
     : config_(std::move(config)), tls_(std::move(tls)), known_(std::move(known)), current_(known_.at(0)) {}
 
-std::vector<Reply> Cluster::run(const std::vector<Transaction>& transactions) {
+std::vector<Replies> Cluster::run(const std::vector<Batch>& batches) {
   using namespace std::chrono;
   const auto deadline = steady_clock::now() + milliseconds(config_.timeout_ms);
   for (auto pause = 0ms;; pause = std::min(250ms, 2 * pause + 5ms)) {
     try {
       if (ranges_.empty()) find_primaries();
-      return exchange(transactions);
+      return exchange(batches);
     } catch (const Outage& outage) {
       // Replies that are still on their way must not be taken for the next request's.
       connections_.clear();
@@ -84,20 +93,30 @@ const Address& Cluster::owner(std::string_view key) const {
   return after->second.primary;
 }
 
-std::vector<Reply> Cluster::exchange(const std::vector<Transaction>& transactions) {
-  for (const Transaction& transaction : transactions) {
-    Connection& connection = node(owner(transaction.key));
-    connection.queue({"MULTI"});
-    for (const Command& command : transaction.commands) connection.queue(command);
-    connection.queue({"EXEC"});
+std::vector<Replies> Cluster::exchange(const std::vector<Batch>& batches) {
+  for (const Batch& batch : batches) {
+    Connection& connection = node(owner(batch[0][1]));
+    for (const Command& command : batch) connection.queue(command);
   }
-  for (const Transaction& transaction : transactions) node(owner(transaction.key)).flush();
-  std::vector<Reply> results;
-  for (const Transaction& transaction : transactions) {
-    Connection& connection = node(owner(transaction.key));
-    for (size_t at = 0; at <= transaction.commands.size(); ++at) connection.read();
-    results.push_back(connection.read());
-    if (results.back()->elements != transaction.commands.size()) throw Outage("a transaction was cut short");
+  for (const Batch& batch : batches) node(owner(batch[0][1])).flush();
+  std::vector<Replies> results;
+  for (const Batch& batch : batches) {
+    Connection& connection = node(owner(batch[0][1]));
+    Replies& replies = results.emplace_back();
+    while (replies.size() < batch.size()) replies.push_back(connection.read_or_redirection());
+  }
+  // Only now is no other reply on its way from the nodes that these go to.
+  for (size_t number = 0; number < batches.size(); ++number) {
+    for (size_t at = 0; at < batches[number].size(); ++at) {
+      Reply& reply = results[number][at];
+      if (reply->type != REDIS_REPLY_ERROR) continue;
+      Connection& connection = node(redirection(*reply, owner(batches[number][0][1])));
+      connection.queue({"ASKING"});
+      connection.queue(batches[number][at]);
+      connection.flush();
+      connection.read();
+      reply = connection.read();
+    }
   }
   return results;
 }

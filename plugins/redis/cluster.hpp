@@ -6,19 +6,19 @@
 
 namespace hps::redis {
 
-struct Transaction {
-  std::string_view key;  // any of its keys, which all have the same part in braces
-  std::vector<Command> commands;
-};
+// Every command has one key, its second word, and all the keys have the same part in braces.
+using Batch = std::vector<Command>;
+using Replies = std::vector<Reply>;
 
 // Connections to a cluster's primaries, for one thread at a time.
 class Cluster {
  public:
   Cluster(RedisConfig config, TlsContext tls, std::vector<Address> known);
 
-  // For each transaction, the list of its commands' replies. All nodes work at once. After an outage it
-  // finds the primaries afresh and runs everything again, until the timeout.
-  std::vector<Reply> run(const std::vector<Transaction>& transactions);
+  // The replies to each batch. All nodes work at once. After an outage it finds the primaries afresh and
+  // runs everything again, until the timeout. A batch is no transaction, which a node would refuse when it
+  // is over its maxmemory, or while a slot's keys are on two nodes.
+  std::vector<Replies> run(const std::vector<Batch>& batches);
 
   // Every node that it has heard of, those that failed last.
   const std::vector<Address>& known() const { return known_; }
@@ -32,7 +32,7 @@ class Cluster {
   Connection& node(const Address& address);
   void find_primaries();
   const Address& owner(std::string_view key) const;
-  std::vector<Reply> exchange(const std::vector<Transaction>& transactions);
+  std::vector<Replies> exchange(const std::vector<Batch>& batches);
 
   const RedisConfig config_;
   const TlsContext tls_;

@@ -49,7 +49,12 @@ void Connection::flush() {
 Reply Connection::read() {
   Reply reply = read_any();
   refuse_error(*reply);
-  for (size_t at = 0; at < reply->elements; ++at) refuse_error(*reply->element[at]);
+  return reply;
+}
+
+Reply Connection::read_or_redirection() {
+  Reply reply = read_any();
+  if (string_of(*reply).rfind("ASK ", 0) != 0) refuse_error(*reply);
   return reply;
 }
 
@@ -71,7 +76,8 @@ void Connection::refuse_error(const redisReply& reply) const {
   const std::string_view code = message.substr(0, message.find(' '));
   // A client that hasn't logged in may send only short commands.
   if (code == "NOAUTH" || message.find("unauthenticated") != message.npos) throw login_error();
-  if (code == "NOPERM" || code == "WRONGTYPE") {
+  // A user who may not follow a slot that is moving can still wait for it to arrive.
+  if ((code == "NOPERM" && message.find("'asking'") == message.npos) || code == "WRONGTYPE") {
     throw Error("Redis at ", node_, " refused a command: ", message, ".");
   }
   if (message.find("cluster support disabled") != message.npos) {

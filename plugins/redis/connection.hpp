@@ -24,8 +24,11 @@ class Connection {
   void queue(const Command& command);
   void flush();
 
-  // Throws if it is an error, or a list with one in it.
+  // Throws if it is an error.
   Reply read();
+
+  // The same, but returns an ASK, which says that the key has gone ahead of its slot to another node.
+  Reply read_or_redirection();
 
  private:
   Reply read_any();

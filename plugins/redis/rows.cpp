@@ -1,5 +1,5 @@
-// HPS 24.06's layout, and the seals that `hps-migrate tables push` adds. migrate/tables/redis/layout.py follows
-// the same rules.
+// HPS 24.06's layout, and the seals that `hps-migrate tables push` adds. migrate/tables/redis/layout.py
+// follows the same rules.
 #include "redis/rows.hpp"
 
 #include <algorithm>
@@ -29,8 +29,7 @@ struct Partition {
   std::string values_key;
   std::string seal_key;
 
-  // The seal and the number of rows hold for any command that is added, since all run as one.
-  Transaction inspection() const { return {values_key, {{"GET", seal_key}, {"HLEN", values_key}}}; }
+  Batch inspection() const { return {{"GET", seal_key}, {"HLEN", values_key}}; }
 };
 
 class RedisRows final : public RowSource {
@@ -46,12 +45,13 @@ class RedisRows final : public RowSource {
       const std::string stem = text("hps_et{", config_.tag, "/p", number, '}');
       partitions_.push_back({stem + "v", stem + "seal"});
     }
-    std::vector<Transaction> transactions;
-    for (const Partition& partition : partitions_) transactions.push_back(partition.inspection());
+    std::vector<Batch> batches;
+    for (const Partition& partition : partitions_) batches.push_back(partition.inspection());
     const auto cluster = clusters_.borrow(config_, tls_, known_);
-    const std::vector<Reply> results = cluster->run(transactions);
+    const std::vector<Replies> results = cluster->run(batches);
     known_ = cluster->known();
-    for (size_t at = 0; at < results.size(); ++at) rows_ += whole_rows(partitions_[at], *results[at]);
+    for (size_t at = 0; at < results.size(); ++at)
+      rows_ += whole_rows(partitions_[at], *results[at][0], *results[at][1]);
   }
 
   uint64_t rows() const override { return rows_; }
@@ -85,20 +85,25 @@ class RedisRows final : public RowSource {
       const bool storable = key_bytes_ == 8 || (keys[at] >= 0 && keys[at] <= UINT32_MAX);
       if (storable) groups[mix(keys[at]) % partitions_.size()].push_back(at);
     }
-    std::vector<Transaction> transactions;
+    std::vector<Batch> batches;
     for (const auto& [number, positions] : groups) {
       Command get{"HMGET", partitions_[number].values_key};
       for (const size_t at : positions)
         get.emplace_back(reinterpret_cast<const char*>(&keys[at]), key_bytes_);
-      transactions.emplace_back(partitions_[number].inspection()).commands.push_back(std::move(get));
+      Batch& batch = batches.emplace_back(partitions_[number].inspection());
+      batch.push_back(std::move(get));
+      batch.push_back({"HLEN", partitions_[number].values_key});
     }
-    const std::vector<Reply> results = clusters_.borrow(config_, tls_, known_)->run(transactions);
+    const std::vector<Replies> results = clusters_.borrow(config_, tls_, known_)->run(batches);
 
     auto result = results.begin();
     for (const auto& [number, positions] : groups) {
       const Partition& partition = partitions_[number];
-      whole_rows(partition, **result);
-      const redisReply& values = *(*result++)->element[2];
+      const Replies& replies = *result++;
+      // Both before and after, since a push may be refilling the hash, or something emptying it.
+      whole_rows(partition, *replies[0], *replies[1]);
+      whole_rows(partition, *replies[0], *replies[3]);
+      const redisReply& values = *replies[2];
       if (values.elements != positions.size())
         throw Error("Redis left out rows of ", partition.values_key, ".");
       for (size_t at = 0; at < positions.size(); ++at) {
@@ -119,9 +124,9 @@ class RedisRows final : public RowSource {
   }
 
   // Without this, a hash that was flushed or evicted would pass for a set of unknown keys.
-  uint64_t whole_rows(const Partition& partition, const redisReply& replies) const {
-    const std::string_view seal = string_of(*replies.element[0]);
-    const long long rows = replies.element[1]->integer;
+  uint64_t whole_rows(const Partition& partition, const redisReply& mark, const redisReply& count) const {
+    const std::string_view seal = string_of(mark);
+    const long long rows = count.integer;
     if (seal == seal_start_ + std::to_string(rows)) return static_cast<uint64_t>(rows);
     std::string fault = "was pushed with another num_partitions, width or key type";
     if (seal.empty()) {

@@ -1,11 +1,13 @@
-"""Runs transactions on the primaries that own their keys, with all nodes at work together and a bounded retry.
+"""Runs commands on the primaries that have their keys, with all nodes at work together and a bounded retry.
 
-redis-py's cluster client can pipeline across nodes or run a transaction, but not both.
+It uses no transactions. A node that is over its maxmemory refuses them, even to read or delete, and so does one whose
+slot is moving while the keys are on two nodes.
 """
 
 import time
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from migrate.common.addresses import Address
@@ -18,10 +20,15 @@ from migrate.tables.redis.settings import Settings
 Result = TypeVar("Result")
 
 
-class Transaction(NamedTuple):
+class Batch(NamedTuple):
     key: str
     """Any of its keys, which all share a slot."""
     commands: Sequence[bytes]
+    """Each has one key. Those with the same key run in order, and one may run though an earlier one failed."""
+
+
+class OutageError(MachineError):
+    """The cluster did not answer in time."""
 
 
 class Cluster:
@@ -35,13 +42,16 @@ class Cluster:
         self._ranges: list[tuple[int, int, Address]] = []
         self._connections: dict[Address, Connection] = {}
 
-    def run(self, transactions: Sequence[Transaction]) -> list[list[Any]]:
-        """The replies of each transaction's commands."""
-        return self._retrying(lambda: self._exchange(transactions))
+    def run(self, batches: Sequence[Batch]) -> list[list[Any]]:
+        """The replies to each batch's commands."""
+        return self._retrying(lambda: self._exchange(batches))
 
-    def client_names(self) -> set[str] | None:
-        """Of all who are connected to a primary. None if this user may not ask."""
-        return self._retrying(self._list_clients)
+    def owners(self, keys: Sequence[str]) -> list[Address]:
+        return self._retrying(lambda: [self._owner(key) for key in keys])
+
+    def ask_primaries(self, *words: str) -> dict[Address, bytes] | None:
+        """None if this user may not ask."""
+        return self._retrying(lambda: self._ask_primaries(words))
 
     def close(self) -> None:
         while self._connections:
@@ -64,7 +74,7 @@ class Cluster:
                 self._known.sort(key=lambda address: address == self._current)
                 self._refuse_if_final(error)
                 if time.monotonic() + pause >= deadline:
-                    raise MachineError(
+                    raise OutageError(
                         f"The Redis Cluster at {listing(self._settings.seeds)} did not answer within {seconds:g} "
                         f"seconds. Node {self._current}: {str(error).rstrip('.')}. Check that every node is up, and "
                         f"the address and TLS settings in {self._settings.ps_file}."
@@ -78,7 +88,8 @@ class Cluster:
             raise login_error(node, self._settings) from None
         if isinstance(error, kinds.OutOfMemoryError):
             raise MachineError(f"Redis at {node} is full. Raise its maxmemory, or remove old versions.") from None
-        if isinstance(error, kinds.NoPermissionError) or "WRONGTYPE" in str(error):
+        # A user who may not follow a slot that is moving can still wait for it to arrive.
+        if (isinstance(error, kinds.NoPermissionError) and "'asking'" not in str(error)) or "WRONGTYPE" in str(error):
             raise MachineError(f"Redis at {node} refused a command: {str(error).rstrip('.')}.") from None
         if "cluster support disabled" in str(error):
             raise MachineError(f"Redis at {node} is not a cluster. Start it with cluster-enabled yes.") from None
@@ -110,24 +121,37 @@ class Cluster:
             raise self._redis.ConnectionError(f"No node serves slot {slot}")
         return self._ranges[at][2]
 
-    def _exchange(self, transactions: Sequence[Transaction]) -> list[list[Any]]:
-        owners = [self._owner(transaction.key) for transaction in transactions]
-        for owner, transaction in zip(owners, transactions, strict=True):
-            packed = b"".join([command("MULTI"), *transaction.commands, command("EXEC")])
-            self._node(owner).send_packed_command([packed])
-        results = []
-        for owner, transaction in zip(owners, transactions, strict=True):
-            node = self._node(owner)
-            *_, replies = [node.read_response() for _ in range(len(transaction.commands) + 2)]
-            if failure := next((reply for reply in replies if isinstance(reply, Exception)), None):
-                raise failure
-            results.append(replies)
-        return results
+    def _exchange(self, batches: Sequence[Batch]) -> list[list[Any]]:
+        owners = [self._owner(batch.key) for batch in batches]
+        sent = [(owner, packed) for owner, batch in zip(owners, batches, strict=True) for packed in batch.commands]
+        self._send(sent)
+        replies = [self._reply_or_redirection(owner) for owner, _ in sent]
+        moved = {at: reply for at, reply in enumerate(replies) if isinstance(reply, Address)}
+        self._send((target, command("ASKING") + sent[at][1]) for at, target in moved.items())
+        for at, target in moved.items():
+            _, replies[at] = (self._node(target).read_response() for _ in range(2))
+        remaining = iter(replies)
+        return [[next(remaining) for _ in batch.commands] for batch in batches]
 
-    def _list_clients(self) -> set[str] | None:
+    def _send(self, commands: Iterable[tuple[Address, bytes]]) -> None:
+        queues = defaultdict(list)
+        for address, packed in commands:
+            queues[address].append(packed)
+        for address, queue in queues.items():
+            self._node(address).send_packed_command([b"".join(queue)])
+
+    def _reply_or_redirection(self, address: Address) -> Any:
         try:
-            lists = [self._ask(address, "CLIENT", "LIST") for address in {address for _, _, address in self._ranges}]
+            return self._node(address).read_response()
+        except self._redis.ResponseError as error:
+            # From version 6, redis-py takes the code off the message.
+            if type(error) is not self._redis.exceptions.AskError and not str(error).startswith("ASK "):
+                raise
+            host, _, port = str(error).rpartition(" ")[2].rpartition(":")
+            return Address(host or address.host, int(port))
+
+    def _ask_primaries(self, words: Sequence[str]) -> dict[Address, bytes] | None:
+        try:
+            return {address: self._ask(address, *words) for address in {address for _, _, address in self._ranges}}
         except self._redis.ResponseError:
             return None
-        words = b" ".join(lists).decode(errors="replace").split()
-        return {word.removeprefix("name=") for word in words if word.startswith("name=")}

@@ -63,7 +63,7 @@ class KeyLayout:
         return ((partition, positions) for partition, positions in enumerate(groups) if len(positions))
 
     def _key(self, partition: int, suffix: str) -> str:
-        # The braces put a partition's keys on one node, where one transaction can cover them.
+        # The braces put a partition's keys in one slot, so that they stay on one node.
         return f"hps_et{{{self.tag}/p{partition}}}{suffix}"
 
 

@@ -16,10 +16,10 @@ from migrate.repository.manifest import FileStamp
 from migrate.repository.ps_config import find_entry, local_folder
 from migrate.tables.integrity import stamps
 from migrate.tables.key_index import mixed
-from migrate.tables.redis.cluster import Cluster, Transaction
+from migrate.tables.redis.cluster import Batch, Cluster
 from migrate.tables.redis.layout import KeyLayout
 from migrate.tables.redis.protocol import command
-from migrate.tables.redis.removal import remove_table
+from migrate.tables.redis.removal import remove_partitions, remove_table
 from migrate.tables.redis.seals import check_table, inspecting
 from migrate.tables.redis.settings import RedisTables
 from migrate.tables.table import KEY_FILE, VECTOR_FILE, Table, open_folder
@@ -124,43 +124,43 @@ class _Push:
             for start, keys, vectors in _blocks(table, first):
                 stored, stop = layout.stored(keys), start + len(keys)
                 groups = [(n, own[own >= starts[n] - start]) for n, own in layout.by_partition(stored) if n in starts]
-                writes = [self._writing(n, stored[own], vectors[own], stop) for n, own in groups if len(own)]
+                writes = [self._writing(n, stored[own], vectors[own]) for n, own in groups if len(own)]
                 # Once a changed row is in Redis, a cursor or an earlier seal vouches for it.
                 if stamps(self._folder) != checked:
                     raise self._changed()
                 self._cluster.run(writes)
+                # Only once the rows are known to be in.
+                cursors = [layout.cursor_key(n) for n, own in groups if len(own)]
+                self._cluster.run([Batch(key, [command("SET", key, layout.mark(stop))]) for key in cursors])
                 sent += sum(len(own) for _, own in groups)
                 advance(len(keys))
         return sent
 
-    def _writing(self, partition: int, stored: Array, vectors: Array, cursor: int) -> Transaction:
+    def _writing(self, partition: int, stored: Array, vectors: Array) -> Batch:
         layout, policy = self._layout, self._settings.database.overflow_policy.removeprefix("evict_")
-        commands = [
-            command("HSET", layout.values_key(partition), rows=(stored, vectors)),
-            command("SET", layout.cursor_key(partition), layout.mark(cursor)),
-        ]
+        commands = [command("HSET", layout.values_key(partition), rows=(stored, vectors))]
         if policy != "random":
             # HPS keeps the time of the last use as a time_t, or the number of uses as text.
             usage = np.array(int(time.time()), "<i8") if policy == "oldest" else np.array(b"1")
             commands.append(command("HSET", layout.usage_key(partition), rows=(stored, np.full(len(stored), usage))))
-        return Transaction(layout.values_key(partition), commands)
+        return Batch(layout.values_key(partition), commands)
 
     def _seal(self, partitions: list[int], counts: "_RowCounts") -> list[int]:
         """Return those that have lost or gained rows, and must start again."""
-        layout, transactions, failed = self._layout, [], []
+        layout, batches, failed = self._layout, [], []
         for partition, (_, rows) in zip(
             partitions, self._cluster.run([inspecting(layout, n) for n in partitions]), strict=True
         ):
             commands = [command("UNLINK", layout.cursor_key(partition))]
             if counts.is_right(partition, rows):
-                commands.append(command("SET", layout.seal_key(partition), layout.mark(rows)))
+                commands.insert(0, command("SET", layout.seal_key(partition), layout.mark(rows)))
             else:
                 failed.append(partition)
-                # Rows are otherwise never deleted: Merlin's plugin may be serving them.
+                # With too few rows it is only filled up: Merlin's plugin may be serving them.
                 if rows > counts.distinct[partition]:
-                    commands.append(command("UNLINK", *layout.all_keys(partition)))
-            transactions.append(Transaction(layout.values_key(partition), commands))
-        self._cluster.run(transactions)
+                    remove_partitions(self._cluster, layout, [partition])
+            batches.append(Batch(layout.values_key(partition), commands))
+        self._cluster.run(batches)
         return failed
 
 

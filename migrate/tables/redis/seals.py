@@ -1,26 +1,23 @@
 """Whether a table in Redis is whole, and is the one that is meant."""
 
-from collections.abc import Sequence
 from contextlib import closing
-from typing import Any
 
 from migrate.common.reports import command_line
 from migrate.errors import CheckError
 from migrate.repository.versions import Version
-from migrate.tables.redis.cluster import Cluster, Transaction
+from migrate.tables.redis.cluster import Batch, Cluster
 from migrate.tables.redis.layout import KeyLayout
 from migrate.tables.redis.protocol import command
 from migrate.tables.redis.settings import RedisTables
 
 
-def inspecting(layout: KeyLayout, partition: int, *more: bytes) -> Transaction:
-    """Reads the seal and the number of rows. They hold for `more` too, which runs in the same transaction."""
+def inspecting(layout: KeyLayout, partition: int, *more: bytes) -> Batch:
+    """Reads the seal and the number of rows, and then runs `more`."""
     key = layout.values_key(partition)
-    return Transaction(key, [command("GET", layout.seal_key(partition)), command("HLEN", key), *more])
+    return Batch(key, [command("GET", layout.seal_key(partition)), command("HLEN", key), *more])
 
 
-def require_whole(version: Version, layout: KeyLayout, partition: int, replies: Sequence[Any]) -> None:
-    seal, rows = replies[:2]
+def require_whole(version: Version, layout: KeyLayout, partition: int, seal: bytes | None, rows: int) -> None:
     if seal == layout.mark(rows):
         return
     if seal is None:
@@ -40,7 +37,7 @@ def require_whole(version: Version, layout: KeyLayout, partition: int, replies: 
 
 def check_table(cluster: Cluster, version: Version, layout: KeyLayout) -> None:
     for partition, replies in enumerate(cluster.run([inspecting(layout, n) for n in range(layout.partitions)])):
-        require_whole(version, layout, partition, replies)
+        require_whole(version, layout, partition, *replies)
 
 
 def check_pushed(tables: RedisTables) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from migrate.common.arrays import Array
 from migrate.errors import CheckError
-from migrate.tables.redis.cluster import Cluster
+from migrate.tables.redis.cluster import Batch, Cluster
 from migrate.tables.redis.protocol import command
 from migrate.tables.redis.row_cache import RowCache
 from migrate.tables.redis.seals import check_table, inspecting, require_whole
@@ -17,7 +17,7 @@ _KEYS_PER_EXCHANGE = 1 << 16
 
 
 class RedisTable:
-    """A key is unknown only if a partition that is whole at that very moment lacks it."""
+    """A key is unknown only if its partition lacks it, and is whole both just before and just after."""
 
     def __init__(self, tables: RedisTables, number: int, default: float = 0.0, cached_share: float = 0.0) -> None:
         self._version, self._layout, self._default = tables.version, tables.layouts[number], default
@@ -54,17 +54,20 @@ class RedisTable:
         layout = self._layout
         stored = layout.stored(keys[wanted])
         groups = list(layout.by_partition(stored))
-        results = self._cluster.run(
-            [inspecting(layout, n, command("HMGET", layout.values_key(n), rows=(stored[own],))) for n, own in groups]
-        )
-        for (partition, own), replies in zip(groups, results, strict=True):
-            require_whole(self._version, layout, partition, replies)
-            values = [value for value in replies[2] if value is not None]
+        results = self._cluster.run([self._reading(partition, stored[own]) for partition, own in groups])
+        for (partition, own), (seal, before, rows, after) in zip(groups, results, strict=True):
+            for count in before, after:
+                require_whole(self._version, layout, partition, seal, count)
+            values = [value for value in rows if value is not None]
             if wrong := set(map(len, values)) - {4 * layout.width}:
                 raise CheckError(
                     f"{layout.values_key(partition)} in Redis has a row of {min(wrong)} bytes; expected "
                     f"{4 * layout.width}. Something else writes there. Delete that key, and push the tables again."
                 )
-            present = wanted[own[[value is not None for value in replies[2]]]]
+            present = wanted[own[[value is not None for value in rows]]]
             vectors[present] = np.frombuffer(b"".join(values), "<f4").reshape(-1, layout.width)
             found[present] = True
+
+    def _reading(self, partition: int, stored: Array) -> Batch:
+        key = self._layout.values_key(partition)
+        return inspecting(self._layout, partition, command("HMGET", key, rows=(stored,)), command("HLEN", key))
