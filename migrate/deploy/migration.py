@@ -13,6 +13,7 @@ from migrate.errors import InputError
 from migrate.options import make_options
 from migrate.repository.ps_config import read_ps, write_ps
 from migrate.repository.versions import PS_FILE
+from migrate.repository.volatile_db import with_enough_partitions
 from migrate.sources.base import Source
 from migrate.sources.hugectr.source_model import HugeCtrModel
 from migrate.sources.old_repository.adapter import write_adapter
@@ -44,7 +45,7 @@ class Migration:
         write_others(stage, self.repository, self.found, self.others, self.models, self.notes, self.problems)
         if self.databases.blocks and (document := read_ps(stage)):
             blocks = {name: document.get(name, {}) | block for name, block in self.databases.blocks.items()}
-            write_ps(stage, document | blocks)
+            write_ps(stage, with_enough_partitions(document | blocks))
             self._protect_password(stage / PS_FILE)
 
     def _protect_password(self, path: Path) -> None:
@@ -113,7 +114,9 @@ def _databases(old: list[OldModel], given: Mapping[str, Any], repository: Path) 
     if existing := read_ps(repository):
         for name, block in carried[0].blocks.items():
             present = existing.get(name)
-            if not isinstance(present, dict) or present | block != present:
+            # An earlier model's tables may have needed more partitions than the old file gave.
+            kept = {key: value for key, value in block.items() if key != "num_partitions"}
+            if not isinstance(present, dict) or present | kept != present:
                 raise InputError(f"{repository / PS_FILE} has another {name} than the old one. Choose another output.")
     carried[0].notes = list(dict.fromkeys(note for each in carried for note in each.notes))
     return carried[0]

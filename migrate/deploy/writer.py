@@ -59,7 +59,8 @@ def write_version(version: Version, model: SourceModel, serve_root: Path, *, ser
     write_manifest(folder / MANIFEST_FILE, manifest)
     write_config(version.config_path, model_config(version.name, version.number, manifest))
     if version.needs_ps_entry:
-        write_ps(version.repository, merged(read_ps(version.repository), ps_document(version), version.repository))
+        stage = version.repository
+        write_ps(stage, merged(read_ps(stage), ps_document(version), stage, staged=True))
 
     with closing(CpuRunner(version, store)) as runner:
         comparison = compare(version, runner, probe, model.reference.description, layers=model.reference)

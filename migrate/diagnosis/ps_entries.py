@@ -70,6 +70,12 @@ class PsUses:
     usable: list[PsUse] = field(default_factory=list)
     faults: list[tuple[str | None, str]] = field(default_factory=list)
     """What keeps the file or an entry from being read, and the model that it stops."""
+    document: dict[str, Any] = field(default_factory=dict, repr=False)
+
+    @property
+    def first_with_hps(self) -> PsUse | None:
+        """For a fault that stops NVIDIA's HPS as a whole."""
+        return next((lookup for lookup in self.usable if lookup.uses_hps), None)
 
 
 def read_lookups(path: Path, models: dict[str, ExaminedModel]) -> PsUses:
@@ -79,7 +85,7 @@ def read_lookups(path: Path, models: dict[str, ExaminedModel]) -> PsUses:
         found.faults = [(model.name, f"{path} is missing.") for model, _ in converted.values()]
         return found
     try:
-        document = read_ps_file(path)
+        found.document = document = read_ps_file(path)
     except InputError as error:
         return PsUses(faults=[(None, str(error))])
     names = [str(entry.get("model")) for entry in document["models"]]

@@ -7,7 +7,7 @@ from typing import Any
 
 import xxhash
 
-from migrate.common.addresses import parse_addresses, split_scheme
+from migrate.common.addresses import parse_addresses
 from migrate.common.files import followed, replacing
 from migrate.common.json_files import read_json
 from migrate.common.paths import check_utf8
@@ -17,12 +17,19 @@ from migrate.options import Options
 from migrate.repository.manifest import Manifest
 from migrate.repository.new_files import match_repository
 from migrate.repository.versions import PS_FILE, Version, model_names, parse_ps_name, versions_of
-from migrate.targets import plugin_for
+from migrate.repository.volatile_db import (
+    check_connections,
+    new_block,
+    redis_block,
+    with_enough_partitions,
+    with_own_partitions,
+)
+from migrate.targets import PLUGINS, plugin_for
 
 PsDocument = dict[str, Any]
 
-REDIS_PARTITIONS = 16
-"""Always written out: HPS's own default is the smaller of this and the number of cores."""
+MOST_BUFFERS = 256
+"""HPS keeps a pool's buffers in an array of this length, and doesn't check. Further instances wait for a buffer."""
 
 
 class PsEntry(Schema):
@@ -54,7 +61,7 @@ def ps_document(version: Version) -> PsDocument:
         "default_value_for_each_table": [0.0] * len(tables),
         "max_batch_size": options.max_batch_size,
         "deployed_device_list": list(options.gpus),
-        "num_of_worker_buffer_in_pool": options.instances,
+        "num_of_worker_buffer_in_pool": min(options.instances, MOST_BUFFERS),
         "num_of_refresher_buffer_in_pool": 1,
         "gpucache": options.gpu_cache > 0,
         "gpucacheper": options.gpu_cache,
@@ -72,8 +79,9 @@ def ps_document(version: Version) -> PsDocument:
         entry["redis_table_ids"] = ids = table_ids(manifest)
         # Two checkpoints then never share a name in a cluster, which Merlin's plugin would not notice.
         entry["embedding_table_names"] = [f"table{number}-{table_id[:12]}" for number, table_id in enumerate(ids)]
-        document["volatile_db"] = _volatile_db(options.redis)
-    return document | {"models": [entry]}
+        entry["redis_table_rows"] = [table.rows for table in tables]
+        document["volatile_db"] = _wanted_block(options)
+    return with_enough_partitions(document | {"models": [entry]})
 
 
 def table_ids(manifest: Manifest) -> list[str]:
@@ -87,14 +95,8 @@ def table_ids(manifest: Manifest) -> list[str]:
     return ids
 
 
-def redis_block(document: PsDocument) -> PsDocument | None:
-    block = document.get("volatile_db")
-    return block if isinstance(block, dict) and block.get("type") in ("redis_cluster", "redis") else None
-
-
-def _volatile_db(option: tuple[str, ...]) -> PsDocument:
-    address, tls = split_scheme(option)
-    return {"type": "redis_cluster", "address": address, "num_partitions": REDIS_PARTITIONS, "enable_tls": tls}
+def _wanted_block(options: Options) -> PsDocument | None:
+    return new_block(options.redis, for_hps=options.target.writes_for_hps) if options.redis else None
 
 
 def table_paths(version: Version, serve_root: str) -> list[str]:
@@ -129,22 +131,35 @@ def write_ps(repository: Path, document: PsDocument) -> None:
             match_repository(temporary, path)
 
 
-def merged(existing: PsDocument | None, added: PsDocument, repository: Path) -> PsDocument:
+def merged(existing: PsDocument | None, added: PsDocument, repository: Path, *, staged: bool = False) -> PsDocument:
+    """`staged` says that `existing` isn't published yet."""
     if existing is None:
         return added
     _check_plugin(existing, key_dtype(added), repository)
     for entry in added["models"]:
         _check_cluster(existing, redis_block(added), parse_ps_name(entry["model"])[0], repository)
     kept = without(existing, [entry["model"] for entry in added["models"]])
-    return kept | {"models": kept["models"] + added["models"]}
+    entries = added["models"]
+    if staged:
+        return with_enough_partitions(kept | {"models": kept["models"] + entries})
+    if block := redis_block(existing):
+        path, for_hps = repository / PS_FILE, _is_for_hps(existing)
+        entries = [with_own_partitions(entry, block, path, for_hps=for_hps) for entry in entries]
+    return kept | {"models": kept["models"] + entries}
+
+
+def _is_for_hps(document: PsDocument) -> bool:
+    return PLUGINS[plugin_for(key_dtype(document))].writes_for_hps
 
 
 def check_room(repository: Path, name: str, options: Options, *, has_tables: bool) -> None:
-    """What `merged` would refuse, for asking before the work of a conversion."""
+    """Whether ps.json can take the model, for asking before the work of a conversion."""
     if not options.target.embeds_tables and (existing := read_ps(repository)):
         _check_plugin(existing, options.target.key_dtype, repository)
         if has_tables:
-            _check_cluster(existing, _volatile_db(options.redis) if options.redis else None, name, repository)
+            _check_cluster(existing, _wanted_block(options), name, repository)
+        if options.target.runs_hps and (block := redis_block(existing)):
+            check_connections(block, repository / PS_FILE)
 
 
 def key_dtype(document: PsDocument) -> str:

@@ -14,6 +14,8 @@ namespace {
 namespace fs = std::filesystem;
 using Json = nlohmann::json;
 
+constexpr int kMostPartitions = 16384;
+
 // A JSON value that knows where it is, so that a complaint can say so.
 class Setting {
  public:
@@ -215,6 +217,12 @@ bool has_only(const std::string& word, const std::string& others) {
   });
 }
 
+// 0 unless it is of up to five digits.
+int small_number(const std::string& digits) {
+  const bool is_number = digits.size() <= 5 && digits.find_first_not_of("0123456789") == digits.npos;
+  return is_number ? std::atoi(digits.c_str()) : 0;
+}
+
 // Nothing is quoted, since a password may have been pasted in.
 std::vector<Address> read_seeds(const Setting& database) {
   const Error malformed("volatile_db.address should be HOST:PORT,HOST:PORT, with no user or password.");
@@ -227,9 +235,7 @@ std::vector<Address> read_seeds(const Setting& database) {
     if (colon == word.npos) throw malformed;
     const bool bracketed = colon > 2 && word[0] == '[' && word[colon - 1] == ']';
     const std::string host = bracketed ? word.substr(1, colon - 2) : word.substr(0, colon);
-    const std::string digits = word.substr(colon + 1);
-    const bool is_number = digits.size() <= 5 && digits.find_first_not_of("0123456789") == digits.npos;
-    const int port = is_number ? std::atoi(digits.c_str()) : 0;
+    const int port = small_number(word.substr(colon + 1));
     if (!has_only(host, bracketed ? ":." : "_.-") || port < 1 || port > 65535) throw malformed;
     seeds.push_back({host, port});
   }
@@ -260,13 +266,25 @@ RedisConfig read_cluster(const Setting& database, const fs::path& ps_config) {
   config.password = from_environment("HPS_REDIS_PASSWORD", database.secret("password"));
   if (database.flag("enable_tls", false)) config.tls = read_tls(database, ps_config);
   config.timeout_ms = read_count(database, "timeout_ms", config.timeout_ms, INT32_MAX);
-  config.partitions = static_cast<uint32_t>(read_count(database, "num_partitions", config.partitions, 16384));
+  config.partitions =
+      static_cast<uint32_t>(read_count(database, "num_partitions", config.partitions, kMostPartitions));
   return config;
 }
 
 std::string read_redis_name(const Setting& setting) {
   setting.expect(has_only(setting.string(), "_-"), "a name of letters, digits, _ and -");
   return setting.string();
+}
+
+// DIGEST, or DIGEST-pN for a table that has outgrown num_partitions and has N of its own.
+void read_table_id(const Setting& setting, RedisConfig& config) {
+  config.table_id = read_redis_name(setting);
+  const size_t mark = config.table_id.rfind("-p");
+  if (mark == std::string::npos) return;
+  const int partitions = small_number(config.table_id.substr(mark + 2));
+  if (partitions < 1 || partitions > kMostPartitions) return;
+  config.partitions = static_cast<uint32_t>(partitions);
+  config.table_id.resize(mark);
 }
 
 std::optional<Setting> find_redis(const Setting& root) {
@@ -315,7 +333,7 @@ TableConfig read_table(const Setting& root, const fs::path& ps_config, const std
     const Setting table = model.member("embedding_table_names").item_for_table(table_id, tables);
     config.redis = from_files ? RedisConfig() : read_cluster(*database, ps_config);
     config.redis->tag = text("hps_et.", read_redis_name(model.member("model")), '.', read_redis_name(table));
-    config.redis->table_id = read_redis_name(*id);
+    read_table_id(*id, *config.redis);
   }
   if (!config.redis || from_files) config.folder = resolve(folders.item(table_id), ps_config);
   if (const auto hot_keys = optional_item("hot_key_files")) config.hot_keys = resolve(*hot_keys, ps_config);

@@ -12,7 +12,7 @@ from migrate.diagnosis.findings import Problem
 from migrate.diagnosis.ps_entries import PsUse
 from migrate.diagnosis.rules.base import Rules
 from migrate.errors import InputError, MigrateError
-from migrate.repository.ps_config import ps_document
+from migrate.repository.ps_config import MOST_BUFFERS, ps_document
 from migrate.tables.store import open_store
 from migrate.tables.table import KEY_FILE, VECTOR_FILE, open_folder
 
@@ -164,6 +164,21 @@ def ps_default_value(case: Case) -> Iterator[Problem]:
             cause = f"{lookup.place} fills the vector of an unknown key with {values}. HugeCTR trained with zeros."
             # A model from another framework may want it so.
             yield Problem(lookup.name, cause, "Set default_value_for_each_table to 0.0.", mild=not lookup.version)
+
+
+@rules.add("ps-buffer-pool", "error")
+def ps_buffer_pool(case: Case) -> Iterator[Problem]:
+    if (lookup := case.lookups.first_with_hps) is None:
+        return
+    # HPS makes the pools of every entry, served or not.
+    for entry in case.lookups.document["models"]:
+        for key in "num_of_worker_buffer_in_pool", "num_of_refresher_buffer_in_pool":
+            if isinstance(count := entry.get(key), int | float) and not 0 <= count <= MOST_BUFFERS:
+                cause = (
+                    f"{lookup.path.name}, model {entry.get('model')!r} has a {key} of {count}. HPS has room for "
+                    f"{MOST_BUFFERS}, and crashes with more."
+                )
+                yield Problem(lookup.name, cause, f"Set it to {MOST_BUFFERS} or less. Further instances wait their turn.")
 
 
 def _for_hps(lookup: PsUse, cause: str, fix: str) -> Problem:

@@ -8,6 +8,7 @@ from migrate.common.addresses import TLS_SCHEME, parse_addresses, split_scheme
 from migrate.common.text import listing
 from migrate.errors import InputError
 from migrate.options import Options
+from migrate.repository.volatile_db import HPS_TLS_DEFAULTS, node_connections, shared_partitions
 from migrate.sources.old_repository.old_ps import OldPs
 
 Block = dict[str, Any]
@@ -99,6 +100,22 @@ def _carry_redis(result: Databases, ps: OldPs, block: Block, options: Options) -
         f"Kept the Redis Cluster at {listing(result.redis)}. The new models' tables have other names there: "
         "load them with hps-migrate tables push."
     )
+    if options.target.writes_for_hps:
+        _suit_hps(result, had_tls=bool(block.get("enable_tls")))
+
+
+def _suit_hps(result: Databases, *, had_tls: bool) -> None:
+    block = result.blocks["volatile_db"]
+    partitions = shared_partitions(block)
+    if not 0 < node_connections(block) <= partitions:
+        block["num_node_connections"] = connections = max(1, min(node_connections(block), partitions))
+        result.notes.append(
+            f"Set num_node_connections to {connections}: HPS aborts unless it is between 1 and num_partitions."
+        )
+    if had_tls and (implied := {key: name for key, name in HPS_TLS_DEFAULTS.items() if key not in block}):
+        block |= implied
+        settings = listing(f"{key} {name}" for key, name in implied.items())
+        result.notes.append(f"Wrote out the TLS settings that HPS took by default: {settings}. Check them in ps.json.")
 
 
 def _volatile_block(ps: OldPs) -> Block:

@@ -14,7 +14,8 @@ from migrate.common.schema import Schema
 from migrate.errors import CheckError, InputError, MachineError, MigrateError, os_errors_as
 from migrate.repository.history import unfinished_update
 from migrate.repository.manifest import FileStamp
-from migrate.repository.ps_config import find_entry, local_folder
+from migrate.repository.ps_config import find_entry, local_folder, read_ps
+from migrate.repository.volatile_db import check_connections, redis_block
 from migrate.tables.integrity import stamps
 from migrate.tables.key_index import mixed
 from migrate.tables.redis.cluster import Batch, Cluster, OutageError
@@ -48,6 +49,8 @@ class PushedTable(Schema):
 def push_version(tables: RedisTables) -> list[PushedTable]:
     """A push that fails takes its rows out again. After a kill or an outage they stay, for the next one to go on."""
     version = tables.version
+    if version.target.runs_hps:
+        check_connections(redis_block(read_ps(version.repository) or {}) or {}, tables.settings.ps_file)
     with closing(Cluster(tables.settings)) as cluster:
         pushes = [_Push(cluster, tables, number) for number in range(len(tables.layouts))]
         require_room(cluster, {key: count for push in pushes for key, count in push.growth().items()})

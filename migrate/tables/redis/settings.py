@@ -10,8 +10,9 @@ from pydantic import Field, SecretStr
 from migrate.common.addresses import Address, parse_addresses
 from migrate.common.schema import Schema, Size, parse
 from migrate.errors import InputError
-from migrate.repository.ps_config import REDIS_PARTITIONS, PsDocument, find_entry, read_ps, redis_block, table_ids
+from migrate.repository.ps_config import PsDocument, find_entry, read_ps, table_ids
 from migrate.repository.versions import PS_FILE, Version
+from migrate.repository.volatile_db import MOST_PARTITIONS, REDIS_PARTITIONS, redis_block, split_table_id
 from migrate.tables.redis.layout import KeyLayout
 
 USER_VARIABLE = "HPS_REDIS_USER"
@@ -22,7 +23,7 @@ class VolatileDb(Schema):
     address: str = "127.0.0.1:7000"
     user_name: str = "default"
     password: SecretStr = SecretStr("")
-    num_partitions: Annotated[Size, Field(le=16384)] = REDIS_PARTITIONS
+    num_partitions: Annotated[Size, Field(le=MOST_PARTITIONS)] = REDIS_PARTITIONS
     overflow_policy: Literal["evict_random", "random", "evict_least_used", "least_used", "evict_oldest", "oldest"] = (
         "evict_random"
     )
@@ -73,16 +74,14 @@ def redis_tables(version: Version) -> RedisTables | None:
             f"{path} names a Redis Cluster, but {version} was not converted for one. Convert it with --redis, or "
             "remove volatile_db to serve the tables from their files."
         )
-    if list(entry.redis_table_ids) != table_ids(manifest) or len(entry.embedding_table_names) != len(manifest.tables):
+    ids = [split_table_id(table_id) for table_id in entry.redis_table_ids]
+    if [digest for digest, _ in ids] != table_ids(manifest) or len(entry.embedding_table_names) != len(ids):
         raise InputError(f"{path} lists other tables for {version.ps_name!r} than its manifest does. Restore the file.")
     key_bytes = 4 if manifest.options.target.key_dtype == "int32" else 8
+    shared = settings.database.num_partitions
     layouts = (
-        KeyLayout(
-            f"hps_et.{version.ps_name}.{name}", table_id, table.width, key_bytes, settings.database.num_partitions
-        )
-        for name, table_id, table in zip(
-            entry.embedding_table_names, entry.redis_table_ids, manifest.tables, strict=True
-        )
+        KeyLayout(f"hps_et.{version.ps_name}.{name}", digest, table.width, key_bytes, own or shared)
+        for name, (digest, own), table in zip(entry.embedding_table_names, ids, manifest.tables, strict=True)
     )
     return RedisTables(version, settings, tuple(layouts))
 
