@@ -21,7 +21,7 @@ HPS_TLS_FILES = {
     "tls_client_key": "client_key.pem",
 }
 HPS_TLS_DEFAULTS = HPS_TLS_FILES | {"tls_server_name_identification": "redis.localhost"}
-"""What HPS takes for a key that is left out. For an empty one it does as our readers do."""
+"""What HPS takes for a key that is left out. An empty one means no file or name."""
 
 _OWN_PARTITIONS = re.compile(r"(.*)-p([1-9][0-9]{0,4})")
 

@@ -50,6 +50,24 @@ def ps(**settings):
     return lambda repo: edit_ps(repo, **settings)
 
 
+def redis(**settings):
+    return ps(top={"volatile_db": {"type": "redis_cluster", "num_partitions": 16} | settings})
+
+
+def tls(**settings):
+    names = "tls_ca_certificate", "tls_client_certificate", "tls_client_key", "tls_server_name_identification"
+    return redis(enable_tls=True, **dict.fromkeys(names, "") | settings)
+
+
+def unserved_entry(**settings):
+    def add(repo):
+        document = json.loads((repo / "ps.json").read_text())
+        document["models"].append(document["models"][0] | {"model": "m-v2"} | settings)
+        (repo / "ps.json").write_text(json.dumps(document))
+
+    return add
+
+
 def removed(path):
     return lambda repo: shutil.rmtree(repo / path) if (repo / path).is_dir() else (repo / path).unlink()
 
@@ -178,6 +196,18 @@ FAULTS = [
     ("ps-hit-rate", W, "m", "bundled", ps(hit_rate_threshold=0.9), "ignore"),
     ("ps-default-value", E, "m", "cpu", ps(default_value_for_each_table=[1.0]), "zeros"),
     ("ps-default-value", W, "hps", "foreign", ps(default_value_for_each_table=[1.0]), "zeros"),
+    ("ps-buffer-pool", E, "m", "merlin", ps(num_of_worker_buffer_in_pool=257), "of 257"),
+    ("ps-buffer-pool", E, "m", "merlin", unserved_entry(num_of_worker_buffer_in_pool=300), "'m-v2'"),
+    ("ps-buffer-pool", E, "hps", "foreign", ps(num_of_refresher_buffer_in_pool=300), "refresher"),
+    ("ps-redis-settings", E, "hps", "foreign", redis(num_partitions=4), "of 5 by default"),
+    ("ps-redis-settings", E, "hps", "foreign", redis(num_node_connections=17), "aborts"),
+    ("ps-redis-settings", E, "hps", "foreign", redis(num_partitions="16"), "no quotes"),
+    ("ps-redis-settings", E, "hps", "foreign", redis(password=None), "volatile_db.password"),
+    ("ps-redis-settings", W, "hps", "foreign", ps(top={"volatile_db": {"type": "redis"}}), "under 16 cores"),
+    ("ps-redis-settings", E, "m", "merlin", redis(enable_tls=True), "cacertbundle.crt"),
+    ("ps-redis-settings", W, "hps", "foreign", redis(enable_tls=True), "client_key.pem"),
+    ("ps-redis-settings", E, "hps", "foreign", tls(tls_client_certificate="/both.pem"), "both or neither"),
+    ("ps-redis-settings", W, "hps", "foreign", tls(tls_ca_certificate="ca.crt"), "working directory"),
     ("files-changed", E, "m", "cpu", written("m/1/model.onnx", "other"), "model.onnx"),
     ("files-changed", E, "m", "bundled", written("m/1/model.plan", "other"), "model.plan"),
     ("files-changed", E, "m", "cpu", written("m/1/manifest.json", "{}"), "damaged"),
@@ -229,6 +259,9 @@ HARMLESS = [
     lambda repo: python_model(repo, "a", dims="3, 640, 640"),
     lambda repo: write_model(repo, "a", 'backend: "onnxruntime"' + accelerator("cpu", "openvino"), {"model.onnx": ""}),
     removed("net/config.pbtxt"),
+    ps(num_of_worker_buffer_in_pool=256),
+    redis(num_partitions=2, num_node_connections=2),
+    tls(tls_ca_certificate="/ca.crt"),
     ps(hit_rate_threshold=0.5, gpucache=False),
     ps(hit_rate_threshold=0.5, embedding_cache_type="static"),
     logged(logs.instance("prep_0_0", "CPU") + logs.instance("net_0_0", "GPU") + logs.GPU_SEEN),

@@ -92,6 +92,8 @@ FAILING = [
     ),
     ("hps-with-hugectr-inputs", "ranker", failure("Invalid argument: expect 2 input, got 3")),
     ("backend-api-version", "ranker", API_MISMATCH),
+    ("ps-redis-settings", None, "\tExpression: params.num_partitions >= params.num_node_connections\n"),
+    ("ps-redis-settings", None, "  what():  failed to create TLS context: Failed to load client certificate\n"),
     (
         "backend-api-version",
         "ranker",

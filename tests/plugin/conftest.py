@@ -4,19 +4,12 @@ from pathlib import Path
 import pytest
 
 from migrate.engine.plugin_build import build_plugin, find_tensorrt_headers, header_major
-from tests.plugin.tools import cmake_build, require_cmake, require_nvcc
+from tests.plugin.tools import require_cmake, require_nvcc
 
 
 @pytest.fixture(autouse=True)
 def no_config_override(monkeypatch):
     monkeypatch.delenv("HPS_PS_CONFIG", raising=False)
-
-
-@pytest.fixture(scope="session")
-def sanitized_build(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("asan")
-    targets = ["store_test", "host_lookup", "host_server"]
-    return cmake_build(folder, targets, HPS_CUDA="OFF", HPS_SANITIZE="address,undefined")
 
 
 @pytest.fixture(scope="session")

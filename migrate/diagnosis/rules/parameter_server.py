@@ -178,7 +178,9 @@ def ps_buffer_pool(case: Case) -> Iterator[Problem]:
                     f"{lookup.path.name}, model {entry.get('model')!r} has a {key} of {count}. HPS has room for "
                     f"{MOST_BUFFERS}, and crashes with more."
                 )
-                yield Problem(lookup.name, cause, f"Set it to {MOST_BUFFERS} or less. Further instances wait their turn.")
+                yield Problem(
+                    lookup.name, cause, f"Set it to {MOST_BUFFERS} or less. Further instances wait their turn."
+                )
 
 
 def _for_hps(lookup: PsUse, cause: str, fix: str) -> Problem:

@@ -12,7 +12,6 @@ from migrate.common.checksums import checksum
 from migrate.common.progress import progress
 from migrate.common.schema import Schema
 from migrate.errors import CheckError, InputError, MachineError, MigrateError, os_errors_as
-from migrate.repository.history import unfinished_update
 from migrate.repository.manifest import FileStamp
 from migrate.repository.ps_config import find_entry, local_folder, read_ps
 from migrate.repository.volatile_db import check_connections, redis_block
@@ -21,8 +20,9 @@ from migrate.tables.key_index import mixed
 from migrate.tables.redis.cluster import Batch, Cluster, OutageError
 from migrate.tables.redis.layout import KeyLayout
 from migrate.tables.redis.protocol import command
-from migrate.tables.redis.removal import has_readers, remove_partitions, remove_table
-from migrate.tables.redis.room import hash_bytes, require_room
+from migrate.tables.redis.remainder import Remainder, undo
+from migrate.tables.redis.removal import remove_partitions
+from migrate.tables.redis.room import require_room
 from migrate.tables.redis.seals import check_table, inspecting
 from migrate.tables.redis.settings import RedisTables
 from migrate.tables.table import KEY_FILE, VECTOR_FILE, Table, open_folder
@@ -33,7 +33,6 @@ BLOCK_BYTES = 4 << 20
 COUNTED_KEYS = 1 << 24
 """The most keys held at once while repeated ones are counted."""
 _ROUNDS = 2
-_MARK_BYTES = 512
 
 
 class PushedTable(Schema):
@@ -53,7 +52,7 @@ def push_version(tables: RedisTables) -> list[PushedTable]:
         check_connections(redis_block(read_ps(version.repository) or {}) or {}, tables.settings.ps_file)
     with closing(Cluster(tables.settings)) as cluster:
         pushes = [_Push(cluster, tables, number) for number in range(len(tables.layouts))]
-        require_room(cluster, {key: count for push in pushes for key, count in push.growth().items()})
+        require_room(cluster, {key: count for push in pushes for key, count in push.remainder.growth().items()})
         try:
             with os_errors_as(InputError, "read a table"):
                 sent = [push.run() for push in pushes]
@@ -64,114 +63,42 @@ def push_version(tables: RedisTables) -> list[PushedTable]:
                 except CheckError:
                     raise _losing_rows(layout) from None
         except MigrateError as error:
-            if isinstance(error, OutageError) or not (begun := [push for push in pushes if push.has_written]):
+            begun = [push.remainder for push in pushes if push.remainder.is_begun]
+            if isinstance(error, OutageError) or not begun:
                 raise
-            raise type(error)(f"{error} {_undo(tables, begun)}") from None
+            raise type(error)(f"{error} {undo(tables, begun)}") from None
     return [
         PushedTable(model=version.name, version=version.number, tag=layout.tag, rows=record.rows, sent_rows=count)
         for layout, record, count in zip(tables.layouts, version.manifest.tables, sent, strict=True)
     ]
 
 
-def _undo(tables: RedisTables, pushes: list["_Push"]) -> str:
-    """Return what the user should know of it."""
-    version = tables.version
-    try:
-        is_new = unfinished_update(version.repository, version.name) == version
-        # Merlin's plugin gives no sign of itself, and would answer with zeros for the rows that went.
-        if version.target.writes_for_hps and not is_new:
-            return "The rows that were sent stay in Redis, where Merlin's plugin may be reading them."
-        read = has_readers(tables)
-        stayed = [push.undo(in_use=not is_new if read is None else read) for push in pushes]
-    except MigrateError as error:
-        return f"The rows that were sent could not be removed. {error}"
-    exceptions = ", except where a server may be reading them or rows were there before" if any(stayed) else ""
-    return f"The rows that were sent have been removed{exceptions}."
-
-
 class _Push:
     def __init__(self, cluster: Cluster, tables: RedisTables, number: int) -> None:
-        self._cluster, self._tables = cluster, tables
-        self._settings, self._layout = tables.settings, tables.layouts[number]
+        self._cluster, self._settings, self._layout = cluster, tables.settings, tables.layouts[number]
         self._version, self._record = tables.version, tables.version.manifest.tables[number]
         entry = find_entry(self._version.repository, self._version.ps_name)
         if number >= len(entry.sparse_files):
             raise InputError(f"{self._settings.ps_file} lists too few sparse_files for {self._version.ps_name!r}.")
         self._folder = local_folder(self._version, entry.sparse_files[number])
-        self.has_written = False
-        self._survey()
-
-    def _survey(self) -> None:
-        layout, partitions = self._layout, range(self._layout.partitions)
-        states = self._cluster.run([inspecting(layout, n, command("GET", layout.cursor_key(n))) for n in partitions])
-        marks = [mark for seal, _, cursor in states for mark in (seal, cursor) if mark is not None]
-        if any(map(layout.is_foreign, marks)):
-            raise InputError(
-                f"Redis has another checkpoint's table under the name {layout.tag}, which may be in use. Give this "
-                f"one another name, in the embedding_table_names of {self._settings.ps_file}."
-            )
-        self._has_other_layout = any(layout.count_in(mark) is None for mark in marks)
-        if self._has_other_layout:
-            states = [[None, 0, None]] * layout.partitions
-        unfinished = {n: state for n, state in enumerate(states) if state[0] != layout.mark(state[1])}
-        # For each partition that isn't whole: the row of the file at which it goes on, and the rows that it has.
-        self._starts = {n: (layout.count_in(cursor) or 0) if rows else 0 for n, (_, rows, cursor) in unfinished.items()}
-        self._held: dict[int, int] = {n: rows for n, (_, rows, _) in unfinished.items()}
-        # Rows with no seal are a killed push's, unless Merlin's plugin could have written them.
-        shared = self._version.target.writes_for_hps
-        self._own = [n for n, (seal, rows, _) in unfinished.items() if not rows or not (seal or shared)]
-
-    def growth(self) -> dict[str, int]:
-        """The bytes that each unfinished partition will gain. Nothing yet for rows that only change places."""
-        layout = self._layout
-        whole = self._bytes(-(-self._record.rows // layout.partitions))
-        gains = {layout.values_key(n): max(0, whole - self._bytes(rows)) + _MARK_BYTES for n, rows in self._held.items()}
-        return {} if self._has_other_layout else gains
-
-    def _bytes(self, rows: int) -> int:
-        key_bytes = self._layout.key_bytes
-        usage = 0 if self._policy == "random" else hash_bytes(rows, key_bytes, 8)
-        return hash_bytes(rows, key_bytes, 4 * self._layout.width) + usage
-
-    @property
-    def _policy(self) -> str:
-        return self._settings.database.overflow_policy.removeprefix("evict_")
+        self.remainder = Remainder(cluster, tables, number)
 
     def run(self) -> int:
         """Return the number of rows sent."""
-        starts, sent = self._starts, 0
+        starts, sent = self.remainder.starts, 0
         if not starts:
             return 0
         if not self._folder.is_dir():
             raise InputError(f"{self._folder} is missing. Push from a machine that has the tables of {self._version}.")
         table, before = open_folder(self._folder, self._layout.width), stamps(self._folder)
         self._check_files(table)
-        if self._has_other_layout:
-            self._remove_other_layout()
+        self.remainder.clear_other_layout()
         counts = _RowCounts(table, self._layout)
         for _ in range(_ROUNDS):
             sent += self._send(table, starts, before)
             if not (starts := dict.fromkeys(self._seal(list(starts), counts), 0)):
                 return sent
         raise _losing_rows(self._layout)
-
-    def undo(self, *, in_use: bool) -> bool:
-        """Return whether any partition that was written stays. Our readers use only those that are whole."""
-        layout, doomed = self._layout, self._own
-        if in_use:
-            states = self._cluster.run([inspecting(layout, n) for n in doomed])
-            doomed = [n for n, (seal, rows) in zip(doomed, states, strict=True) if seal != layout.mark(rows)]
-        remove_partitions(self._cluster, layout, doomed)
-        return len(doomed) < len(self._starts)
-
-    def _remove_other_layout(self) -> None:
-        if has_readers(self._tables):
-            raise MachineError(
-                f"{self._layout.tag} was pushed with another num_partitions, and a running server reads it that way. "
-                f"Stop the server and push again, or restore num_partitions in {self._settings.ps_file}."
-            )
-        remove_table(self._cluster, self._layout)
-        self._has_other_layout = False
 
     def _check_files(self, table: Table) -> None:
         """The seal vouches for the table that was verified, so nothing else may go in under it."""
@@ -201,22 +128,16 @@ class _Push:
                 if stamps(self._folder) != checked:
                     raise self._changed()
                 # Others may be filling the cluster too.
-                require_room(self._cluster, self.growth())
-                self.has_written = True
+                require_room(self._cluster, self.remainder.growth())
+                self.remainder.is_begun = True
                 self._cluster.run(writes)
-                self._note_progress([n for n, own in groups if len(own)], stop)
+                self.remainder.advance([n for n, own in groups if len(own)], stop)
                 sent += sum(len(own) for _, own in groups)
                 advance(len(keys))
         return sent
 
-    def _note_progress(self, partitions: list[int], cursor: int) -> None:
-        """Apart from the rows, so that no cursor passes rows that Redis has refused."""
-        layout, mark = self._layout, self._layout.mark(cursor)
-        states = self._cluster.run([inspecting(layout, n, command("SET", layout.cursor_key(n), mark)) for n in partitions])
-        self._held.update((n, rows) for n, (_, rows, _) in zip(partitions, states, strict=True))
-
     def _writing(self, partition: int, stored: Array, vectors: Array) -> Batch:
-        layout, policy = self._layout, self._policy
+        layout, policy = self._layout, self._settings.database.overflow_policy.removeprefix("evict_")
         commands = [command("HSET", layout.values_key(partition), rows=(stored, vectors))]
         if policy != "random":
             # HPS keeps the time of the last use as a time_t, or the number of uses as text.

@@ -69,3 +69,23 @@ def test_databases_fed_by_kafka_may_hold_rows_that_the_files_lack(database, sour
     notes = " ".join(carried(database | {"update_source": {"type": source}}).notes)
     assert ("that the files lack" in notes) == fed
     assert "whole" not in notes
+
+
+@pytest.mark.parametrize(
+    ("old", "connections"),
+    [
+        ({"num_partitions": "2"}, 2),
+        ({"num_partitions": 8, "num_node_connections": 9}, 8),
+        ({"num_partitions": 5}, None),
+    ],
+)
+def test_merlins_plugin_gets_no_more_connections_than_partitions(old, connections):
+    result = carried({"volatile_db": REDIS | old}, plugin="merlin")
+    assert result.blocks["volatile_db"].get("num_node_connections") == connections
+
+
+def test_the_certificate_names_that_hps_took_by_default_are_written_out():
+    result = carried({"volatile_db": REDIS | {"enable_tls": True, "tls_ca_certificate": "/ca.crt"}}, plugin="merlin")
+    block = result.blocks["volatile_db"]
+    assert (block["tls_ca_certificate"], block["tls_client_key"]) == ("/ca.crt", "client_key.pem")
+    assert has(result.notes, "TLS", "client_cert.pem")

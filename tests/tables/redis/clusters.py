@@ -56,6 +56,9 @@ class Node:
     def id(self):
         return self("CLUSTER", "MYID")
 
+    def info(self, section, name):
+        return int(self("INFO", section).split(f"\n{name}:".encode())[1].split()[0])
+
 
 class Cluster:
     """Three primaries. With `certificates`, they want TLS, a client certificate and PASSWORD."""
@@ -91,6 +94,45 @@ class Cluster:
 
     def wait_until_ready(self):
         wait_until(lambda: all(b"cluster_state:ok" in node("CLUSTER", "INFO") for node in self.nodes))
+
+    def add_node(self):
+        self._introduce(node := self._new_node())
+        wait_until(lambda: all(node.id in other("CLUSTER", "NODES") for other in self.nodes))
+        self.wait_until_ready()
+        return node
+
+    def leave_room(self, free, policy="noeviction"):
+        """Set every node's maxmemory to this many bytes over what it uses."""
+        for node in self.nodes:
+            node("CONFIG", "SET", "maxmemory", node.info("memory", "used_memory") + free, "maxmemory-policy", policy)
+
+    @contextmanager
+    def moving(self, key, target=None):
+        """Keeps the key's slot in migration, and yields a function that moves keys. The rest follow at the end."""
+        source, slot = self.owner(key), self.nodes[0]("CLUSTER", "KEYSLOT", key)
+        target = target or next(node for node in self.nodes if node is not source)
+        target("CLUSTER", "SETSLOT", slot, "IMPORTING", source.id)
+        source("CLUSTER", "SETSLOT", slot, "MIGRATING", target.id)
+
+        def move(*keys):
+            for each in keys:
+                assert source("MIGRATE", "127.0.0.1", target.port, each, 0, 5000) == b"OK"
+
+        try:
+            yield move
+        finally:
+            move(*source("CLUSTER", "GETKEYSINSLOT", slot, 100))
+            for node in target, *self.nodes:
+                node("CLUSTER", "SETSLOT", slot, "NODE", target.id)
+
+    @contextmanager
+    def user(self, monkeypatch, *commands):
+        """The package logs in as a user who has only these rights."""
+        self.everywhere("ACL", "SETUSER", "limited", "reset", "on", ">another", "~hps_et*", *commands)
+        with monkeypatch.context() as patch:
+            patch.setenv(USER_VARIABLE, "limited")
+            patch.setenv(PASSWORD_VARIABLE, "another")
+            yield
 
     def add_replica(self, primary):
         self._introduce(replica := self._new_node())
@@ -160,6 +202,12 @@ def configure(repository, **settings):
     """Edit volatile_db, as a user would."""
     document = json.loads((repository / "ps.json").read_text())
     document["volatile_db"] |= settings
+    (repository / "ps.json").write_text(json.dumps(document))
+
+
+def edit_entry(repository, **settings):
+    document = json.loads((repository / "ps.json").read_text())
+    document["models"][0] |= settings
     (repository / "ps.json").write_text(json.dumps(document))
 
 

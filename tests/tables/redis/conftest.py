@@ -19,7 +19,7 @@ def shared_cluster(tmp_path_factory):
 @pytest.fixture
 def cluster(shared_cluster):
     shared_cluster.everywhere("CONFIG", "SET", "maxmemory", 0, "maxmemory-policy", "noeviction")
-    shared_cluster.everywhere("FLUSHALL")
+    shared_cluster.everywhere("FLUSHALL", "SYNC")
     return shared_cluster
 
 

@@ -3,14 +3,18 @@
 import json
 import socket
 
+import numpy as np
 import pytest
 
 import migrate
 from migrate.options import make_options
+from migrate.repository import volatile_db
 from migrate.repository.ps_config import read_ps
+from migrate.triton.config import read_config
+from tests.sources.old_repository.old import add_old_model, edit_ps
 from tests.support.cases import cli
-from tests.support.checkpoints import snapshot
-from tests.support.converting import convert, refusal
+from tests.support.checkpoints import snapshot, write_table
+from tests.support.converting import TABLE, convert, refusal
 from tests.tables.redis.clusters import configure
 
 
@@ -108,3 +112,81 @@ def test_another_conversions_ps_json_is_refused(checkpoint, retrained, repo, tmp
     convert(retrained, tmp_path / "other", redis=nowhere)
     (tmp_path / "other/ps.json").replace(repo / "ps.json")
     assert "lists other tables" in refusal("verify", repo)
+
+
+@pytest.mark.parametrize(
+    ("rows", "width", "partitions"),
+    [(30, 4, 1), (40_000_000, 128, 128), (10**9, 1, 128), (10**9, 128, 4096), (10**10, 128, 16384)],
+)
+def test_no_hash_passes_what_redis_can_move(rows, width, partitions):
+    assert volatile_db.partitions_for(rows, width) == partitions
+    assert rows * (8 + 4 * width) / partitions < 512 << 20
+    assert not volatile_db.outgrows(rows, width, partitions)
+
+
+@pytest.fixture
+def grown(retrained, monkeypatch):
+    """With this limit 16 partitions suit the `checkpoint` fixture. This table needs 128."""
+    monkeypatch.setattr(volatile_db, "MOVABLE_BYTES", 200)
+    write_table(retrained / TABLE, np.arange(300), np.zeros((300, 4)))
+    return retrained
+
+
+@pytest.mark.parametrize("plugin", ["bundled", "merlin"])
+def test_a_first_conversion_sets_num_partitions(grown, repo, nowhere, plugin):
+    convert(grown, repo, redis=nowhere, plugin=plugin)
+    assert read_ps(repo)["volatile_db"]["num_partitions"] == 128
+    assert read_ps(repo)["models"][0]["redis_table_ids"][0].isalnum()
+
+
+@pytest.mark.parametrize(("shared", "ending"), [(2, "-p128"), (16, "-p128"), (64, "")])
+def test_a_larger_model_leaves_the_others_partitions_alone(checkpoint, grown, repo, nowhere, shared, ending):
+    convert(checkpoint, repo, redis=nowhere)
+    configure(repo, num_partitions=shared)
+    before = read_ps(repo)
+    convert(grown, repo, name="second", redis=nowhere)
+    added = read_ps(repo)["models"][1]
+    assert read_ps(repo) == before | {"models": [*before["models"], added]}
+    assert added["redis_table_ids"][0][32:] == ending
+
+
+def test_merlins_plugin_has_one_number_of_partitions_for_all_tables(checkpoint, grown, repo, nowhere):
+    convert(checkpoint, repo, redis=nowhere, plugin="merlin")
+    before = snapshot(repo)
+    assert "set num_partitions to 128" in refusal("update", repo, grown, "--engine", "skip")
+    assert snapshot(repo) == before
+    configure(repo, num_partitions=128)
+    convert(grown, repo, name="second", redis=nowhere, plugin="merlin")
+    assert all(entry["redis_table_ids"][0].isalnum() for entry in read_ps(repo)["models"])
+
+
+def test_an_old_repositorys_partitions_are_raised_to_suit_its_tables(tmp_path, repo, nowhere, monkeypatch):
+    monkeypatch.setattr(volatile_db, "MOVABLE_BYTES", 200)
+    block = {"type": "redis_cluster", "address": nowhere, "num_partitions": 1}
+    add_old_model(old := tmp_path / "old", "a")
+    edit_ps(add_old_model(old, "b"), volatile_db=block)
+    for name in "ab":
+        migrate.convert(old, repo, name=name, engine="skip", plugin="merlin")
+    entry, written = read_ps(repo)["models"][0], read_ps(repo)["volatile_db"]
+    needed = volatile_db.partitions_for(entry["redis_table_rows"][0], entry["embedding_vecsize_per_table"][0])
+    assert written["num_partitions"] == needed > 1
+
+
+def test_merlins_plugin_gets_no_certificate_names_but_the_users(checkpoint, repo, nowhere):
+    convert(checkpoint, repo, redis=f"rediss://{nowhere}", plugin="merlin")
+    names = "tls_ca_certificate", "tls_client_certificate", "tls_client_key", "tls_server_name_identification"
+    assert read_ps(repo)["volatile_db"].items() >= dict.fromkeys(names, "").items()
+
+
+def test_merlins_plugin_gets_no_more_buffers_than_it_has_room_for(checkpoint, repo):
+    convert(checkpoint, repo, plugin="merlin", instances=300)
+    assert read_ps(repo)["models"][0]["num_of_worker_buffer_in_pool"] == 256
+    assert read_config(repo / "m/config.pbtxt").instance_group[0].count == 300
+
+
+@pytest.mark.parametrize("edit", [{"num_partitions": 4}, {"num_node_connections": 17}, {"num_node_connections": 0}])
+def test_settings_with_which_merlins_plugin_aborts_are_refused(checkpoint, retrained, repo, nowhere, edit):
+    convert(checkpoint, repo, redis=nowhere, plugin="merlin")
+    configure(repo, **edit)
+    assert "Merlin's plugin aborts" in refusal("tables", "push", repo)
+    assert "Merlin's plugin aborts" in refusal("update", repo, retrained, "--engine", "skip")

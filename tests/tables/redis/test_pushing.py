@@ -13,13 +13,19 @@ import numpy as np
 import pytest
 
 import migrate
+from migrate.repository import volatile_db
 from migrate.repository.ps_config import read_ps
+from migrate.repository.versions import open_version
 from migrate.tables.redis import push as pushing
+from migrate.tables.redis.cluster import Batch, Cluster
 from migrate.tables.redis.layout import mix
+from migrate.tables.redis.removal import remove_tables
+from migrate.tables.redis.settings import redis_tables
+from migrate.tables.store import open_store
 from tests.support.cases import Case, assert_same, cli
 from tests.support.checkpoints import write_table
 from tests.support.converting import TABLE, answers, convert, refusal, requests
-from tests.tables.redis.clusters import configure, hash_key
+from tests.tables.redis.clusters import configure, edit_entry, hash_key
 
 pytestmark = pytest.mark.xdist_group("redis")
 
@@ -38,7 +44,7 @@ HASHES = {
 
 KILLED_PUSH = """
 import os, signal, sys, migrate
-from migrate.redis_tier import pushing
+from migrate.tables.redis import push as pushing
 pushing.BLOCK_BYTES, whole = 400, pushing._blocks
 def two_blocks(*arguments):
     blocks = whole(*arguments)
@@ -152,6 +158,20 @@ def test_fewer_partitions_leave_nothing_behind(cluster, checkpoint, repo):
     assert cluster.keys() == [hash_key(repo, 0, "seal"), hash_key(repo, 0)]
 
 
+def test_doctor_says_how_to_make_large_hashes_movable(cluster, checkpoint, repo, monkeypatch):
+    convert(checkpoint, repo, redis=cluster.addresses, backend="cpu")
+    migrate.push_tables(repo)
+    monkeypatch.setattr(volatile_db, "MOVABLE_BYTES", 50)
+    (finding,) = migrate.doctor(repo).findings
+    assert (finding.rule, finding.severity) == ("redis-hash-size", "warning")
+    assert "set num_partitions to 64" in finding.fix
+    assert_serves(repo, checkpoint)
+    configure(repo, num_partitions=64)
+    migrate.push_tables(repo)
+    assert not migrate.doctor(repo).findings
+    assert_serves(repo, checkpoint)
+
+
 def test_repeated_keys_count_once(cluster, checkpoint, repo, monkeypatch):
     keys = np.arange(100) % 30
     write_table(checkpoint / TABLE, keys, np.repeat(keys / 100, 4))
@@ -166,9 +186,7 @@ def test_two_checkpoints_of_one_name_share_a_cluster(cluster, checkpoint, retrai
         convert(source, target, redis=cluster.addresses)
         migrate.push_tables(target)
     assert_serves(other, retrained)
-    document = read_ps(other)
-    document["models"][0]["embedding_table_names"] = read_ps(repo)["models"][0]["embedding_table_names"]
-    (other / "ps.json").write_text(json.dumps(document))
+    edit_entry(other, embedding_table_names=read_ps(repo)["models"][0]["embedding_table_names"])
     assert "another checkpoint's table" in refusal("tables", "push", other)
     assert_serves(repo, checkpoint)
 
@@ -187,18 +205,52 @@ def test_changed_files_are_not_pushed(cluster, checkpoint, repo, mode):
     assert_serves(repo, checkpoint)
 
 
-@pytest.mark.parametrize(("policy", "words"), [("noeviction", "is full"), ("allkeys-random", "lost rows")])
-def test_a_cluster_that_is_too_small(cluster, checkpoint, repo, monkeypatch, policy, words):
-    convert(with_table(checkpoint, np.arange(100_000)), repo, redis=cluster.addresses, gpu_cache=0)
-    monkeypatch.setattr(pushing, "BLOCK_BYTES", 100_000)
-    for node in cluster.nodes:
-        used = int(node("INFO", "memory").split(b"used_memory:")[1].split()[0])
-        node("CONFIG", "SET", "maxmemory", used + 700_000, "maxmemory-policy", policy)
-    assert words in refusal("tables", "push", repo, status=1)
-    cluster.everywhere("CONFIG", "SET", "maxmemory", 0)
-    assert "not whole" in refusal("verify", repo, status=1)
+def test_a_push_and_a_removal_go_on_while_a_slot_moves(cluster, checkpoint, repo):
+    convert(checkpoint, repo, redis=cluster.addresses)
+    configure(repo, num_partitions=1, overflow_policy="evict_oldest")
     migrate.push_tables(repo)
-    assert migrate.verify(repo).passed
+    cluster("HDEL", hash_key(repo, 0), bytes(8))
+    with cluster.moving(hash_key(repo, 0)) as move:
+        move(hash_key(repo, 0))
+        assert sent(repo) == 30
+        assert_serves(repo, checkpoint)
+        remove_tables(redis_tables(open_version(repo)))
+        assert cluster.keys() == []
+
+
+def test_other_partitions_stay_until_the_files_are_known_to_replace_them(cluster, checkpoint, repo):
+    convert(checkpoint, repo, redis=cluster.addresses)
+    migrate.push_tables(repo)
+    shutil.rmtree(repo / "m/1/tables")
+    configure(repo, num_partitions=8)
+    assert "Push from a machine that has the tables" in refusal("tables", "push", repo)
+    configure(repo, num_partitions=16)
+    assert_serves(repo, checkpoint)
+
+
+@pytest.mark.parametrize("lost_before", [True, False])
+def test_rows_are_counted_on_both_sides_of_a_read(cluster, checkpoint, repo, monkeypatch, lost_before):
+    """The row is away only for the read and one of the counts, as when a push refills a hash or a flush empties it."""
+    convert(checkpoint, repo, redis=cluster.addresses)
+    configure(repo, num_partitions=1)
+    migrate.push_tables(repo)
+    table, key = open_store(open_version(repo)).open(0), hash_key(repo, 0)
+    row = cluster("HGET", key, bytes(8))
+
+    def interrupted(self, batches):
+        replies = []
+        for at, packed in enumerate(batches[0].commands):
+            if at == (0 if lost_before else 2):
+                cluster("HDEL", key, bytes(8))
+            if at == 3 and lost_before:
+                cluster("HSET", key, bytes(8), row)
+            replies += run(self, [Batch(key, [packed])])[0]
+        return [replies]
+
+    run = Cluster.run
+    monkeypatch.setattr(Cluster, "run", interrupted)
+    with pytest.raises(migrate.CheckError, match="now has 29"):
+        table.lookup(np.array([0]))
 
 
 @pytest.mark.parametrize("ending", ["refused", "interrupted"])
