@@ -43,7 +43,7 @@ def ps_redis_settings(case: Case) -> Iterator[Problem]:
     for hit in case.log.find(r"num_partitions >= params\.num_node_connections", r"num_node_connections > 0"):
         cause = "HPS aborted, as num_node_connections (5 by default) is not between 1 and num_partitions."
         yield Problem(None, cause, _CONNECTIONS_FIX, evidence=hit.quote)
-    for hit in case.log.find(r"failed to create TLS context"):
+    for hit in case.log.find(r"failed to create tls context"):
         yield Problem(None, "HPS could not load its certificates for Redis.", _TLS_FIX, evidence=hit.quote)
 
 
