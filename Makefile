@@ -59,7 +59,7 @@ $(VENV)/.demo-serve: pyproject.toml | $(BIN)/python
 	touch $@
 
 $(VENV)/.test: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[dev,rtx,triton,redis,parquet]'
+	$(BIN)/python -m pip install --quiet --editable '.[dev,rtx,triton,redis]'
 	touch $@
 
 # NVTabular needs old pandas and Python 3.10 or 3.11. Its own requirements would bring in CUDA packages.

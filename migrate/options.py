@@ -16,6 +16,7 @@ LookupMode = Literal["hps", "embedded"]
 Plugin = Literal["bundled", "merlin"]
 Precision = Literal["fp32", "fp16"]
 TableMode = Literal["copy", "reference"]
+WorkflowHash = Literal["cudf", "cudf-signed", "cudf-unsigned"]
 
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,99}")
 

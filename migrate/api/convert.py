@@ -15,13 +15,24 @@ from migrate.deploy.job import Job, Written
 from migrate.deploy.launch import next_command
 from migrate.deploy.migration import Migration, plan_migration
 from migrate.errors import InputError
-from migrate.options import Backend, LookupMode, Plugin, Precision, TableMode, check_name, given_options, make_options
+from migrate.options import (
+    Backend,
+    LookupMode,
+    Plugin,
+    Precision,
+    TableMode,
+    WorkflowHash,
+    check_name,
+    given_options,
+    make_options,
+)
 from migrate.repository.interface import TensorSpec, interface_grid
 from migrate.repository.staging import check_name_is_free, check_output, publish_models, staging
 from migrate.repository.versions import PLUGIN_FILE, PS_FILE
 from migrate.sources.base import Source
 from migrate.sources.kinds import load_source
 from migrate.sources.old_repository.contents import find_old_repository
+from migrate.sources.old_repository.workflow.step_config import step_options
 from migrate.verification.comparison import Comparison
 
 
@@ -149,6 +160,8 @@ def convert(
     engine: EngineMode = "auto",
     plugin_library: StrPath | None = None,
     serve_root: StrPath | None = None,
+    workflow_hash: WorkflowHash | None = None,
+    workflow_env: StrPath | None = None,
 ) -> Conversion:
     """Convert a checkpoint or an old repository, and add it to `output`, which appears whole or not at all.
 
@@ -165,15 +178,19 @@ def convert(
         check_utf8(path, "a model's settings")
     files.check_recordable()
     check_output(repository, files.folder, *(files.sparse or ()))
+    steps = step_options(workflow_hash, workflow_env)
     if old := find_old_repository(files.folder, weights_named=dense is not None):
         migration = plan_migration(old, repository, name, absolute(ps) if ps else None, files, given)
         with staging(repository) as stage:
             job = Job(stage, repository, root, engine, plugin_library)
-            migration.write(job, stage)
+            migration.write(job, stage, steps)
             publish_models(stage, repository, migration.order)
             return _migrated(migration, job.finish(), job.notes)
-    if ps is not None:
-        raise InputError(f"--ps is for a repository of the hugectr backend, and {files.folder} has no such model.")
+    for flag, value in {"--ps": ps, "--workflow-hash": workflow_hash, "--workflow-env": workflow_env}.items():
+        if value is not None:
+            raise InputError(
+                f"{flag} is for a repository of the hugectr backend, and {files.folder} has no such model."
+            )
     if name is not None:
         check_name_is_free(repository, check_name(name))
 

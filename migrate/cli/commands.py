@@ -89,6 +89,7 @@ _command(
     shared.ENGINE,
     shared.PLUGIN_LIBRARY,
     shared.SERVE_ROOT,
+    *shared.WORKFLOW,
 )
 _command(
     "capture",

@@ -42,6 +42,15 @@ KEY_LAYOUT = (
 ENGINE = choice("engine", "auto required skip", "auto builds the engine where TensorRT and a GPU exist.")
 PLUGIN_LIBRARY = Option("plugin_library", Path, "FILE", "The HPS_TRT library. Default: found or built.")
 SERVE_ROOT = Option("serve_root", Path, "DIR", "Where the serving container will see the repository.")
+WORKFLOW = (
+    Option(
+        "workflow_hash",
+        Literal["cudf", "cudf-signed", "cudf-unsigned"],
+        None,
+        "The NVTabular workflow was fitted on a GPU, where its files don't settle that.",
+    ),
+    Option("workflow_env", Path, "PATH", "The server's NVTabular environment, for a workflow that isn't compiled."),
+)
 
 LABELLED_DATA = (
     Option("data", Path, "PATH", "Labelled Parquet: a file, a folder or a _file_list.txt."),

@@ -21,6 +21,7 @@ from migrate.sources.old_repository.contents import OldModel, OldRepository, rea
 from migrate.sources.old_repository.databases import Databases, carried_databases
 from migrate.sources.old_repository.migrated_model import MigratedModel, load_model
 from migrate.sources.old_repository.other_models import others_to_copy, write_others
+from migrate.sources.old_repository.workflow.step_config import StepOptions
 from migrate.triton.config import serve_versions
 
 
@@ -39,10 +40,10 @@ class Migration:
         """A Triton that polls the repository should meet no model before those that it calls."""
         return [*(model.old.direct_name for model in self.models.values()), *self.models, *self.others]
 
-    def write(self, job: Job, stage: Path) -> None:
+    def write(self, job: Job, stage: Path, steps: StepOptions) -> None:
         for model in self.models.values():
             write_model(job, stage, model)
-        write_others(stage, self.repository, self.found, self.others, self.models, self.notes, self.problems)
+        write_others(stage, self.repository, self.found, self.others, self.models, steps, self.notes, self.problems)
         if self.databases.blocks and (document := read_ps(stage)):
             blocks = {name: document.get(name, {}) | block for name, block in self.databases.blocks.items()}
             write_ps(stage, with_enough_partitions(document | blocks))

@@ -7,17 +7,13 @@ from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from migrate.common.arrays import Array
 from migrate.common.text import listing, without_marks
-from migrate.errors import InputError, MachineError, install_extra
-
-try:
-    import pyarrow as pa
-    import pyarrow.compute as pc
-    import pyarrow.parquet as pq
-except ImportError as missing:
-    raise MachineError(f"--data needs pyarrow ({missing}). {install_extra('parquet')}") from missing
+from migrate.errors import InputError
 
 _CHECKSUMS = {"page_checksum_verification": True} if int(pa.__version__.split(".")[0]) >= 15 else {}
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"

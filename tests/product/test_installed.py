@@ -80,7 +80,6 @@ def test_missing_extras_are_named(installed, repo):
     assert run(command, "--version").stdout == f"hps-migrate {migrate.__version__}\n"
     assert run(command, "convert", SAMPLE, "-o", repo, "--backend", "cpu").stderr == ""
     assert "`rtx` extra" in run(command, "build", repo, "--runtime", "rtx", status=1).stderr
-    assert "`parquet` extra" in run(command, "verify", repo, "--data", SAMPLE / "heldout", status=1).stderr
 
 
 def test_a_stub_that_would_corrupt_tensors_refuses_to_load(installed, checkpoint, repo, tmp_path):

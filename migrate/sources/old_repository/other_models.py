@@ -11,7 +11,18 @@ from migrate.errors import InputError
 from migrate.sources.old_repository.contents import OldRepository
 from migrate.sources.old_repository.loadability import model_faults
 from migrate.sources.old_repository.migrated_model import MigratedModel
-from migrate.sources.old_repository.workflows import Consumer, fed_models, is_workflow_step, replace_step
+from migrate.sources.old_repository.standalone.nvtabular_step import WORKFLOW_FOLDER
+from migrate.sources.old_repository.workflow.consumer import Consumer
+from migrate.sources.old_repository.workflow.step_config import (
+    StepOptions,
+    adapt_config,
+    fed_models,
+    is_workflow_step,
+    offer_lengths,
+    pass_lengths_on,
+    workflow_versions,
+)
+from migrate.triton.config import CONFIG_FILE, read_config, write_config
 from migrate.triton.models import TritonModel, read_folders, version_folders
 
 
@@ -35,6 +46,7 @@ def write_others(
     found: OldRepository,
     names: list[str],
     models: Mapping[str, MigratedModel],
+    options: StepOptions,
     notes: list[str],
     problems: list[str],
 ) -> None:
@@ -48,9 +60,11 @@ def write_others(
         if is_workflow_step(other):
             try:
                 if consumer := _consumer(name, found, models):
-                    replace_step(stage / name, consumer, notes, problems)
+                    _replace_step(stage / name, consumer, options, notes, problems)
             except InputError as error:
                 problems.append(f"{name} could not be replaced. {str(error).replace(f'{stage}/', '')}")
+        elif other.steps:
+            _connect_steps(stage / name, [step for step in other.steps if step in names])
 
     written = (read_folders(repository) if repository.is_dir() else {}) | read_folders(stage)
     members = {member for name in names for member in found.others[name].steps}
@@ -60,6 +74,32 @@ def write_others(
             problems.append(f"The ensemble {name} can't load. {faults}")
         elif faults and name not in members:
             notes.append(f"{name} was copied, but Triton won't start with it. {faults}")
+
+
+def _replace_step(
+    folder: Path, consumer: Consumer, options: StepOptions, notes: list[str], problems: list[str]
+) -> None:
+    """`folder` is the staged copy of the step."""
+    from migrate.sources.old_repository.workflow.step import write_step  # It imports pyarrow.
+
+    config = read_config(folder / CONFIG_FILE)
+    written = [
+        write_step(version, version / WORKFLOW_FOLDER, config, consumer, options.workflow_hash)
+        for version in workflow_versions(folder).values()
+    ]
+    notes += [note for each in written for note in each.notes]
+    problems += [problem for each in written for problem in each.problems]
+    all_compiled = [each.kind for each in written] == ["compiled"] * len(version_folders(folder))
+    adapt_config(config, needs_nvtabular=not all_compiled, environment=options.workflow_env)
+    offer_lengths(config, (name for each in written for name in each.length_inputs))
+    write_config(folder / CONFIG_FILE, config)
+
+
+def _connect_steps(ensemble: Path, members: list[str]) -> None:
+    config, staged = read_config(ensemble / CONFIG_FILE), read_folders(ensemble.parent)
+    steps = [staged[name] for name in members if name in staged and is_workflow_step(staged[name])]
+    if sum(pass_lengths_on(config, step.name, step.config) for step in steps):
+        write_config(ensemble / CONFIG_FILE, config)
 
 
 def _needs(name: str, others: dict[str, TritonModel]) -> set[str]:

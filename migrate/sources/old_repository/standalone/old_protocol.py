@@ -4,6 +4,8 @@ DES has the dense values, sample after sample. CATCOLUMN has the stored keys by 
 ROWINDEX has one run of CSR pointers for each table, each from 0, with a row for every slot of every sample.
 """
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -50,7 +52,7 @@ class Layout:
     mixes_samples: bool
 
     @classmethod
-    def from_json(cls, fields: Mapping[str, Any]) -> "Layout":
+    def from_json(cls, fields: Mapping[str, Any]) -> Layout:
         return cls(**{**fields, "tables": [TableInput(**table) for table in fields["tables"]]})
 
 

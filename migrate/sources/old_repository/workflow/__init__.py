@@ -1,0 +1,1 @@
+"""Saved NVTabular workflows: read without running them, and written as a step for Triton."""

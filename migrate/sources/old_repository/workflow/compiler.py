@@ -1,0 +1,60 @@
+"""Turns the columns that a model takes into the program of a compiled step."""
+
+from collections.abc import Sequence
+
+from migrate.sources.old_repository.standalone.compiled_step import lengths_of, values_of
+from migrate.sources.old_repository.standalone.step_protocol import RawColumn
+from migrate.sources.old_repository.workflow.categorify import Categorifier
+from migrate.sources.old_repository.workflow.graph import Node, SavedWorkflow
+from migrate.sources.old_repository.workflow.hashing import CudfHash
+from migrate.sources.old_repository.workflow.joins import Join
+from migrate.sources.old_repository.workflow.lineage import Column
+from migrate.sources.old_repository.workflow.operators import OPERATORS, Use
+from migrate.sources.old_repository.workflow.program import Operand, Program
+from migrate.sources.old_repository.workflow.refusals import NotCompilableError, known_form
+from migrate.sources.old_repository.workflow.saved_values import integer
+
+
+class Compiler:
+    def __init__(self, workflow: SavedWorkflow, program: Program, raw: Sequence[RawColumn], hashing: CudfHash) -> None:
+        self._workflow, self._program, self._hashing = workflow, program, hashing
+        self._raw = {column.name: column for column in raw}
+        self._categorifier = Categorifier(workflow, program, hashing)
+        self._joins: dict[Node, Join] = {}
+        self._done: dict[Column, Operand] = {}
+
+    def compile(self, column: Column) -> Operand:
+        """Raises NotCompilableError or NotServableError."""
+        if column.node is None:
+            raw = self._raw[column.name]
+            return Operand(values_of(raw.name), raw.trained_dtype, lengths_of(raw.name) if raw.is_list else None)
+        if column not in self._done:
+            with known_form(column.node.operator):
+                self._done[column] = self._operator(column.node, column)
+        return self._done[column]
+
+    def _operator(self, node: Node, column: Column) -> Operand:
+        operator, settings = node.operator, node.settings
+        if operator in ("LambdaOp", "UDF"):
+            raise NotCompilableError("LambdaOp runs Python code")
+        if operator not in (*OPERATORS, "Categorify", "JoinExternal", "HashBucket", "HashedCross"):
+            raise NotCompilableError(f"{operator} has no compiled form")
+        operands = [self.compile(source) for source in column.sources]
+        if operator == "Categorify":
+            return self._categorifier.compile(node, column, operands)
+        if operator == "JoinExternal":
+            if node not in self._joins:
+                self._joins[node] = Join(self._program, settings)
+            return self._joins[node].compile(column.name, dict(zip(column.source_names, operands, strict=True)))
+        if operator in ("HashBucket", "HashedCross"):
+            return self._hashed(node, column, operands)
+        (source,), (operand,) = column.source_names, operands
+        return OPERATORS[operator](Use(self._workflow, self._program, operator, settings, source, column.name, operand))
+
+    def _hashed(self, node: Node, column: Column, operands: list[Operand]) -> Operand:
+        crossed = node.operator == "HashedCross"
+        if crossed and (column.name != "_X_".join(column.source_names) or any(each.lengths for each in operands)):
+            raise NotCompilableError("HashedCross has several crosses, or lists")
+        saved = node.settings["num_buckets"]
+        count = integer(saved[column.source_names if crossed else column.name] if isinstance(saved, dict) else saved)
+        return Operand(self._hashing.buckets(self._program, operands, count), "int32", operands[0].lengths, count)
