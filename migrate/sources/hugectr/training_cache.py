@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-from migrate.common.text import listing
+from migrate.common.text import counted, listing
 from migrate.errors import InputError
 from migrate.sources.hugectr.graph import Graph
 from migrate.sources.hugectr.snapshots import Snapshot, newer_snapshots
@@ -15,6 +15,11 @@ _FLUSH_SECONDS = 60
 
 def cache_tables(folder: Path, snapshot: Snapshot, graph: Graph, script: Path | None) -> list[Path]:
     names = graph.training_cache_tables
+    if len(names) != len(graph.embedding_layers):
+        raise InputError(
+            f"{graph.origin} has {counted(len(graph.embedding_layers), 'embedding layer')}, and gives the training "
+            f"cache {counted(len(names), 'folder')}: {listing(names)}. Name one for each layer with --sparse."
+        )
     if newer := newer_snapshots(folder, snapshot):
         raise InputError(
             f"The training cache changes its tables ({listing(names)}) in place, so they go with the last snapshot, "

@@ -1,5 +1,6 @@
 """Keys that a graph's layer doesn't have. Ignoring a misspelt one would put a default in place of its value."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from difflib import SequenceMatcher
@@ -22,6 +23,11 @@ class _Key:
     """The path from the layer to the object that has the key."""
     name: str
 
+    @property
+    def item(self) -> tuple[str | int, ...]:
+        """Its holder, if that is an item of a list."""
+        return self.holder if self.holder and isinstance(self.holder[-1], int) else ()
+
     def __str__(self) -> str:
         parts = (*self.holder, self.name[:100])
         return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in parts)[1:]
@@ -35,8 +41,12 @@ def mistaken_keys(schema: type[BaseModel], entry: dict[str, Any], *, by_value: b
     unknown: dict[_Key, Any] = {}
     absent: dict[_Key, FieldInfo] = {}
     _sort_keys(schema, entry, (), unknown, absent)
+    by_item = defaultdict(list)
+    for other in absent:
+        by_item[other.item].append(other)
     for key, value in unknown.items():
-        nearby = [other for other in absent if _same_item(key, other)]
+        # A key may stand one object too high or too low, but not in another item of a list.
+        nearby = by_item[key.item] if key.item else list(absent)
         meant = [other for other in nearby if _similarity(key, other) >= _SIMILAR]
         if by_value and not meant:
             meant = [other for other in nearby if not absent[other].is_required() and _suits(value, absent[other])]
@@ -73,11 +83,6 @@ def _inner_schema(annotation: Any) -> type[BaseModel] | None:
     if not get_args(annotation):
         return annotation if isinstance(annotation, type) and issubclass(annotation, BaseModel) else None
     return next(filter(None, map(_inner_schema, get_args(annotation))), None)
-
-
-def _same_item(key: _Key, other: _Key) -> bool:
-    """A key may stand one object too high or too low, but not in another item of a list."""
-    return all(a == b for a, b in zip(key.holder, other.holder, strict=False))
 
 
 def _similarity(key: _Key, other: _Key) -> float:

@@ -156,6 +156,8 @@ def test_a_training_caches_tables_are_not_paired_by_guess(tmp_path):
     set_time(folder, 1000, 0)
     set_time(folder, 2000, 60)
     assert "trained further" in refusal(*words)
+    words[-1].write_text(words[-1].read_text().replace('["users"]', '["users", "items"]'))
+    assert "1 embedding layer, and gives the training cache 2 folders" in refusal(*words)
 
 
 def test_without_the_script_other_tables_are_named(checkpoint):
