@@ -6,7 +6,7 @@ from threading import Lock
 
 from numpy.typing import ArrayLike
 
-from migrate.common.arrays import Tensors, row_count
+from migrate.common.arrays import Tensors
 from migrate.common.files import StrPath
 from migrate.errors import InputError
 from migrate.repository.versions import Version, open_version
@@ -22,7 +22,7 @@ class LoadedModel:
         manifest = version.manifest
         self.name, self.version = version.name, version.number
         self.inputs, self.outputs = manifest.inputs, manifest.outputs
-        """The name, dtype and width of each tensor."""
+        """The name, dtype and shape of each tensor."""
         self.max_batch_size = manifest.options.max_batch_size
         self.mixes_samples = manifest.mixes_samples
         """If so, a score depends on the other rows of its batch, and requests must not be merged."""
@@ -34,12 +34,12 @@ class LoadedModel:
             self._resources = resources.pop_all()
 
     def predict(self, inputs: Mapping[str, ArrayLike]) -> Tensors:
-        """A float32 array of shape [rows, width] for each output."""
+        """An array for each output, of its type and shape."""
         tensors = conforming(inputs, self._manifest)
         with self._turn:
             if not self._is_open:
                 raise InputError(f"{self.name} has been closed. Load it again.")
-            return finite(predict_in_batches(self._runner, tensors, self.max_batch_size), row_count(tensors))
+            return finite(predict_in_batches(self._runner, tensors, self._manifest.batch_rows), self._manifest)
 
     def close(self) -> None:
         with self._turn:

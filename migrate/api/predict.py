@@ -7,7 +7,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 from pydantic import Field
 
-from migrate.common.arrays import NpzFile, Tensors, row_count, write_npz
+from migrate.common.arrays import NpzFile, Tensors, write_npz
 from migrate.common.files import StrPath, absolute
 from migrate.common.paths import check_local, check_output_file
 from migrate.common.reports import Block, Grid, Report, noted
@@ -34,7 +34,7 @@ class Prediction(Report):
     output: Path | None
     notes: tuple[str, ...]
     outputs: dict[str, Any] = Field(exclude=True)
-    """A float32 array of shape [rows, width] for each output. The old protocol's one output is flat."""
+    """An array for each output, of its type and shape. The old protocol's one output is flat."""
 
     def blocks(self) -> Iterator[Block]:
         saved = f", saved in {self.output}" if self.output else ""
@@ -74,23 +74,23 @@ def predict(
     with open_runner(version, device, url) as runner:
         if (
             isinstance(runner, CpuRunner)
-            and row_count(tensors) > _MANY_BATCHES * version.manifest.options.max_batch_size
+            and version.manifest.rows_in(tensors) > _MANY_BATCHES * version.manifest.options.max_batch_size
         ):
             runner.prepare_to_serve()
         outputs: Tensors
         if request and url is not None:
             outputs = request.send(url, model_version)
         else:
-            outputs = predict_in_batches(runner, tensors, version.manifest.options.max_batch_size)
+            outputs = predict_in_batches(runner, tensors, version.manifest.batch_rows)
             outputs = request.reply(outputs) if request else outputs
-    finite(outputs, row_count(tensors))
+    finite(outputs, version.manifest)
     if target:
         write_npz(target, outputs)
     return Prediction(
         name=request.name if request else version.name,
         version=version.number,
         runner=runner.description,
-        rows=row_count(tensors),
+        rows=version.manifest.rows_in(tensors),
         output=target,
         notes=tuple(misplaced_keys(version.manifest, tensors)),
         outputs=outputs,

@@ -1,7 +1,7 @@
 """Array types, and reading and writing them as .npz files."""
 
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from math import prod
 from pathlib import Path
@@ -84,6 +84,11 @@ def write_npz(path: Path, tensors: Mapping[str, Array]) -> None:
         for name, array in tensors.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, array, allow_pickle=False)
+
+
+def has_shape(array: Array, dims: Sequence[int]) -> bool:
+    """-1 stands for any size."""
+    return array.ndim == len(dims) and all(want in (-1, has) for want, has in zip(dims, array.shape, strict=True))
 
 
 def row_count(tensors: Mapping[str, Array]) -> int:

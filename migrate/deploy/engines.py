@@ -26,7 +26,7 @@ from migrate.engine.toolkit import (
 )
 from migrate.errors import CheckError, InputError, MachineError
 from migrate.graph.onnx_errors import onnx_errors
-from migrate.graph.plugin_nodes import computed_keys, plugin_calls, set_ps_config_file, without_plugins
+from migrate.graph.plugin_nodes import plugin_calls, set_ps_config_file, with_stand_ins
 from migrate.options import Options
 from migrate.repository.history import changing, promote, waiting_version
 from migrate.repository.manifest import EngineRecord
@@ -58,10 +58,12 @@ class BuildTools:
             cuda(cuda_runtime().cudaSetDevice(options.gpus[0]))
             if self.plugin:
                 load_plugin(toolkit.bindings, self.plugin)
-            build_engine(toolkit.bindings, onnx_path, plan, options.max_batch_size, half=half, timing_cache=cache)
+            build_engine(toolkit.bindings, onnx_path, plan, version.manifest.profile, half=half, timing_cache=cache)
         else:
-            widths = {spec.name: spec.width for spec in version.manifest.inputs}
-            arguments = trtexec.build_arguments(toolkit, onnx_path, plan, widths, options.max_batch_size, half=half)
+            free = {
+                spec.name: version.manifest.profile[spec.name] for spec in version.manifest.inputs if -1 in spec.dims
+            }
+            arguments = trtexec.build_arguments(toolkit, onnx_path, plan, free, half=half)
             trtexec.run(toolkit, [*arguments, *trtexec.timing_cache_arguments(cache)], options.gpus[0], self.plugin, {})
 
     def open(self, store: TableStore, plan: Path) -> Runner:
@@ -166,10 +168,9 @@ def build_with_rtx(version: Version, scratch: Path) -> tuple[str, int, int]:
     with onnx_errors(version):
         model = onnx.load(onnx_path, load_external_data=False)
     if calls := plugin_calls(model):
-        outputs = [*(output.name for output in model.graph.output), *computed_keys(model)]
-        onnx.save(without_plugins(model, outputs, keep_inputs=True), onnx_path := scratch / ONNX_FILE)
+        onnx.save(with_stand_ins(model), onnx_path := scratch / ONNX_FILE)
     target = None if calls else scratch / RTX_FILE
-    engine_bytes = build_engine(rtx, onnx_path, target, options.max_batch_size, half=options.precision == "fp16")
+    engine_bytes = build_engine(rtx, onnx_path, target, version.manifest.profile, half=options.precision == "fp16")
     if target:
         install(target, version.folder / RTX_FILE)
     return rtx.__version__, engine_bytes, len(calls)

@@ -11,7 +11,7 @@ from migrate.graph.embedded import EmbeddedLookups
 from migrate.graph.plugin_nodes import PluginLookups
 from migrate.release import __version__
 from migrate.repository.manifest import Manifest, write_manifest
-from migrate.repository.model_config import model_config
+from migrate.repository.model_config import add_warmup, model_config
 from migrate.repository.ps_config import merged, ps_document, read_ps, write_ps
 from migrate.repository.versions import MANIFEST_FILE, PROBE_FILE, PS_FILE, Version
 from migrate.runners.cpu import CpuRunner
@@ -53,11 +53,15 @@ def write_version(version: Version, model: SourceModel, serve_root: Path, *, ser
         outputs=model.outputs,
         slots=model.slots,
         mixes_samples=model.mixes_samples,
+        extents=dict(model.extents),
+        guard=model.guard,
         tables=tuple(tables),
         checksums=checksums,
     )
     write_manifest(folder / MANIFEST_FILE, manifest)
-    write_config(version.config_path, model_config(version.name, version.number, manifest))
+    config = model_config(version.name, version.number, manifest)
+    add_warmup(config, manifest, model.warmup_requests(), folder.parent)
+    write_config(version.config_path, config)
     if version.needs_ps_entry:
         stage = version.repository
         write_ps(stage, merged(read_ps(stage), ps_document(version), stage, staged=True))

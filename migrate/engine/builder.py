@@ -11,6 +11,7 @@ from migrate.common.files import replacing
 from migrate.common.progress import Advance, progress
 from migrate.engine.toolkit import logger
 from migrate.errors import MachineError
+from migrate.repository.interface import Profile
 
 
 @dataclass(frozen=True)
@@ -20,11 +21,6 @@ class ParsedNetwork:
     parser: Any
     """Owns the weights, so it must outlive the build."""
     strongly_typed: bool
-
-
-def batch_profile(max_batch_size: int) -> tuple[int, int, int]:
-    """The least, usual and largest batch."""
-    return 1, min(256, max_batch_size), max_batch_size
 
 
 def timing_cache_path(label: str) -> Path:
@@ -49,16 +45,21 @@ def parse_network(trt: Any, onnx_path: Path) -> ParsedNetwork:
     return ParsedNetwork(builder, network, parser, strongly_typed)
 
 
-def optimization_profile(parsed: ParsedNetwork, max_batch_size: int) -> Any:
+def optimization_profile(parsed: ParsedNetwork, shapes: Profile) -> Any:
     profile = parsed.builder.create_optimization_profile()
     for tensor in map(parsed.network.get_input, range(parsed.network.num_inputs)):
-        profile.set_shape(tensor.name, *((rows, *tuple(tensor.shape)[1:]) for rows in batch_profile(max_batch_size)))
+        if tensor.is_shape_tensor:
+            raise MachineError(
+                f"The values of the input {tensor.name!r} decide the shape of a tensor, and the engine needs shapes "
+                "that follow from those of the inputs. Export the model with padding and a mask there instead."
+            )
+        profile.set_shape(tensor.name, *shapes[tensor.name])
     return profile
 
 
-def configure(trt: Any, parsed: ParsedNetwork, max_batch_size: int, *, half: bool) -> Any:
+def configure(trt: Any, parsed: ParsedNetwork, shapes: Profile, *, half: bool) -> Any:
     config = parsed.builder.create_builder_config()
-    config.add_optimization_profile(optimization_profile(parsed, max_batch_size))
+    config.add_optimization_profile(optimization_profile(parsed, shapes))
     # TF32 is on by default and costs about 1e-3. What an fp16 graph leaves in float32 needs that accuracy too.
     if hasattr(trt.BuilderFlag, "TF32"):
         config.clear_flag(trt.BuilderFlag.TF32)
@@ -68,11 +69,11 @@ def configure(trt: Any, parsed: ParsedNetwork, max_batch_size: int, *, half: boo
 
 
 def build_engine(
-    trt: Any, onnx_path: Path, target: Path | None, max_batch_size: int, *, half: bool, timing_cache: Path | None = None
+    trt: Any, onnx_path: Path, target: Path | None, shapes: Profile, *, half: bool, timing_cache: Path | None = None
 ) -> int:
     """Build, save to `target` if there is one, and return the engine's size in bytes."""
     parsed = parse_network(trt, onnx_path)
-    config = configure(trt, parsed, max_batch_size, half=half)
+    config = configure(trt, parsed, shapes, half=half)
     with progress("Building the engine") as advance, _timing_cache(config, timing_cache):
         if hasattr(trt, "IProgressMonitor"):
             config.progress_monitor = monitor = _monitor(trt, advance)  # noqa: F841 (keeps it alive)

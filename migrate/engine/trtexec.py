@@ -11,22 +11,21 @@ import numpy as np
 
 from migrate.common.arrays import Tensors
 from migrate.common.progress import progress
-from migrate.engine.builder import batch_profile
 from migrate.engine.toolkit import Toolkit
 from migrate.errors import InputError, MachineError
+from migrate.repository.interface import Profile, TensorSpec
 
 
-def build_arguments(
-    toolkit: Toolkit, onnx_path: Path, target: Path, widths: Mapping[str, int], max_batch_size: int, *, half: bool
-) -> list[str]:
+def build_arguments(toolkit: Toolkit, onnx_path: Path, target: Path, profile: Profile, *, half: bool) -> list[str]:
+    """`profile` has only the inputs that have a free size: trtexec takes no shapes for a model that has none."""
     if half and toolkit.major < 10:
         raise MachineError(
             f"trtexec {toolkit.version} can't keep part of a model in float32. Install TensorRT's Python bindings "
             "and cuda-python, or convert with --precision fp32."
         )
     shapes = [
-        f"--{bound}Shapes={_by_name({name: f'{rows}x{width}' for name, width in widths.items()})}"
-        for bound, rows in zip(("min", "opt", "max"), batch_profile(max_batch_size), strict=True)
+        f"--{bound}Shapes={_by_name({name: _spelt(bounds[place]) for name, bounds in profile.items()})}"
+        for place, bound in enumerate(("min", "opt", "max") if profile else ())
     ]
     typed = ["--stronglyTyped"] if toolkit.major >= 10 else []
     return [f"--onnx={onnx_path}", f"--saveEngine={target}", *shapes, *typed, "--noTF32", "--skipInference"]
@@ -43,7 +42,7 @@ def run_arguments(plan: Path, inputs: Tensors, scratch: Path) -> list[str]:
     files = {name: str(scratch / f"input{number}") for number, name in enumerate(inputs)}
     for name, array in inputs.items():
         array.tofile(files[name])
-    shapes = {name: "x".join(map(str, array.shape)) for name, array in inputs.items()}
+    shapes = {name: _spelt(array.shape) for name, array in inputs.items()}
     return [
         f"--loadEngine={plan}",
         f"--shapes={_by_name(shapes)}",
@@ -55,10 +54,13 @@ def run_arguments(plan: Path, inputs: Tensors, scratch: Path) -> list[str]:
     ]
 
 
-def read_outputs(scratch: Path) -> Tensors:
+def read_outputs(scratch: Path, specs: Sequence[TensorSpec]) -> Tensors:
+    types = {spec.name: spec.dtype for spec in specs}
     try:
         return {
-            tensor["name"]: np.array(tensor["values"], np.float32).reshape(*map(int, tensor["dimensions"].split("x")))
+            tensor["name"]: np.array(tensor["values"], types[tensor["name"]]).reshape(
+                *map(int, tensor["dimensions"].split("x"))
+            )
             for tensor in json.loads((scratch / "outputs.json").read_text())
         }
     except (OSError, ValueError, KeyError) as error:
@@ -82,6 +84,10 @@ def run(
         lines = done.stdout.splitlines()
         shown = [line for line in lines if "[E]" in line] or lines
         raise MachineError("trtexec failed:" + "".join(f"\n  {line}" for line in shown[-10:]))
+
+
+def _spelt(shape: Sequence[int]) -> str:
+    return "x".join(map(str, shape))
 
 
 def _by_name(values: Mapping[str, str]) -> str:

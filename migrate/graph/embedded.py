@@ -32,12 +32,13 @@ class EmbeddedLookups:
         self._tables, self._home, self._folders = tables, home, folders
         self._indexes: dict[int, _Index] = {}
 
-    def vectors(self, net: Network, keys: Value, columns: int, table: int, width: int) -> Value:
+    def vectors(self, net: Network, keys: Value, columns: int | None, table: int, width: int) -> Value:
         if table not in self._indexes:
             self._indexes[table] = self._write_index(net, table, width)
         index = self._indexes[table]
         rows, found = _find(net, index, keys) if index.sorted_keys is None else _search(net, index, keys)
-        return net.op("Where", net.reshape(found, columns, 1), net.op("Gather", index.vectors, rows, axis=0), 0.0)
+        stored = net.op("Gather", index.vectors, rows, axis=0)
+        return net.op("Where", net.unsqueeze(found, 2), stored, self._tables[table].default)
 
     def _write_index(self, net: Network, table: int, width: int) -> _Index:
         folder, survey = self._folders[table], self._tables[table].keys

@@ -11,6 +11,7 @@ import onnx_graphsurgeon as gs
 from migrate.common.arrays import Array
 
 OPSET = 17
+BATCH = "batch"
 _FLOAT16_MAX = 65504
 
 Value = Any
@@ -18,11 +19,13 @@ Value = Any
 
 
 class Network:
-    def __init__(self, *, half: bool) -> None:
-        self.graph = gs.Graph(opset=OPSET, name="hugectr")
+    def __init__(self, *, half: bool, opset: int = OPSET, rows: str | None = BATCH) -> None:
+        self.graph = gs.Graph(opset=opset, name="hugectr")
+        self.rows = rows
+        """The name of the first dimension of every lookup's keys, where they all have the same."""
         self.external: list[onnx.TensorProto] = []
         self.scope = ""
-        """The HugeCTR layer being exported, which the new nodes are named after."""
+        """The layer or step that the new nodes are named after."""
         self._half = half
         self._serial = count()
         self._raw: set[int] = set()
@@ -61,6 +64,9 @@ class Network:
     def slice(self, x: Value, start: int, stop: int, axis: int) -> Value:
         return self.op("Slice", x, _integers(start), _integers(stop), _integers(axis))
 
+    def unsqueeze(self, x: Value, axis: int) -> Value:
+        return self.op("Unsqueeze", x, _integers(axis))
+
     def take(self, x: Value, indices: Sequence[int], axis: int) -> Value:
         return self.op("Gather", x, _integers(*indices), axis=axis)
 
@@ -72,6 +78,11 @@ class Network:
 
     def mean(self, x: Value, axis: int) -> Value:
         return self.op("ReduceMean", x, axes=[axis], keepdims=1)
+
+    def max(self, x: Value, axis: int, *, keep: bool = False) -> Value:
+        if self.graph.opset < 18:
+            return self.op("ReduceMax", x, axes=[axis], keepdims=int(keep))
+        return self.op("ReduceMax", x, _integers(axis), keepdims=int(keep))
 
     def linear(self, x: Value, weight: Array, bias: Array | None = None) -> Value:
         """x @ weight + bias."""
@@ -97,7 +108,7 @@ class Network:
 
     def _unit_half(self, x: Value, axis: int) -> tuple[Value, Value]:
         # With both operands within [-1, 1], a float16 product can't overflow, whatever a request holds.
-        scale = self.op("Max", self.op("ReduceMax", self.op("Abs", x), axes=[axis], keepdims=1), 1e-30)
+        scale = self.op("Max", self.max(self.op("Abs", x), axis, keep=True), 1e-30)
         return self.cast(self.op("Div", x, scale), np.float16), scale
 
     def _constant(self, value: Any) -> Value:
@@ -119,5 +130,5 @@ def _onnx_type(dtype: type) -> int:
 
 
 class LookupBuilder(Protocol):
-    def vectors(self, net: Network, keys: Value, columns: int, table: int, width: int) -> Value:
-        """Keys [B, columns] to vectors [B, columns, width], with zeros for a key that isn't stored."""
+    def vectors(self, net: Network, keys: Value, columns: int | None, table: int, width: int) -> Value:
+        """Keys [B, columns] to vectors [B, columns, width], with the table's default for a key that isn't stored."""

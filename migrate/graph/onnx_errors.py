@@ -16,7 +16,7 @@ _NO_MEMORY = re.compile(
 
 
 @contextmanager
-def onnx_errors(version: Version) -> Iterator[None]:
+def onnx_errors(version: Version, failure: str = "is missing or can't be run") -> Iterator[None]:
     path = version.folder / ONNX_FILE
     try:
         yield
@@ -28,7 +28,7 @@ def onnx_errors(version: Version) -> Iterator[None]:
                 f"Out of memory while loading or running {path}. Give the process more, or convert with a smaller "
                 "--max-batch-size, which needs less."
             ) from error
-        raise InputError(f"{path} is missing or can't be run: {error}") from error
+        raise InputError(f"{path} {failure}: {error}") from error
 
 
 def _is_lack_of_memory(error: Exception, version: Version) -> bool:

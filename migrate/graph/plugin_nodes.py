@@ -4,12 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnx
-import onnx_graphsurgeon as gs
 
 from migrate.graph.network import Network, Value
+from migrate.graph.wiring import copy_of, producers, remove_where, replace_all, tidy, upstream, with_outputs
 
 OP_TYPE = "HPS_TRT"
-BATCH = "batch"
 
 
 @dataclass(frozen=True)
@@ -17,7 +16,7 @@ class PluginLookups:
     ps_config_file: str
     model_name: str
 
-    def vectors(self, net: Network, keys: Value, columns: int, table: int, width: int) -> Value:
+    def vectors(self, net: Network, keys: Value, columns: int | None, table: int, width: int) -> Value:
         vectors = net.op(
             OP_TYPE,
             keys,
@@ -26,7 +25,7 @@ class PluginLookups:
             table_id=table,
             emb_vec_size=width,
         )
-        vectors.dtype, vectors.shape = np.float32, [BATCH, columns, width]
+        vectors.dtype, vectors.shape = np.float32, [net.rows, columns, width]
         return vectors
 
 
@@ -49,26 +48,36 @@ def plugin_calls(model: onnx.ModelProto) -> list[PluginCall]:
     return calls
 
 
-def computed_keys(model: onnx.ModelProto) -> list[str]:
-    """The plugin inputs that the graph computes, as opposed to taking them straight from the request."""
-    inputs = {value.name for value in model.graph.input}
-    return list(dict.fromkeys(call.keys for call in plugin_calls(model) if call.keys not in inputs))
-
-
 def without_plugins(model: onnx.ModelProto, outputs: list[str], *, keep_inputs: bool = False) -> onnx.ModelProto:
     """The part of the graph that computes `outputs`, taking each plugin's vectors as an input."""
-    graph = gs.import_onnx(model)
-    tensors = graph.tensors()
-    for node in graph.nodes:
-        if node.op == OP_TYPE:
-            graph.inputs.append(node.outputs[0])
-            node.outputs.clear()
-    graph.outputs = [tensors[name] for name in outputs]
-    for tensor in graph.outputs:
-        tensor.dtype = tensor.dtype or np.float32
-    graph.cleanup(remove_unused_graph_inputs=not keep_inputs)
-    cut: onnx.ModelProto = gs.export_onnx(graph, ir_version=model.ir_version)
+    cut = with_outputs(model, outputs)
+    graph, calls = cut.graph, plugin_calls(model)
+    replace_all(graph.node, (node for node in graph.node if node.op_type != OP_TYPE))
+    declared = {each.name: each for each in graph.value_info}
+    for call in calls:
+        unknown = onnx.helper.make_tensor_value_info(call.vectors, onnx.TensorProto.FLOAT, [None, None, call.width])
+        graph.input.append(declared.get(call.vectors) or unknown)
+    remove_where(graph.value_info, {*outputs, *(call.vectors for call in calls)})
+    tidy(graph)
+    if not keep_inputs:
+        remove_where(graph.input, upstream(producers(graph), outputs), keep=True)
     return cut
+
+
+def with_stand_ins(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Each plugin becomes arithmetic on its keys that has its type and shape, so a builder sees the rest as it is."""
+    whole, make_node = copy_of(model), onnx.helper.make_node
+    graph = whole.graph
+    replace_all(graph.node, (node for node in graph.node if node.op_type != OP_TYPE))
+    for call in plugin_calls(model):
+        floats, column, axes, row = (f"{call.vectors}/{part}" for part in ("floats", "column", "axes", "row"))
+        graph.initializer.append(onnx.numpy_helper.from_array(np.array([2], np.int64), axes))
+        graph.initializer.append(onnx.numpy_helper.from_array(np.arange(1, call.width + 1, dtype=np.float32), row))
+        graph.node.append(make_node("Cast", [call.keys], [floats], to=onnx.TensorProto.FLOAT))
+        graph.node.append(make_node("Unsqueeze", [floats, axes], [column]))
+        graph.node.append(make_node("Mul", [column, row], [call.vectors]))
+    tidy(graph)
+    return whole
 
 
 def set_ps_config_file(model: onnx.ModelProto, path: str) -> None:

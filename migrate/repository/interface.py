@@ -1,15 +1,37 @@
 """The tensors that a served model takes and returns."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import prod
 from typing import Any
 
 from pydantic import model_validator
 
+from migrate.common.arrays import Array
 from migrate.common.reports import Grid
 from migrate.common.schema import Record
 
 ROWS = "B"
+_USUAL_ROWS = 256
+
+Shape = tuple[int, ...]
+Profile = dict[str, tuple[Shape, Shape, Shape]]
+"""The least, usual and largest shape of each input, which is what an engine is built for."""
+
+
+class Extent(Record):
+    """A size that requests choose: `per_row` for each row, and `extra`."""
+
+    per_row: int = 0
+    extra: int = 0
+    least: int | None = None
+    """Given where that sum is only the most."""
+
+    def at(self, rows: int) -> int:
+        return self.per_row * rows + self.extra
+
+
+Extents = Mapping[str, Extent]
+"""By the name that shapes have for each. ROWS needs no entry."""
 
 
 class TensorSpec(Record):
@@ -43,6 +65,31 @@ class TensorSpec(Record):
     @property
     def shown_shape(self) -> str:
         return f"[{', '.join(map(str, self.shape))}]"
+
+
+def extent_of(size: int | str, extents: Extents) -> Extent:
+    return Extent(extra=size) if isinstance(size, int) else Extent(per_row=1) if size == ROWS else extents[size]
+
+
+def request_rows(specs: Sequence[TensorSpec], extents: Extents, tensors: Mapping[str, Array]) -> int:
+    """By the first size that tells. In a model of fixed shapes, that is the first of all."""
+    for spec in specs:
+        for size, found in zip(spec.shape, tensors[spec.name].shape, strict=True):
+            if (extent := extent_of(size, extents)).per_row and extent.least is None:
+                return (int(found) - extent.extra) // extent.per_row
+    return len(tensors[specs[0].name])
+
+
+def shape_profile(specs: Sequence[TensorSpec], extents: Extents, max_batch_size: int) -> Profile:
+    profile: Profile = {}
+    for spec in specs:
+        sizes = [extent_of(size, extents) for size in spec.shape]
+        profile[spec.name] = (
+            tuple(size.at(1) if size.least is None else size.least for size in sizes),
+            tuple(size.at(min(_USUAL_ROWS, max_batch_size)) for size in sizes),
+            tuple(size.at(max_batch_size) for size in sizes),
+        )
+    return profile
 
 
 def interface_grid(inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]) -> Grid:

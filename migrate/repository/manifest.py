@@ -3,13 +3,14 @@
 import json
 from pathlib import Path
 
+from migrate.common.arrays import Tensors
 from migrate.common.files import replace_text
 from migrate.common.json_files import read_json
 from migrate.common.paths import check_utf8
 from migrate.common.schema import Record, parse
 from migrate.errors import InputError
 from migrate.options import Options
-from migrate.repository.interface import TensorSpec
+from migrate.repository.interface import Extent, Profile, TensorSpec, request_rows, shape_profile
 
 FORMAT_VERSION = 2
 """The newest that this release reads. `lowest_format` says which a manifest is written in."""
@@ -41,6 +42,27 @@ class TableRecord(Record):
     stamps: dict[str, FileStamp] | None = None
     spot_checksum: str | None = None
     """These two tell whether a table left in the checkpoint has changed."""
+    default: float = 0.0
+    """Each value in the vector of a key that isn't stored."""
+    keys_per_row: int = 0
+    """The most that one lookup asks for, for each row of a request. 0 where the slots tell."""
+
+
+class OnnxRecord(Record):
+    """How an ONNX file was read."""
+
+    min_table_size: int
+    max_bag_size: int | None
+    ps: str | None
+    sparse_names: tuple[str | None, ...]
+    """The table that the user named for each of the `sparse` paths."""
+
+
+class Guard(Record):
+    """A boolean tensor of the graph, which is true for a request that it can't answer. Its answers are then NaN."""
+
+    tensor: str
+    message: str
 
 
 class SourceRecord(Record):
@@ -51,10 +73,12 @@ class SourceRecord(Record):
     """Whether the user named the graph or a training script."""
     train_script: str | None
     dense: str
+    """The file that holds the network's weights."""
     sparse: tuple[str, ...]
     ntp: str | None
     checksums: dict[str, str]
-    """Of the dense file, the ntp file and the training script, by those fields' names."""
+    """Of the dense file, the ntp file and the training script, by those fields' names. Of an ONNX source, by path."""
+    onnx: OnnxRecord | None = None
 
 
 class EngineRecord(Record):
@@ -78,6 +102,9 @@ class Manifest(Record):
     outputs: tuple[TensorSpec, ...]
     slots: tuple[SlotRecord, ...]
     mixes_samples: bool
+    """Whether a request is answered whole and alone: its rows affect each other, or not all tensors have them."""
+    extents: dict[str, Extent] = {}  # noqa: RUF012 (pydantic copies it)
+    guard: Guard | None = None
     tables: tuple[TableRecord, ...]
     checksums: dict[str, str]
     """By path within the version's folder."""
@@ -87,6 +114,23 @@ class Manifest(Record):
     problems: tuple[str, ...] = ()
     """Why clients of this version would get wrong answers, as found when it was converted."""
 
+    @property
+    def batch_rows(self) -> int | None:
+        """How many rows of a longer request are answered at once. None where it can't be split."""
+        return None if self.mixes_samples else self.options.max_batch_size
+
+    @property
+    def is_batched(self) -> bool:
+        """Whether Triton may merge requests. It can't where a tensor has no dimension besides its rows."""
+        return not self.mixes_samples and all(len(spec.shape) > 1 for spec in (*self.inputs, *self.outputs))
+
+    @property
+    def profile(self) -> Profile:
+        return shape_profile(self.inputs, self.extents, self.options.max_batch_size)
+
+    def rows_in(self, inputs: Tensors) -> int:
+        return request_rows(self.inputs, self.extents, inputs)
+
 
 def lowest_format(manifest: Manifest) -> int:
     """1 wherever the release that knows no other would read and amend the version rightly, so that it still can.
@@ -95,6 +139,7 @@ def lowest_format(manifest: Manifest) -> int:
     """
     needs_2 = [
         bool(manifest.problems),
+        manifest.source.onnx is not None,
     ]
     return 2 if any(needs_2) else 1
 

@@ -57,8 +57,10 @@ def ps_document(version: Version) -> PsDocument:
         "sparse_files": table_paths(version, manifest.serve_root),
         "embedding_table_names": [f"table{number}" for number in range(len(tables))],
         "embedding_vecsize_per_table": [table.width for table in tables],
-        "maxnum_catfeature_query_per_table_per_sample": [max(1, count) for count in keys_per_sample],
-        "default_value_for_each_table": [0.0] * len(tables),
+        "maxnum_catfeature_query_per_table_per_sample": [
+            max(1, count, table.keys_per_row) for count, table in zip(keys_per_sample, tables, strict=True)
+        ],
+        "default_value_for_each_table": [table.default for table in tables],
         "max_batch_size": options.max_batch_size,
         "deployed_device_list": list(options.gpus),
         "num_of_worker_buffer_in_pool": min(options.instances, MOST_BUFFERS),

@@ -6,10 +6,10 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
-from migrate.common.arrays import Array, Tensors, join_rows, row_count, take_rows
+from migrate.common.arrays import Array, Tensors, has_shape, join_rows, row_count, take_rows
 from migrate.common.text import listing
 from migrate.errors import InputError
-from migrate.repository.interface import ROWS, TensorSpec
+from migrate.repository.interface import ROWS, TensorSpec, extent_of
 from migrate.repository.manifest import Manifest
 
 
@@ -27,32 +27,52 @@ def conforming(inputs: Mapping[str, ArrayLike], manifest: Manifest) -> Tensors:
     if missing := [spec.name for spec in manifest.inputs if spec.name not in inputs]:
         raise InputError(f"The inputs lack {listing(map(repr, missing))}. They have: {listing(map(repr, inputs))}.")
     tensors = {spec.name: _conforming(spec, inputs[spec.name], manifest) for spec in manifest.inputs}
-    if len({len(array) for array in tensors.values()}) > 1:
-        counts = listing(f"{name!r} has {len(array)}" for name, array in tensors.items())
-        raise InputError(f"The inputs have different numbers of rows: {counts}.")
-    if manifest.mixes_samples and row_count(tensors) > manifest.options.max_batch_size:
+    _check_sizes(tensors, manifest)
+    if manifest.mixes_samples and (rows := manifest.rows_in(tensors)) > manifest.options.max_batch_size:
         raise InputError(
-            f"The inputs have {row_count(tensors):,} rows and the model takes {manifest.options.max_batch_size:,}. "
+            f"The inputs have {rows:,} rows and the model takes {manifest.options.max_batch_size:,}. "
             "Its scores depend on the whole batch, so it isn't split for you: send smaller batches."
         )
     return tensors
 
 
-def predict_in_batches(runner: Runner, inputs: Tensors, batch_size: int) -> Tensors:
+def predict_in_batches(runner: Runner, inputs: Tensors, batch_size: int | None) -> Tensors:
+    if batch_size is None:
+        return runner.predict(inputs)
     starts = range(0, row_count(inputs), batch_size)
     return join_rows([runner.predict(take_rows(inputs, start, start + batch_size)) for start in starts])
 
 
-def finite(outputs: Tensors, rows: int) -> Tensors:
+def finite(outputs: Tensors, manifest: Manifest) -> Tensors:
     """One request's outputs. Finite inputs can still overflow float32 on their way through the network."""
     for name, array in outputs.items():
-        if not (good := np.isfinite(array).reshape(rows, -1).all(axis=1)).all():
+        if not (good := np.isfinite(array).all(axis=tuple(range(1, array.ndim)))).all():
+            rows, guard = len(good), manifest.guard
             raise InputError(
                 f"The model's answer is NaN or infinity: output {name!r}, first in row {good.argmin()}, "
                 f"{rows - good.sum():,} of {rows:,} in all. A dense value is probably far larger than any in training, "
                 "and overflows float32. Scale the inputs as training did."
+                + (f" This model also answers NaN on purpose: {guard.message}" if guard else "")
             )
     return outputs
+
+
+def _check_sizes(tensors: Tensors, manifest: Manifest) -> None:
+    """Sizes that have one name must agree, and those that follow from the rows must do so."""
+    sizes: dict[str, dict[str, int]] = {}
+    for spec in manifest.inputs:
+        for size, found in zip(spec.shape, tensors[spec.name].shape, strict=True):
+            if isinstance(size, str):
+                sizes.setdefault(size, {})[spec.name] = found
+    rows = manifest.rows_in(tensors)
+    for size, counts in sizes.items():
+        shown, extent = listing(f"{name!r} has {n}" for name, n in counts.items()), extent_of(size, manifest.extents)
+        if len(set(counts.values())) > 1:
+            what = "numbers of rows" if size == ROWS else f"sizes for the dimension {size!r}"
+            raise InputError(f"The inputs have different {what}: {shown}.")
+        if extent.least is None and (rows < 1 or extent.at(rows) not in counts.values()):
+            rule = f"{extent.per_row} for each row" + (f" and {extent.extra} more" if extent.extra else "")
+            raise InputError(f"The dimension {size!r} should have {rule}, with one row or more, but {shown}.")
 
 
 def _conforming(spec: TensorSpec, value: ArrayLike, manifest: Manifest) -> Array:
@@ -60,10 +80,16 @@ def _conforming(spec: TensorSpec, value: ArrayLike, manifest: Manifest) -> Array
         array = np.asarray(value)
     except ValueError:
         raise InputError(f"Input {spec.name!r} has rows of different lengths. Pad short slots.") from None
-    fits = array.ndim == len(spec.dims) and all(n in (-1, has) for n, has in zip(spec.dims, array.shape, strict=True))
-    if not fits or not len(array):
+    may_be_empty = any(extent_of(size, manifest.extents).least == 0 for size in spec.shape)
+    if not has_shape(array, spec.dims) or not (array.size or may_be_empty):
         expected = ", ".join("rows" if size == ROWS else str(size) for size in spec.shape)
         raise InputError(f"Input {spec.name!r} has shape {list(array.shape)}; expected [{expected}].")
+    if not array.size:
+        return array.astype(spec.dtype)
+    if spec.dtype == "bool":
+        if array.dtype.kind not in "fiub" or not np.isin(array, (0, 1)).all():
+            raise InputError(f"Input {spec.name!r} has values other than 0 and 1; expected booleans.")
+        return np.ascontiguousarray(array, bool)
     is_dense, what = np.dtype(spec.dtype).kind == "f", "keys" if spec.holds_keys else "values"
     if array.dtype.kind not in ("fiub" if is_dense else "iu"):
         raise InputError(

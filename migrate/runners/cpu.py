@@ -1,17 +1,15 @@
 """Runs the very model.onnx that TensorRT gets, with ONNX Runtime, answering its HPS_TRT nodes from ps.json."""
 
-import copy
 import os
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import onnx
-import onnxruntime
 
-from migrate.common.arrays import Tensors, join_rows, row_count, take_rows
+from migrate.common.arrays import Array, Tensors, join_rows, row_count, take_rows
 from migrate.errors import InputError
 from migrate.graph.onnx_errors import onnx_errors
-from migrate.graph.plugin_nodes import PluginCall, computed_keys, plugin_calls, without_plugins
+from migrate.graph.plugin_nodes import PluginCall, plugin_calls
+from migrate.graph.stages import StagedGraph
 from migrate.repository.ps_config import find_entry
 from migrate.repository.versions import ONNX_FILE, PS_FILE, Version
 from migrate.tables.host_table import HostTable
@@ -27,13 +25,12 @@ class CpuRunner:
         store.check_files()
         self._version, self._threads = version, threads or len(os.sched_getaffinity(0))
         self._outputs = [spec.name for spec in version.manifest.outputs]
-        self._dense_session: Any = None
+        self._guard = version.manifest.guard
+        self._graph: StagedGraph | None = None
         self._pool: ThreadPoolExecutor | None = None
         with onnx_errors(self._version):
             self._model = onnx.load(version.folder / ONNX_FILE, load_external_data=False)
             self._calls = plugin_calls(self._model)
-            self._key_names = computed_keys(self._model)
-        self._key_session = self._session(self._key_names, threads=1) if self._key_names else None
         self._tables = {call.table_id: open_table(version, call, store) for call in self._calls}
 
     def prepare_to_serve(self) -> None:
@@ -46,10 +43,10 @@ class CpuRunner:
         local = all(isinstance(table, HostTable) for table in self._tables.values())
         if local and not self._version.manifest.mixes_samples:
             self._pool = self._pool or ThreadPoolExecutor(self._threads)
-        self._dense_session = self._session(self._outputs, 1 if self._pool else self._threads)
+        self._graph = self._whole_graph()
 
     def predict(self, inputs: Tensors) -> Tensors:
-        self._dense_session = self._dense_session or self._session(self._outputs, 1 if self._pool else self._threads)
+        self._graph = self._graph or self._whole_graph()
         rows = row_count(inputs)
         step = min(max(-(-rows // self._threads), _FEWEST_ROWS), _MOST_ROWS)
         if self._pool is None or rows <= step:
@@ -59,10 +56,10 @@ class CpuRunner:
 
     def trace(self, inputs: Tensors, wanted: list[str]) -> Tensors:
         """Those of the `wanted` tensors that the graph has."""
-        self._dense_session = None  # Two sessions would each hold the weights and any embedded tables.
+        self._graph = None  # Two sessions would each hold the weights and any embedded tables.
         computed = {name for node in self._model.graph.node for name in node.output}
         names = [name for name in wanted if name in computed]
-        return self._run(self._session(names, self._threads), names, self._with_vectors(inputs)) if names else {}
+        return self._run(self._staged(names, self._threads), inputs) if names else {}
 
     def close(self) -> None:
         if self._pool:
@@ -70,37 +67,26 @@ class CpuRunner:
         self._tables.clear()
 
     def _predict_piece(self, inputs: Tensors) -> Tensors:
-        return self._run(self._dense_session, self._outputs, self._with_vectors(inputs))
+        assert self._graph is not None
+        outputs = self._run(self._graph, inputs)
+        if self._guard and outputs.pop(self._guard.tensor).any():
+            raise InputError(self._guard.message)
+        return outputs
 
-    def _with_vectors(self, inputs: Tensors) -> Tensors:
-        keys = inputs | (self._run(self._key_session, self._key_names, inputs) if self._key_session else {})
-        return inputs | {call.vectors: self._tables[call.table_id].lookup(keys[call.keys]) for call in self._calls}
+    def _run(self, graph: StagedGraph, inputs: Tensors) -> Tensors:
+        with onnx_errors(self._version, "can't answer this request"):
+            return graph.run(inputs, self._vectors)
 
-    def _run(self, session: Any, names: list[str], available: Tensors) -> Tensors:
+    def _vectors(self, call: PluginCall, keys: Array) -> Array:
+        return self._tables[call.table_id].lookup(keys)
+
+    def _whole_graph(self) -> StagedGraph:
+        guard = [self._guard.tensor] if self._guard else []
+        return self._staged([*self._outputs, *guard], 1 if self._pool else self._threads)
+
+    def _staged(self, outputs: list[str], threads: int) -> StagedGraph:
         with onnx_errors(self._version):
-            results = session.run(names, {needed.name: available[needed.name] for needed in session.get_inputs()})
-        # For an output that is also an input, ONNX Runtime 1.23 returns a view that doesn't keep the input alive.
-        return {name: available.get(name, result) for name, result in zip(names, results, strict=True)}
-
-    def _session(self, outputs: list[str], threads: int) -> Any:
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 4
-        options.intra_op_num_threads = threads
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        options.add_session_config_entry(
-            "session.model_external_initializers_file_folder_path", os.fsencode(self._version.folder)
-        )
-        with onnx_errors(self._version):
-            serialized = self._runnable(outputs).SerializeToString()
-            return onnxruntime.InferenceSession(serialized, options, providers=["CPUExecutionProvider"])
-
-    def _runnable(self, outputs: list[str]) -> onnx.ModelProto:
-        if self._calls:
-            return without_plugins(self._model, outputs)
-        model = copy.deepcopy(self._model)
-        declared = {output.name for output in model.graph.output}
-        model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs if name not in declared)
-        return model
+            return StagedGraph(self._model, outputs, threads, self._version.folder)
 
 
 def open_table(version: Version, call: PluginCall, store: TableStore | None = None) -> OpenTable:

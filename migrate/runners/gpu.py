@@ -9,7 +9,7 @@ from threading import Lock
 
 import numpy as np
 
-from migrate.common.arrays import Tensors, row_count
+from migrate.common.arrays import Tensors
 from migrate.engine import trtexec
 from migrate.engine.toolkit import Toolkit, cuda, cuda_runtime, find_gpu, find_toolkit, load_plugin, logger
 from migrate.errors import InputError, MachineError
@@ -57,12 +57,8 @@ class EngineRunner:
                 raise MachineError(f"TensorRT could not load {plan}:{self._log.take_errors()}")
             self._stream = cuda(self._cudart.cudaStreamCreate())
             resources.callback(self._cudart.cudaStreamDestroy, self._stream)
-            self._buffers = {}
-            for spec in (*manifest.inputs, *manifest.outputs):
-                size = manifest.options.max_batch_size * spec.width * np.dtype(spec.dtype).itemsize
-                self._buffers[spec.name] = cuda(self._cudart.cudaMalloc(size))
-                resources.callback(self._cudart.cudaFree, self._buffers[spec.name])
-                self._context.set_tensor_address(spec.name, int(self._buffers[spec.name]))
+            self._buffers: dict[str, tuple[int, int]] = {}
+            resources.callback(self._free_buffers)
             self._resources = resources.pop_all()
 
     def predict(self, inputs: Tensors) -> Tensors:
@@ -77,19 +73,42 @@ class EngineRunner:
         for name, array in inputs.items():
             if not context.set_input_shape(name, array.shape):
                 raise MachineError(f"The engine refused {name!r} {list(array.shape)}:{self._log.take_errors()}")
-            cuda(copy(self._buffers[name], array.ctypes.data, array.nbytes, kinds.cudaMemcpyHostToDevice, stream))
+            cuda(
+                copy(
+                    self._buffer(name, array.nbytes),
+                    array.ctypes.data,
+                    array.nbytes,
+                    kinds.cudaMemcpyHostToDevice,
+                    stream,
+                )
+            )
+        specs = self._version.manifest.outputs
+        outputs = {spec.name: np.empty(tuple(context.get_tensor_shape(spec.name)), spec.dtype) for spec in specs}
+        addresses = {name: self._buffer(name, array.nbytes) for name, array in outputs.items()}
         if not context.execute_async_v3(int(stream)):
             raise MachineError(f"The engine failed:{self._log.take_errors()}")
-        specs = self._version.manifest.outputs
-        outputs = {spec.name: np.empty((row_count(inputs), spec.width), np.float32) for spec in specs}
         for name, array in outputs.items():
-            cuda(copy(array.ctypes.data, self._buffers[name], array.nbytes, kinds.cudaMemcpyDeviceToHost, stream))
+            cuda(copy(array.ctypes.data, addresses[name], array.nbytes, kinds.cudaMemcpyDeviceToHost, stream))
         cuda(self._cudart.cudaStreamSynchronize(stream))
         return outputs
 
     def close(self) -> None:
         self._context = self._engine = self._runtime = None
         self._resources.close()
+
+    def _buffer(self, name: str, size: int) -> int:
+        """The tensor's address on the device. It grows with the requests, and TensorRT wants one for no bytes too."""
+        assert self._context is not None
+        if name not in self._buffers or self._buffers[name][1] < size:
+            if name in self._buffers:
+                cuda(self._cudart.cudaFree(self._buffers.pop(name)[0]))
+            self._buffers[name] = int(cuda(self._cudart.cudaMalloc(max(size, 1)))), size
+            self._context.set_tensor_address(name, self._buffers[name][0])
+        return self._buffers[name][0]
+
+    def _free_buffers(self) -> None:
+        for address, _ in self._buffers.values():
+            self._cudart.cudaFree(address)
 
 
 class TrtexecRunner:
@@ -103,7 +122,7 @@ class TrtexecRunner:
             arguments = trtexec.run_arguments(self._plan, inputs, Path(scratch))
             device = self._store.version.manifest.options.gpus[0]
             trtexec.run(self._toolkit, arguments, device, self._plugin, _plugin_variables(self._store))
-            return trtexec.read_outputs(Path(scratch))
+            return trtexec.read_outputs(Path(scratch), self._store.version.manifest.outputs)
 
     def close(self) -> None:
         pass

@@ -8,7 +8,7 @@ from typing import Any
 import triton_python_backend_utils as triton
 
 from migrate.common.arrays import Tensors, join_rows, row_count, take_rows
-from migrate.errors import MigrateError
+from migrate.errors import InputError, MigrateError
 from migrate.repository.versions import Version
 from migrate.runners.base import conforming, finite
 from migrate.runners.cpu import CpuRunner
@@ -38,7 +38,7 @@ class TritonPythonModel:
                 accepted[number] = conforming(given, self._manifest)
             except MigrateError as error:
                 responses[number] = _failure(error, triton.TritonError.INVALID_ARG)
-        batches = [[number] for number in accepted] if self._manifest.mixes_samples else [list(accepted)]
+        batches = [list(accepted)] if self._manifest.is_batched else [[number] for number in accepted]
         for batch in filter(None, batches):
             responses.update(zip(batch, self._answer([accepted[number] for number in batch]), strict=True))
         return [responses[number] for number in range(len(requests))]
@@ -50,20 +50,26 @@ class TritonPythonModel:
         try:
             outputs = self._runner.predict(join_rows(requests))
         except MigrateError as error:
-            return [_failure(error, triton.TritonError.INTERNAL) for _ in requests]
+            if not isinstance(error, InputError):
+                return [_failure(error, triton.TritonError.INTERNAL) for _ in requests]
+            if len(requests) == 1:
+                return [_failure(error, triton.TritonError.INVALID_ARG)]
+            # One request's fault, such as a key past the end of a table in the graph, mustn't fail its neighbours.
+            return [response for request in requests for response in self._answer([request])]
+        if len(requests) == 1:
+            return [self._response(outputs)]
         responses, start = [], 0
         for request in requests:
             own = take_rows(outputs, start, start := start + row_count(request))
-            responses.append(_response(own))
+            responses.append(self._response(own))
         return responses
 
-
-def _response(outputs: Tensors) -> Any:
-    try:
-        finite(outputs, row_count(outputs))
-    except MigrateError as error:
-        return _failure(error, triton.TritonError.INVALID_ARG)
-    return triton.InferenceResponse([triton.Tensor(name, array) for name, array in outputs.items()])
+    def _response(self, outputs: Tensors) -> Any:
+        try:
+            finite(outputs, self._manifest)
+        except MigrateError as error:
+            return _failure(error, triton.TritonError.INVALID_ARG)
+        return triton.InferenceResponse([triton.Tensor(name, array) for name, array in outputs.items()])
 
 
 def _failure(error: MigrateError, code: Any) -> Any:

@@ -3,14 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from migrate.common.arrays import Array, Tensors
 from migrate.common.files import absolute
 from migrate.common.paths import check_utf8
 from migrate.options import Options
-from migrate.repository.interface import TensorSpec
-from migrate.repository.manifest import SlotRecord, SourceRecord
+from migrate.repository.interface import Extents, TensorSpec
+from migrate.repository.manifest import Guard, SlotRecord, SourceRecord
 from migrate.tables.survey import SurveyedTable
 
 if TYPE_CHECKING:
@@ -47,6 +47,14 @@ class Source:
             check_utf8(path, "a model's manifest")
 
 
+class InnerTensor(NamedTuple):
+    place: str
+    """How to name it in a message."""
+    values: Array
+    unit: Array | float | None = None
+    """What an error is measured against, where values may be so small that any would pass otherwise."""
+
+
 class Reference(Protocol):
     """The source's own answers, computed without the exported graph."""
 
@@ -54,11 +62,8 @@ class Reference(Protocol):
 
     def predict(self, inputs: Tensors) -> Tensors: ...
 
-    def find_keys(self, inputs: Tensors) -> None:
-        """Find all these keys in one pass over each table, ahead of predicting on parts of them."""
-
-    def inner_tensors(self, inputs: Tensors) -> dict[str, tuple[str, Array]]:
-        """By name in the exported graph, in order: how to name each in a message, and its values."""
+    def inner_tensors(self, inputs: Tensors) -> dict[str, InnerTensor]:
+        """By name in the exported graph, in order."""
 
 
 class SourceModel(Protocol):
@@ -71,6 +76,8 @@ class SourceModel(Protocol):
     tables: tuple[SurveyedTable, ...]
     slots: tuple[SlotRecord, ...]
     mixes_samples: bool
+    extents: Extents
+    guard: Guard | None
     weight_bytes: int
     reference: Reference
 
@@ -80,6 +87,10 @@ class SourceModel(Protocol):
     def write(self, folder: Path, lookups: "LookupBuilder") -> None:
         """Write model.onnx around `lookups`, and whatever else must be kept to read the source again."""
 
-    def sample_requests(self, rows: int) -> Tensors: ...
+    def sample_requests(self, spans: Sequence[tuple[int, int]]) -> list[Tensors]:
+        """One for each span of rows. Where spans overlap, the requests share their keys if they can."""
+
+    def warmup_requests(self) -> list[Tensors]:
+        """The smallest and the largest that it answers."""
 
     def record(self) -> SourceRecord: ...

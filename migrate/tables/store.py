@@ -53,7 +53,7 @@ class TableStore:
         """As `entry` describes the table, or else as the manifest does."""
         record = self.version.manifest.tables[number]
         if entry is None:
-            return HostTable(self.version.folder / record.folder, record.width)
+            return HostTable(self.version.folder / record.folder, record.width, record.default)
         return HostTable(local_folder(self.version, entry.sparse_files[number]), record.width, entry.default(number))
 
     def check_files(self) -> None:
@@ -106,7 +106,7 @@ class RedisStore(TableStore):
 
     def open(self, number: int, entry: PsEntry | None = None) -> OpenTable:
         if entry is None:
-            return RedisTable(self._tables, number)
+            return RedisTable(self._tables, number, self.version.manifest.tables[number].default)
         share = min(1.0, max(0.0, entry.gpucacheper)) if entry.gpucache else 0.0
         return RedisTable(self._tables, number, entry.default(number), share)
 
@@ -162,4 +162,11 @@ def changed_files(version: Version) -> list[Path]:
 
 def _record(source: SurveyedTable, folder: str) -> TableRecord:
     keys = source.keys
-    return TableRecord(folder=folder, rows=max(1, keys.rows), width=source.table.width, highest_key=keys.highest)
+    return TableRecord(
+        folder=folder,
+        rows=max(1, keys.rows),
+        width=source.table.width,
+        highest_key=keys.highest,
+        default=source.default,
+        keys_per_row=source.keys_per_row,
+    )

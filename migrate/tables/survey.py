@@ -158,3 +158,7 @@ def _conflict(table: Table, repeated: Array) -> int | None:
 class SurveyedTable:
     table: Table
     keys: Survey
+    default: float = 0.0
+    """Each value in the vector of a key that isn't stored."""
+    keys_per_row: int = 0
+    """The most that one lookup asks for, for each row of a request. 0 where the model's slots tell."""

@@ -5,7 +5,7 @@ from math import inf
 
 import numpy as np
 
-from migrate.common.arrays import Array, Tensors, row_count, take_rows
+from migrate.common.arrays import Array, Tensors, take_rows
 from migrate.common.reports import Block, Report
 from migrate.common.text import listing
 from migrate.errors import CheckError, InputError
@@ -48,11 +48,13 @@ class Comparison(Report):
             raise CheckError(f"{subject} failed its check and was not published.\n{self}")
 
 
-def error_between(found: Array, expected: Array) -> float:
-    """The largest difference; relative to the largest expected value, where that is above 1."""
+def error_between(found: Array, expected: Array, unit: Array | float | None = None) -> float:
+    """The largest difference, in `unit`s. By default that is the largest expected value, where that is above 1."""
     if found.shape != expected.shape or not (np.isfinite(found).all() and np.isfinite(expected).all()):
         return inf
-    return float(np.abs(found.astype(np.float64) - expected).max() / max(1.0, np.abs(expected).max()))
+    if unit is None:
+        unit = float(np.abs(expected).max(initial=1)) if expected.dtype.kind == "f" else 1.0
+    return float((np.abs(found.astype(np.float64) - expected) / unit).max(initial=0))
 
 
 def compare(
@@ -65,21 +67,22 @@ def compare(
     layers: Reference | None = None,
 ) -> Comparison:
     """With `layers` and the CPU's runner, inner tensors are compared too."""
-    options = version.manifest.options
+    manifest, options = version.manifest, version.manifest.options
     limit = TOLERANCES[options.precision] if tolerance is None else tolerance
     errors = []
     for batch in batches:
-        answers = predict_in_batches(runner, batch.inputs, options.max_batch_size)
+        answers = predict_in_batches(runner, batch.inputs, manifest.batch_rows)
         errors.append(max(error_between(answers[name], expected) for name, expected in batch.expected.items()))
     passed, layer = max(errors) <= limit, None
 
     if layers and isinstance(runner, CpuRunner):
-        inputs = take_rows(batches[0].inputs, 0, _TRACED_ROWS) if passed else batches[np.argmax(errors)].inputs
+        inputs = batches[0 if passed else np.argmax(errors)].inputs
+        inputs = take_rows(inputs, 0, _TRACED_ROWS) if passed and manifest.batch_rows else inputs
         layer = _first_divergent_layer(runner, layers, inputs, limit * _LAYER_SLACK if passed else limit)
     return Comparison(
         runner=runner.description,
         against=against,
-        batch_sizes=tuple(sorted({min(row_count(batch.inputs), options.max_batch_size) for batch in batches})),
+        batch_sizes=tuple(sorted({min(manifest.rows_in(batch.inputs), options.max_batch_size) for batch in batches})),
         tolerance=limit,
         worst_error=max(errors),
         first_divergent_layer=layer,
@@ -90,8 +93,8 @@ def compare(
 def _first_divergent_layer(runner: CpuRunner, reference: Reference, inputs: Tensors, limit: float) -> str | None:
     expected = reference.inner_tensors(inputs)
     for name, found in runner.trace(inputs, list(expected)).items():
-        place, values = expected[name]
-        if (error := error_between(found, values)) > limit:
+        place, values, unit = expected[name]
+        if (error := error_between(found, values, unit)) > limit:
             return f"{place}, by {error:.1e}"
     return None
 

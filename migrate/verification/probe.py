@@ -2,14 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from math import prod
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from migrate.common.arrays import Tensors, read_npz, row_count, take_rows, write_npz
+from migrate.common.arrays import Tensors, has_shape, read_npz, write_npz
 from migrate.common.text import listing
 from migrate.errors import InputError
+from migrate.repository.interface import ROWS
 from migrate.repository.versions import Version
 from migrate.sources.base import SourceModel
 
@@ -26,12 +28,9 @@ def make_probe(model: SourceModel) -> list[Batch]:
     """Batches of the largest size, of an odd size and of one row. The first holds the others' keys."""
     most, reference = model.options.max_batch_size, model.reference
     full_batches = min(4, -(-128 // most))
-    requests = model.sample_requests(most * full_batches)
-    reference.find_keys(requests)
     spans = [(number * most, (number + 1) * most) for number in range(full_batches)]
     spans += [(0, min(_ODD_BATCH, most - 1 + most % 2)), (0, 1)]
-    batches = (take_rows(requests, start, stop) for start, stop in dict.fromkeys(spans))
-    return [Batch(inputs, reference.predict(inputs)) for inputs in batches]
+    return [Batch(inputs, reference.predict(inputs)) for inputs in model.sample_requests(list(dict.fromkeys(spans)))]
 
 
 def write_probe(path: Path, probe: list[Batch]) -> None:
@@ -55,13 +54,17 @@ def read_probe(path: Path) -> list[Batch]:
 
 
 def recorded_batch(version: Version, inputs: Tensors, arrays: Mapping[str, ArrayLike]) -> Batch:
-    answers, rows = {}, row_count(inputs)
+    answers, rows = {}, version.manifest.rows_in(inputs)
     for spec in version.manifest.outputs:
         if spec.name not in arrays:
             raise InputError(f"--expected lacks the output {spec.name!r}. It has: {listing(map(repr, arrays))}.")
         array = np.asarray(arrays[spec.name])
-        if array.dtype.kind != "f" or array.shape not in ((rows, spec.width), (rows * spec.width,)):
-            found = f"{array.dtype} {list(array.shape)}"
-            raise InputError(f"--expected has {spec.name!r} as {found}; expected floats [{rows}, {spec.width}].")
-        answers[spec.name] = array.reshape(rows, spec.width)
+        shape = [rows if size == ROWS else n for size, n in zip(spec.shape, spec.dims, strict=True)]
+        if -1 not in shape and array.shape == (prod(shape),):
+            array = array.reshape(shape)
+        is_float = np.dtype(spec.dtype).kind == "f"
+        if array.dtype.kind not in ("f" if is_float else "iub") or not has_shape(array, shape):
+            found, kind = f"{array.dtype} {list(array.shape)}", "floats" if is_float else spec.dtype
+            raise InputError(f"--expected has {spec.name!r} as {found}; expected {kind} {shape}.")
+        answers[spec.name] = array
     return Batch(inputs, answers)

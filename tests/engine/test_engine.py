@@ -8,8 +8,12 @@ import migrate
 from migrate.engine import trtexec
 from migrate.engine.builder import build_engine, configure, optimization_profile, parse_network
 from migrate.engine.toolkit import Toolkit, banner_version, find_trtexec, import_rtx
+from migrate.repository.interface import ROWS, Extent, TensorSpec, shape_profile
 from tests.support.cases import cli
 from tests.support.converting import convert, refusal
+
+SPECS = [TensorSpec.of("dense", "float32", ROWS, 3), TensorSpec.of("keys", "int64", ROWS, 3)]
+UP_TO_8, UP_TO_1000 = shape_profile(SPECS, {}, 8), shape_profile(SPECS, {}, 1000)
 
 no_tensorrt = pytest.mark.skipif(
     bool(importlib.util.find_spec("tensorrt") or find_trtexec()), reason="is about machines without TensorRT"
@@ -25,10 +29,10 @@ def whole_onnx(checkpoint, repo):
 def test_profile_runs_from_one_row_to_the_maximum_with_tf32_off(whole_onnx):
     rtx = import_rtx()
     parsed = parse_network(rtx, whole_onnx)
-    config = configure(rtx, parsed, 1000, half=False)
+    config = configure(rtx, parsed, UP_TO_1000, half=False)
     assert config.num_optimization_profiles == 1
     assert not hasattr(rtx.BuilderFlag, "TF32") or not config.get_flag(rtx.BuilderFlag.TF32)
-    profile = optimization_profile(parsed, 1000)
+    profile = optimization_profile(parsed, UP_TO_1000)
     for name in "dense", "keys":
         assert [tuple(shape) for shape in profile.get_shape(name)] == [(1, 3), (256, 3), (1000, 3)]
 
@@ -36,14 +40,14 @@ def test_profile_runs_from_one_row_to_the_maximum_with_tf32_off(whole_onnx):
 def test_parser_errors_are_shown(checkpoint, repo):
     convert(checkpoint, repo)
     with pytest.raises(migrate.MachineError, match=r"(?s)could not parse.*Plugin not found"):
-        build_engine(import_rtx(), repo / "m/1/model.onnx", None, 8, half=False)
+        build_engine(import_rtx(), repo / "m/1/model.onnx", None, UP_TO_8, half=False)
 
 
 @pytest.mark.filterwarnings("ignore:.*Timing cache")
 def test_a_damaged_timing_cache_does_not_stop_a_build(whole_onnx, tmp_path):
     cache = tmp_path / "timing.cache"
     cache.write_bytes(b"not a cache")
-    assert build_engine(import_rtx(), whole_onnx, None, 8, half=False, timing_cache=cache) > 1000
+    assert build_engine(import_rtx(), whole_onnx, None, UP_TO_8, half=False, timing_cache=cache) > 1000
 
 
 def test_a_changed_onnx_is_not_built(whole_onnx, repo):
@@ -81,7 +85,8 @@ def test_trtexec_banner(banner, version):
 
 def test_trtexec_arguments():
     def arguments(version, widths, half=False):
-        return trtexec.build_arguments(Toolkit(version), Path("m.onnx"), Path("m.plan"), widths, 512, half=half)
+        profile = shape_profile([TensorSpec.of(name, "int64", ROWS, n) for name, n in widths.items()], {}, 512)
+        return trtexec.build_arguments(Toolkit(version), Path("m.onnx"), Path("m.plan"), profile, half=half)
 
     assert arguments("10.16.1", {"dense": 13, "a:b": 26}) == [
         "--onnx=m.onnx",
@@ -100,6 +105,24 @@ def test_trtexec_arguments():
         arguments("10.0.1", {"a,b": 1})
 
 
+def test_trtexec_takes_shapes_of_any_rank():
+    shapes = {"ids": (ROWS,), "cube": (ROWS, 2, "length"), "keys": ("nnz",), "offsets": ("bags",)}
+    specs = [TensorSpec.of(name, "int64", *shape) for name, shape in shapes.items()]
+    extents = {
+        "length": Extent(extra=50, least=1),
+        "nnz": Extent(per_row=8, least=0),
+        "bags": Extent(per_row=1, extra=1),
+    }
+    files = Toolkit("10.16.1"), Path("m.onnx"), Path("m.plan")
+    arguments = trtexec.build_arguments(*files, shape_profile(specs, extents, 300), half=False)
+    assert "--minShapes='ids':1,'cube':1x2x1,'keys':0,'offsets':2" in arguments
+    assert "--maxShapes='ids':300,'cube':300x2x50,'keys':2400,'offsets':301" in arguments
+    assert not any("Shapes" in word for word in trtexec.build_arguments(*files, {}, half=False))
+
+
 def test_trtexec_outputs_are_read(tmp_path):
     (tmp_path / "outputs.json").write_text('[{"name": "label", "dimensions": "2x1", "values": [0.25, 1e-05]}]')
-    np.testing.assert_array_equal(trtexec.read_outputs(tmp_path)["label"], np.float32([[0.25], [1e-5]]))
+    np.testing.assert_array_equal(
+        trtexec.read_outputs(tmp_path, [TensorSpec.of("label", "float32", ROWS, 1)])["label"],
+        np.float32([[0.25], [1e-5]]),
+    )

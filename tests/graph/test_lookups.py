@@ -7,7 +7,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import migrate
-from migrate.graph.plugin_nodes import computed_keys, plugin_calls, without_plugins
+from migrate.graph.plugin_nodes import plugin_calls, without_plugins
 from tests.support import graphs
 from tests.support.checkpoints import write_checkpoint, write_table
 from tests.support.converting import TABLE, answers, convert, load_onnx, op_types, refusal, requests
@@ -96,7 +96,7 @@ def test_a_sum_needs_no_mask(tmp_path, repo):
 def test_minus_one_never_reaches_merlins_plugin(options, highest, tmp_path, repo):
     convert(scalar_table(tmp_path, (1, 2), {0: 1, highest: 2}), repo, plugin="merlin", **options)
     model = load_onnx(repo)
-    (keys,) = ReferenceEvaluator(without_plugins(model, computed_keys(model))).run(
+    (keys,) = ReferenceEvaluator(without_plugins(model, [call.keys for call in plugin_calls(model)])).run(
         None, {"keys": np.int32([[-1, -1, -3], [77, 77, -1]])}
     )
     assert keys.dtype == np.int32

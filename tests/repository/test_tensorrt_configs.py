@@ -13,7 +13,7 @@ import pytest
 
 from migrate.engine.builder import optimization_profile, parse_network
 from migrate.engine.toolkit import import_rtx
-from migrate.graph.plugin_nodes import plugin_calls, without_plugins
+from migrate.graph.plugin_nodes import plugin_calls, with_stand_ins
 from migrate.repository.versions import open_version
 from migrate.triton.client import Connection
 from migrate.triton.config import pb, read_config, write_config
@@ -48,17 +48,16 @@ def test_config_matches_the_parsed_network(variant, repo, tmp_path):
     Case(case).convert(repo, *options)
     config, path, rtx = read_config(repo / "m/config.pbtxt"), repo / "m/1/model.onnx", import_rtx()
     model = onnx.load(path, load_external_data=False)
-    if calls := plugin_calls(model):
-        cut = without_plugins(model, [output.name for output in model.graph.output], keep_inputs=True)
-        onnx.save(cut, path := tmp_path / "cut.onnx")
+    if plugin_calls(model):
+        onnx.save(with_stand_ins(model), path := tmp_path / "cut.onnx")
     parsed = parse_network(rtx, path)
     network, types = parsed.network, {rtx.float32: pb.TYPE_FP32, rtx.int32: pb.TYPE_INT32, rtx.int64: pb.TYPE_INT64}
 
     tensors = [*map(network.get_input, range(network.num_inputs)), *map(network.get_output, range(network.num_outputs))]
-    found = {t.name: (types[t.dtype], list(t.shape)) for t in tensors if t.name not in {c.vectors for c in calls}}
+    found = {t.name: (types[t.dtype], list(t.shape)) for t in tensors}
     batch = [-1] if config.max_batch_size else []
     assert {t.name: (t.data_type, [*batch, *t.dims]) for t in (*config.input, *config.output)} == found
-    profile = optimization_profile(parsed, open_version(repo).manifest.options.max_batch_size)
+    profile = optimization_profile(parsed, open_version(repo).manifest.profile)
     for tensor in config.input:
         least, _, most = profile.get_shape(tensor.name)
         assert (least[0], most[0]) == (1, config.max_batch_size or config.model_warmup[-1].inputs[tensor.name].dims[0])

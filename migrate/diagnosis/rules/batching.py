@@ -138,7 +138,7 @@ def slow_ensemble(case: Case) -> Iterator[Problem]:
 def _must_run_alone(model: ExaminedModel) -> bool:
     config = model.config
     return (
-        any(version.manifest.mixes_samples for version in model.converted)
+        any(not version.manifest.is_batched for version in model.converted)
         or model.speaks_legacy_protocol
         or model.backend in ("hps", "hugectr")
         or config.HasField("sequence_batching")

@@ -6,8 +6,7 @@ import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
 
-from migrate.graph.network import LookupBuilder, Network, Value
-from migrate.graph.plugin_nodes import BATCH
+from migrate.graph.network import BATCH, LookupBuilder, Network, Value
 from migrate.options import Options
 from migrate.sources.hugectr.export_embeddings import EmbeddingExporter
 from migrate.sources.hugectr.model import TrainedModel

@@ -5,6 +5,7 @@ import numpy as np
 from migrate.common.arrays import Array, Tensors, row_count
 from migrate.options import Options
 from migrate.runners.base import predict_in_batches
+from migrate.sources.base import InnerTensor
 from migrate.sources.hugectr.export import onnx_name
 from migrate.sources.hugectr.model import Embedding, Lookup, TrainedModel
 from migrate.tables.scan import ScanningLookup
@@ -29,14 +30,15 @@ class ReferenceRunner:
         return {name: tensors[tensor].reshape(rows, -1) for name, tensor in self._model.outputs.items()}
 
     def find_keys(self, inputs: Tensors) -> None:
+        """Find all these keys in one pass over each table, ahead of predicting on parts of them."""
         for lookup in self._model.lookups:
             self._tables[lookup.table].find(self._keys(lookup, inputs)[0])
 
-    def inner_tensors(self, inputs: Tensors) -> dict[str, tuple[str, Array]]:
+    def inner_tensors(self, inputs: Tensors) -> dict[str, InnerTensor]:
         places = {each.top: f"the embedding {each.top!r} ({each.type})" for each in self._model.embeddings}
         places |= {name: node.place for node, _ in self._model.steps for name in node.outputs}
         tensors = self.trace(inputs)
-        return {onnx_name(name): (place, tensors[name]) for name, place in places.items()}
+        return {onnx_name(name): InnerTensor(place, tensors[name]) for name, place in places.items()}
 
     def trace(self, inputs: Tensors) -> Tensors:
         """Every tensor of the network."""

@@ -1,15 +1,19 @@
 """A checkpoint as a SourceModel."""
 
 import json
+from collections.abc import Sequence
 from itertools import accumulate
 from pathlib import Path
 
-from migrate.common.arrays import Tensors
+import numpy as np
+
+from migrate.common.arrays import Tensors, take_rows
 from migrate.common.checksums import checksum
 from migrate.errors import InputError
 from migrate.graph.network import LookupBuilder
 from migrate.options import Options
-from migrate.repository.manifest import SlotRecord, SourceRecord
+from migrate.repository.interface import Extents
+from migrate.repository.manifest import Guard, SlotRecord, SourceRecord
 from migrate.repository.versions import GRAPH_FILE, ONNX_FILE, Version
 from migrate.sources.base import Reference, Source
 from migrate.sources.hugectr.checkpoint import Checkpoint, load_checkpoint
@@ -29,7 +33,10 @@ class HugeCtrModel:
         self.tables, self.mixes_samples = self._model.tables, self._model.mixes_samples
         self.slots = _slot_records(self._model, options)
         self.weight_bytes = sum(weight.nbytes for _, weights in self._model.steps for weight in weights)
-        self.reference: Reference = ReferenceRunner(self._model, options)
+        self.extents: Extents = {}
+        self.guard: Guard | None = None
+        self._runner = ReferenceRunner(self._model, options)
+        self.reference: Reference = self._runner
 
     @classmethod
     def load(cls, source: Source, options: Options) -> "HugeCtrModel":
@@ -65,8 +72,14 @@ class HugeCtrModel:
         (folder / ONNX_FILE).write_bytes(export_onnx(self._model, self.options, lookups).SerializeToString())
         (folder / GRAPH_FILE).write_text(json.dumps(self._checkpoint.document, indent=2) + "\n")
 
-    def sample_requests(self, rows: int) -> Tensors:
-        return sample_requests(self._model, self.options, rows)
+    def sample_requests(self, spans: Sequence[tuple[int, int]]) -> list[Tensors]:
+        rows = sample_requests(self._model, self.options, max(stop for _, stop in spans))
+        self._runner.find_keys(rows)
+        return [take_rows(rows, start, stop) for start, stop in spans]
+
+    def warmup_requests(self) -> list[Tensors]:
+        sizes = sorted({1, self.options.max_batch_size})
+        return [{spec.name: np.zeros((rows, spec.width), spec.dtype) for spec in self.inputs} for rows in sizes]
 
     def record(self) -> SourceRecord:
         source = self._checkpoint.source

@@ -1,0 +1,65 @@
+"""Runs a graph with ONNX Runtime, in stages: up to its HPS_TRT nodes, and on from the vectors that a caller finds."""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import onnx
+import onnxruntime
+
+from migrate.common.arrays import Array, Tensors
+from migrate.graph.plugin_nodes import PluginCall, plugin_calls, without_plugins
+from migrate.graph.wiring import producers, upstream
+
+FindVectors = Callable[[PluginCall, Array], Array]
+
+
+def cpu_session(
+    model: onnx.ModelProto | Path, threads: int = 1, folder: Path | None = None, *, as_is: bool = False
+) -> Any:
+    """`folder` holds the external data. `as_is` turns off the optimizer, which would load any table that it folds."""
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    options.intra_op_num_threads = threads
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    if folder:
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", os.fsencode(folder))
+    if as_is:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    content = str(model) if isinstance(model, Path) else model.SerializeToString()
+    return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+
+
+def run_session(session: Any, names: Sequence[str], available: Tensors) -> Tensors:
+    results = session.run(list(names), {needed.name: available[needed.name] for needed in session.get_inputs()})
+    # For an output that is also an input, ONNX Runtime 1.23 returns a view that doesn't keep the input alive.
+    return {name: available.get(name, result) for name, result in zip(names, results, strict=True)}
+
+
+class StagedGraph:
+    """Computes `outputs`. A lookup whose keys depend on another's vectors, or on their shape, has a later stage."""
+
+    def __init__(
+        self, model: onnx.ModelProto, outputs: Sequence[str], threads: int = 1, folder: Path | None = None
+    ) -> None:
+        made_by, inputs = producers(model.graph), {each.name for each in model.graph.input}
+        needed = upstream(made_by, outputs)
+        waiting = {call: upstream(made_by, [call.keys]) for call in plugin_calls(model) if call.vectors in needed}
+        self._stages: list[tuple[Any, list[str], list[PluginCall]]] = []
+        while waiting:
+            unknown = {call.vectors for call in waiting}
+            if not (calls := [call for call, sources in waiting.items() if unknown.isdisjoint(sources)]):
+                raise ValueError("a lookup's keys depend on its own vectors")
+            keys = list(dict.fromkeys(call.keys for call in calls if call.keys not in inputs))
+            self._stages.append((cpu_session(without_plugins(model, keys), 1, folder) if keys else None, keys, calls))
+            waiting = {call: sources for call, sources in waiting.items() if call not in calls}
+        self._outputs = list(dict.fromkeys(outputs))
+        self._last = cpu_session(without_plugins(model, self._outputs), threads, folder)
+
+    def run(self, inputs: Tensors, find_vectors: FindVectors) -> Tensors:
+        known = dict(inputs)
+        for session, key_names, calls in self._stages:
+            keys = known | (run_session(session, key_names, known) if session else {})
+            known |= {call.vectors: find_vectors(call, keys[call.keys]) for call in calls}
+        return run_session(self._last, self._outputs, known)
