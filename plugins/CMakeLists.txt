@@ -6,7 +6,6 @@ set(HPS_SANITIZE "" CACHE STRING "Sanitizers for the host code, such as address,
 set(HPS_REDIS AUTO CACHE STRING "Read tables from Redis Cluster: ON, OFF, or AUTO if hiredis and OpenSSL are found")
 option(HPS_CUDA "Build the GPU code" ON)
 option(HPS_TESTS "Build the tests, with warnings as errors" OFF)
-option(HPS_BENCHMARK "Build the library that benchmarks/store.py times" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
@@ -19,6 +18,8 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic;-Wshadow;-Wconversion>"
                     "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra>")
+# See hps/row_format.hpp.
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>")
 # Not in users' builds, where a newer compiler's new warning would stop a deployment.
 if(HPS_TESTS)
   add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Werror>"
@@ -70,10 +71,4 @@ endif()
 
 if(HPS_TESTS)
   add_subdirectory(tests)
-endif()
-
-if(HPS_BENCHMARK)
-  add_library(hps_benchmark MODULE benchmark/host_gather.cpp hps/index.cpp)
-  target_compile_options(hps_benchmark PRIVATE -funroll-loops) # as nvcc does unasked
-  target_link_libraries(hps_benchmark PRIVATE Threads::Threads)
 endif()

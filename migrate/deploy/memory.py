@@ -4,16 +4,13 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from migrate.common.schema import Schema
-from migrate.tables.survey import SurveyedTable
+from migrate.tables.survey import SurveyedTable, index_bytes
 from migrate.tables.table import FLOAT32
 
 _EMBEDDED_UP_TO = 2_000_000_000
 
 
 _ONE_GPU_UP_TO = 60_000_000_000
-
-
-_INDEX_BYTES_PER_ROW = 32
 
 
 class MemoryEstimate(Schema):
@@ -31,7 +28,7 @@ def memory_estimates(tables: Sequence[SurveyedTable], weights: int, activations:
     """`weights` and `activations`, those of the largest batch, are in bytes."""
     rows, network = sum(stored.keys.rows for stored in tables), weights + activations
     vectors = sum(stored.keys.rows * FLOAT32.row_bytes(stored.table.width) for stored in tables)
-    index = _INDEX_BYTES_PER_ROW * rows
+    index = sum(index_bytes(stored.keys) for stored in tables)
     small, fits = vectors <= _EMBEDDED_UP_TO, vectors + index <= _ONE_GPU_UP_TO
     whole = network + vectors + 12 * rows
     yield MemoryEstimate(lookup="embedded", gpu_cache=1, gpu_bytes=whole, host_bytes=3 * whole, recommended=small)

@@ -6,7 +6,7 @@ from migrate.common.arrays import Array
 
 _ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _PROBES = 3
-_COMPACT = 4
+COMPACT = 4
 """A direct map with up to this many entries for each row is no larger than a hashed index."""
 
 
@@ -73,4 +73,4 @@ KeyIndex = DirectIndex | HashedIndex
 def index_keys(keys: Array) -> KeyIndex:
     lowest = int(keys.min())
     span = int(keys.max()) - lowest + 1
-    return DirectIndex(keys, lowest, span) if span <= _COMPACT * len(keys) < 2**31 else HashedIndex(keys)
+    return DirectIndex(keys, lowest, span) if span <= COMPACT * len(keys) < 2**31 else HashedIndex(keys)

@@ -13,6 +13,7 @@ from migrate.common.arrays import Array
 from migrate.common.checksums import read_exactly
 from migrate.common.progress import progress
 from migrate.errors import InputError, MachineError, os_errors_as
+from migrate.tables.key_index import COMPACT
 from migrate.tables.scan import rows_with_keys
 from migrate.tables.table import KeyBlock, Table
 
@@ -42,6 +43,14 @@ class Survey:
     """How many keys have more than one row."""
     conflict: int | None
     """A key whose rows differ."""
+
+
+def index_bytes(keys: Survey) -> int:
+    """The size of the index that plugins/hps/index.cpp builds for them."""
+    span = keys.highest - keys.lowest + 1
+    if not keys.rows or (keys.ascending and span == keys.rows):
+        return 0
+    return 4 * span if span <= COMPACT * keys.rows else 20 * keys.rows
 
 
 def survey(table: Table, slot_count: int = 0) -> Survey:

@@ -6,6 +6,7 @@
 
 #include "hps/config.hpp"
 #include "hps/host_array.hpp"
+#include "hps/index.hpp"
 #include "hps/pool.hpp"
 #include "hps/row_source.hpp"
 #include "hps/table.hpp"
@@ -35,27 +36,26 @@ class CachedTable final : public Table {
 
   struct Workspace {
     PinnedBuffer keys;
-    PinnedBuffer slots;
+    PinnedBuffer buckets;
     PinnedBuffer vectors;
   };
 
-  std::vector<int64_t> index_request(const Request& on_host, Slot* slots, uint64_t capacity) const;
-  std::vector<bool> fetch(const std::vector<int64_t>& keys, float* vectors) const;
-  void keep(const std::vector<int64_t>& keys, const std::vector<bool>& found, float* vectors) const;
+  std::vector<int64_t> index_request(const Request& on_host, const HashedKeys& index) const;
+  void keep(const std::vector<int64_t>& keys, const std::vector<bool>& found, uint8_t* vectors) const;
   void keep_hot_keys(const std::filesystem::path& path) const;
 
-  IndexView kept_index() const { return {kept_slots_.data(), kept_slots_.size()}; }
-  uint64_t row_bytes() const { return uint64_t{config_.width} * sizeof(float); }
+  uint64_t row_bytes() const { return config_.row_bytes(); }
 
   const TableConfig config_;
   const std::unique_ptr<const RowSource> source_;
   const int gpu_;
   const uint64_t room_;
   const device::Memory gpu_vectors_;
-  const HostArray<Slot> kept_slots_;
+  const HostArray<Bucket> kept_buckets_;
+  const HashedKeys kept_;
   mutable uint64_t kept_rows_ = 0;
   mutable std::mutex keeping_;          // held by the one thread that is adding rows
-  mutable std::shared_mutex indexing_;  // guards kept_slots_
+  mutable std::shared_mutex indexing_;  // guards kept_
   mutable Pool<Workspace> workspaces_;
 };
 

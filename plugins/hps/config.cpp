@@ -185,6 +185,17 @@ uint32_t read_width(const Setting& setting) {
   return static_cast<uint32_t>(width);
 }
 
+RowFormat read_row_format(const Setting& model) {
+  const auto named = model.find("row_format");
+  RowFormat format = RowFormat::kFloat32;
+  if (!named) return format;
+  for (const RowFormat known : kRowFormats) {
+    if (named->string() == name_of(known)) format = known;
+  }
+  named->expect(named->string() == name_of(format), "fp32, fp16 or int8");
+  return format;
+}
+
 // HPS pads a short list with zeros, and real files rely on it.
 float read_default_value(const Setting& values, size_t table_id) {
   if (table_id >= values.length()) return 0;
@@ -316,6 +327,7 @@ TableConfig read_table(const Setting& root, const fs::path& ps_config, const std
 
   TableConfig config;
   config.width = read_width(model.member("embedding_vecsize_per_table").item_for_table(table_id, tables));
+  config.format = read_row_format(model);
   config.default_value = read_default_value(model.member("default_value_for_each_table"), table_id);
   config.keys_are_32_bit = !root.member("supportlonglong").boolean();
   config.gpu_share = read_gpu_share(model);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "hps/file.hpp"
+#include "hps/row_format.hpp"
 
 namespace hps {
 
@@ -47,12 +48,21 @@ struct RedisConfig {
 struct TableConfig {
   std::filesystem::path folder;  // empty if the rows come from Redis
   uint32_t width = 0;
+  RowFormat format = RowFormat::kFloat32;
   float default_value = 0;
   bool keys_are_32_bit = false;
   double gpu_share = 1;
   std::optional<std::filesystem::path> hot_keys;
   std::optional<TableStamps> stamps;
   std::optional<RedisConfig> redis;  // with a folder too, the files stand in for the cluster
+
+  uint64_t row_bytes() const { return hps::row_bytes(format, width); }
+
+  // As in "8 floats".
+  std::string describe_row() const {
+    return std::to_string(width) +
+           (format == RowFormat::kFloat32 ? " floats" : std::string(" values in ") + name_of(format));
+  }
 };
 
 // HPS_PS_CONFIG if it is set, otherwise the path that the engine holds.

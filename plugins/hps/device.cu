@@ -7,15 +7,15 @@
 namespace hps::device {
 namespace {
 
-template <typename Key, typename Part>
+template <RowFormat kFormat, uint32_t N>
 __global__ void __launch_bounds__(Geometry::kBlockThreads)
     lookup_kernel(TableView table, Request request, Geometry geometry) {
-  lookup_thread<Key, Part>(table, request, geometry, uint64_t{blockIdx.x} * blockDim.x + threadIdx.x);
+  lookup_thread<kFormat, N>(table, request, geometry, uint64_t{blockIdx.x} * blockDim.x + threadIdx.x);
 }
 
-template <typename Key, typename Part>
-const void* kernel() {
-  return reinterpret_cast<const void*>(&lookup_kernel<Key, Part>);
+template <RowFormat kFormat, uint32_t N>
+const void* kernel(Variant<kFormat, N>) {
+  return reinterpret_cast<const void*>(&lookup_kernel<kFormat, N>);
 }
 
 template <typename... Parts>
@@ -66,10 +66,14 @@ int current() {
   const OnGpu scope(gpu);
   check(scope.status(), "select GPU ", gpu);
   // CUDA loads kernels on first use. Doing it now keeps that out of a request, and out of a graph capture.
-  for (const void* variant : {kernel<int32_t, Piece<1>>(), kernel<int32_t, Piece<4>>(),
-                              kernel<int64_t, Piece<1>>(), kernel<int64_t, Piece<4>>()}) {
+  const auto load = [gpu](const void* function) {
     cudaFuncAttributes attributes;
-    check(cudaFuncGetAttributes(&attributes, variant), "load the lookup kernel on GPU ", gpu);
+    check(cudaFuncGetAttributes(&attributes, function), "load the lookup kernel on GPU ", gpu);
+  };
+  const auto load_variant = [&](auto variant) { load(kernel(variant)); };
+  for (const RowFormat format : kRowFormats) {
+    with_variant<1>(format, load_variant);
+    with_variant<4>(format, load_variant);
   }
   return gpu;
 }
@@ -139,11 +143,10 @@ void launch_lookup(int gpu, const TableView& table, const Request& request, Stre
     throw Error("The table is on GPU ", gpu, ", but the lookup came from GPU ", caller,
                 ". Load the engine once for each GPU.");
   }
-  dispatch_lookup(table, request, [&](auto key, auto part, Geometry geometry) {
+  dispatch_lookup(table, request, [&](auto variant, Geometry geometry) {
     void* arguments[] = {const_cast<TableView*>(&table), const_cast<Request*>(&request), &geometry};
     const dim3 blocks(static_cast<unsigned>(geometry.threads / Geometry::kBlockThreads));
-    check(cudaLaunchKernel(kernel<decltype(key), decltype(part)>(), blocks, dim3(Geometry::kBlockThreads),
-                           arguments, 0, stream),
+    check(cudaLaunchKernel(kernel(variant), blocks, dim3(Geometry::kBlockThreads), arguments, 0, stream),
           "launch the lookup kernel");
   });
 }

@@ -14,7 +14,7 @@ namespace hps::device {
 
 using Stream = CUstream_st*;
 
-// Aligned for any Piece, and null if empty.
+// Aligned for a Bucket, and null if empty.
 using Memory = std::unique_ptr<void, std::function<void(void*)>>;
 
 // The calling thread's GPU, once it is known to run the lookup kernel.

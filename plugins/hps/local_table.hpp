@@ -21,15 +21,17 @@ class LocalTable final : public Table {
   const TableView& view() const { return view_; }
 
  private:
-  void allocate(const TableFiles& files);
+  using Allocate = device::Memory (*)(int, size_t);
+
+  device::Memory allocate(Allocate how, uint64_t bytes) const;
   Placement load_index(const TableFiles& files, unsigned threads);
   void load_vectors(const TableFiles& files, const Placement& placement, uint64_t begin, uint64_t end);
 
-  std::filesystem::path folder_;
+  TableConfig config_;
   int gpu_;
   uint64_t rows_;
   uint64_t gpu_rows_;
-  device::Memory slots_;
+  device::Memory index_;
   device::Memory gpu_vectors_;
   device::Memory host_vectors_;
   TableView view_;

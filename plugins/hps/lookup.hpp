@@ -4,39 +4,23 @@
 
 #include <cstdint>
 
-#ifdef __CUDACC__
-#define HPS_HOST_DEVICE __host__ __device__ __forceinline__
-#else
-#define HPS_HOST_DEVICE inline
-#endif
+#include "hps/index_view.hpp"
+#include "hps/row_format.hpp"
 
 namespace hps {
 
-constexpr uint64_t kNoRow = ~uint64_t{0};
-
-// The row marks an empty slot, which leaves every key free to be stored.
-struct alignas(16) Slot {
-  int64_t key;
-  uint64_t row;
-};
-
-// An open-addressing hash table with linear probing. At least one slot is empty.
-struct IndexView {
-  const Slot* slots;
-  uint64_t capacity;
-};
-
 struct TableView {
   IndexView index;
-  const float* gpu_vectors;   // rows below gpu_rows
-  const float* host_vectors;  // the others, in pinned memory
+  const void* gpu_vectors;   // rows below gpu_rows
+  const void* host_vectors;  // the others, in pinned memory
   uint64_t gpu_rows;
   uint32_t width;
   float default_value;
   bool keys_are_32_bit;
+  RowFormat format = RowFormat::kFloat32;
 };
 
-enum class KeyType { kInt32, kInt64 };
+enum class KeyType : uint8_t { kInt32, kInt64 };
 
 // Both pointers are in GPU memory.
 struct Request {
@@ -56,57 +40,49 @@ struct Geometry {
   uint64_t threads;
 };
 
-// What a thread moves in one access.
-template <uint32_t N>
-struct alignas(N * sizeof(float)) Piece {
-  static constexpr uint32_t kFloats = N;
-  float values[N];
-};
-
 // HPS's 32-bit keys are unsigned, so a negative int32 stands for 2^32 more than its value.
 HPS_HOST_DEVICE int64_t as_unsigned_32(int64_t key) {
   return key < 0 && key >= INT32_MIN ? key + (int64_t{1} << 32) : key;
 }
 
-HPS_HOST_DEVICE uint64_t home_slot(int64_t key, uint64_t capacity) {
-  // SplitMix64's finalizer: real keys are consecutive or strided, and would otherwise cluster.
-  auto hash = static_cast<uint64_t>(key);
-  hash = (hash ^ (hash >> 30)) * 0xbf58476d1ce4e5b9;
-  hash = (hash ^ (hash >> 27)) * 0x94d049bb133111eb;
-  return static_cast<uint64_t>((static_cast<__uint128_t>(hash) * capacity) >> 64);
+// In the form that the index holds it.
+HPS_HOST_DEVICE int64_t key_at(const void* keys, KeyType type, uint64_t at, bool keys_are_32_bit) {
+  const int64_t key =
+      type == KeyType::kInt32 ? static_cast<const int32_t*>(keys)[at] : static_cast<const int64_t*>(keys)[at];
+  return keys_are_32_bit ? as_unsigned_32(key) : key;
 }
 
-HPS_HOST_DEVICE uint64_t find_row(const IndexView& index, int64_t key) {
-  for (uint64_t at = home_slot(key, index.capacity);; at = at + 1 == index.capacity ? 0 : at + 1) {
-    const Slot slot = index.slots[at];
-    if (slot.key == key || slot.row == kNoRow) return slot.row;
-  }
+// Null for kNoRow.
+HPS_HOST_DEVICE const uint8_t* row_at(const TableView& table, Row row) {
+  if (row == kNoRow) return nullptr;
+  const uint64_t bytes = row_bytes(table.format, table.width);
+  return row < table.gpu_rows
+             ? static_cast<const uint8_t*>(table.gpu_vectors) + row * bytes
+             : static_cast<const uint8_t*>(table.host_vectors) + (row - table.gpu_rows) * bytes;
 }
 
-HPS_HOST_DEVICE const float* vector_at(const TableView& table, uint64_t row) {
-  return row < table.gpu_rows ? table.gpu_vectors + row * table.width
-                              : table.host_vectors + (row - table.gpu_rows) * table.width;
+// A null row has the table's default value throughout.
+template <RowFormat kFormat, uint32_t N>
+HPS_HOST_DEVICE Piece<N> piece_of(const TableView& table, const uint8_t* row, uint32_t piece) {
+  if (row) return decode<kFormat, N>(row, table.width, piece);
+  Piece<N> filler;
+  for (float& value : filler.values) value = table.default_value;
+  return filler;
 }
 
-template <typename Key, typename Part>
+template <RowFormat kFormat, uint32_t N>
 HPS_HOST_DEVICE void lookup_thread(const TableView& table, const Request& request, const Geometry& geometry,
                                    uint64_t thread) {
-  const uint32_t pieces = table.width / Part::kFloats;
   const uint32_t lanes = 1u << geometry.lane_bits;
   const uint32_t lane = static_cast<uint32_t>(thread) & (lanes - 1);
   const uint64_t groups = geometry.threads >> geometry.lane_bits;
 
   for (uint64_t item = thread >> geometry.lane_bits; item < request.count; item += groups) {
-    const int64_t key = static_cast<const Key*>(request.keys)[item];
-    const uint64_t row = find_row(table.index, table.keys_are_32_bit ? as_unsigned_32(key) : key);
-    Part* target = reinterpret_cast<Part*>(request.vectors + item * table.width);
-    if (row == kNoRow) {
-      Part filler;
-      for (float& value : filler.values) value = table.default_value;
-      for (uint32_t piece = lane; piece < pieces; piece += lanes) target[piece] = filler;
-    } else {
-      const Part* source = reinterpret_cast<const Part*>(vector_at(table, row));
-      for (uint32_t piece = lane; piece < pieces; piece += lanes) target[piece] = source[piece];
+    const int64_t key = key_at(request.keys, request.key_type, item, table.keys_are_32_bit);
+    const uint8_t* row = row_at(table, find_row(table.index, key));
+    auto* target = reinterpret_cast<Piece<N>*>(request.vectors + item * table.width);
+    for (uint32_t piece = lane; piece < table.width / N; piece += lanes) {
+      target[piece] = piece_of<kFormat, N>(table, row, piece);
     }
   }
 }
@@ -120,23 +96,36 @@ inline Geometry plan_geometry(uint64_t keys, uint32_t pieces) {
           (blocks < Geometry::kMaxBlocks ? blocks : Geometry::kMaxBlocks) * Geometry::kBlockThreads};
 }
 
-// Calls launch(Key{}, Part{}, geometry) with the kernel variant that suits the request, unless it is empty.
+// Whether threads can move four floats at a time.
+inline bool takes_wide_pieces(uint32_t width, const float* output) {
+  return width % 4 == 0 && reinterpret_cast<uintptr_t>(output) % alignof(Piece<4>) == 0;
+}
+
+// Names a kernel's template arguments.
+template <RowFormat kRows, uint32_t N>
+struct Variant {
+  static constexpr RowFormat kFormat = kRows;
+  static constexpr uint32_t kFloats = N;
+};
+
+template <uint32_t N, typename Use>
+void with_variant(RowFormat format, const Use& use) {
+  if (format == RowFormat::kFloat32) use(Variant<RowFormat::kFloat32, N>{});
+  if (format == RowFormat::kFloat16) use(Variant<RowFormat::kFloat16, N>{});
+  if (format == RowFormat::kInt8) use(Variant<RowFormat::kInt8, N>{});
+}
+
+// Calls launch(variant, geometry) with the Variant that suits the request, unless it is empty.
 template <typename Launch>
 void dispatch_lookup(const TableView& table, const Request& request, Launch launch) {
   if (request.count == 0) return;
-  const auto launch_with = [&](auto part) {
-    const Geometry geometry = plan_geometry(request.count, table.width / decltype(part)::kFloats);
-    if (request.key_type == KeyType::kInt32) {
-      launch(int32_t{}, part, geometry);
-    } else {
-      launch(int64_t{}, part, geometry);
-    }
+  const auto launch_with = [&](auto variant) {
+    launch(variant, plan_geometry(request.count, table.width / decltype(variant)::kFloats));
   };
-  const bool aligned = reinterpret_cast<uintptr_t>(request.vectors) % alignof(Piece<4>) == 0;
-  if (aligned && table.width % 4 == 0) {
-    launch_with(Piece<4>{});
+  if (takes_wide_pieces(table.width, request.vectors)) {
+    with_variant<4>(table.format, launch_with);
   } else {
-    launch_with(Piece<1>{});
+    with_variant<1>(table.format, launch_with);
   }
 }
 

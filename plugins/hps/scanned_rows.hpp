@@ -12,7 +12,7 @@ class ScannedRows final : public RowSource {
   explicit ScannedRows(const TableConfig& config) : files_(config) {}
 
   uint64_t rows() const override { return files_.rows(); }
-  std::vector<bool> fetch(const std::vector<int64_t>& keys, float* vectors) const override;
+  std::vector<bool> fetch(const std::vector<int64_t>& keys, uint8_t* vectors) const override;
   std::string identity() const override { return files_.identity(); }
   std::string describe() const override;
 

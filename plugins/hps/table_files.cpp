@@ -25,6 +25,11 @@ void check_not_written_to(const File& file) {
   }
 }
 
+std::filesystem::path vector_file(const TableConfig& config) {
+  const bool plain = config.format == RowFormat::kFloat32;
+  return config.folder / (plain ? "emb_vector" : text("emb_vector.", name_of(config.format)));
+}
+
 void check_whole_keys(const File& file) {
   if (file.bytes() % sizeof(int64_t) != 0) {
     throw Error(file.path(), " should hold 8-byte keys, but has ", file.bytes(), " bytes.");
@@ -49,12 +54,12 @@ HostArray<int64_t> read_hot_key_file(const File& file, bool keys_are_32_bit) {
 }
 
 TableFiles::TableFiles(TableConfig config)
-    : config_(std::move(config)), keys_(config_.folder / "key"), vectors_(config_.folder / "emb_vector") {
+    : config_(std::move(config)), keys_(config_.folder / "key"), vectors_(vector_file(config_)) {
   check_unchanged();
   check_whole_keys(keys_);
   if (rows() == 0) throw Error(keys_.path(), " is empty. A table needs at least one row.");
   if (vectors_.bytes() % row_bytes() != 0 || vectors_.bytes() / row_bytes() != rows()) {
-    throw Error(vectors_.path(), " should hold ", rows(), " vectors of ", config_.width, " floats (",
+    throw Error(vectors_.path(), " should hold ", rows(), " vectors of ", config_.describe_row(), " (",
                 rows() * row_bytes(), " bytes), but has ", vectors_.bytes(),
                 " bytes. Check embedding_vecsize_per_table, and that the table was copied whole.");
   }
@@ -63,8 +68,8 @@ TableFiles::TableFiles(TableConfig config)
 
 std::string TableFiles::identity() const {
   return text(keys_.identity(), ' ', vectors_.identity(), ' ', hot_keys_ ? hot_keys_->identity() : "-", ' ',
-              config_.width, ' ', config_.keys_are_32_bit, ' ', std::hexfloat, config_.default_value, ' ',
-              config_.gpu_share);
+              config_.describe_row(), ' ', config_.keys_are_32_bit, ' ', std::hexfloat, config_.default_value,
+              ' ', config_.gpu_share);
 }
 
 HostArray<int64_t> TableFiles::read_keys(uint64_t first_row, uint64_t count) const {
@@ -85,7 +90,7 @@ HostArray<int64_t> TableFiles::read_hot_keys() const {
   return hot_keys_ ? read_hot_key_file(*hot_keys_, config_.keys_are_32_bit) : HostArray<int64_t>(0);
 }
 
-void TableFiles::read_vectors(float* target, uint64_t first_row, uint64_t count) const {
+void TableFiles::read_vectors(void* target, uint64_t first_row, uint64_t count) const {
   vectors_.read(target, first_row * row_bytes(), count * row_bytes());
 }
 

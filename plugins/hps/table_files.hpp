@@ -18,7 +18,7 @@ class TableFiles {
 
   const TableConfig& config() const { return config_; }
   uint64_t rows() const { return keys_.bytes() / sizeof(int64_t); }
-  uint64_t row_bytes() const { return uint64_t{config_.width} * sizeof(float); }
+  uint64_t row_bytes() const { return config_.row_bytes(); }
 
   // Equal only if loading would give the same table.
   std::string identity() const;
@@ -27,7 +27,7 @@ class TableFiles {
   HostArray<int64_t> read_keys() const { return read_keys(0, rows()); }
   HostArray<int64_t> read_keys(uint64_t first_row, uint64_t count) const;
   HostArray<int64_t> read_hot_keys() const;
-  void read_vectors(float* target, uint64_t first_row, uint64_t count) const;
+  void read_vectors(void* target, uint64_t first_row, uint64_t count) const;
 
   void check_unchanged() const;
 

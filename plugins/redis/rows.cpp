@@ -36,9 +36,10 @@ class RedisRows final : public RowSource {
  public:
   explicit RedisRows(const TableConfig& config)
       : config_(config.redis.value()),
-        width_(config.width),
+        format_(config.format),
+        row_bytes_(config.row_bytes()),
         key_bytes_(config.keys_are_32_bit ? 4 : 8),
-        seal_start_(text(config_.table_id, ' ', width_, ' ', key_bytes_, ' ', config_.partitions, ' ')),
+        seal_start_(text(config_.table_id, ' ', config.width, ' ', key_bytes_, ' ', config_.partitions, ' ')),
         tls_(make_tls_context(config_)),
         known_(config_.seeds) {
     for (uint32_t number = 0; number < config_.partitions; ++number) {
@@ -56,7 +57,7 @@ class RedisRows final : public RowSource {
 
   uint64_t rows() const override { return rows_; }
 
-  std::vector<bool> fetch(const std::vector<int64_t>& keys, float* vectors) const override {
+  std::vector<bool> fetch(const std::vector<int64_t>& keys, uint8_t* vectors) const override {
     std::vector<bool> found(keys.size());
     for (size_t first = 0; first < keys.size(); first += kKeysPerExchange) {
       fetch_some(keys, first, std::min(keys.size(), first + kKeysPerExchange), vectors, found);
@@ -70,7 +71,7 @@ class RedisRows final : public RowSource {
     if (const auto& tls = config_.tls) {
       settings += text(tls->authority, tls->certificate, tls->key, tls->server_name);
     }
-    return text(config_.tag, ' ', seal_start_, std::hash<std::string>{}(settings));
+    return text(config_.tag, ' ', seal_start_, name_of(format_), ' ', std::hash<std::string>{}(settings));
   }
 
   std::string describe() const override {
@@ -78,7 +79,7 @@ class RedisRows final : public RowSource {
   }
 
  private:
-  void fetch_some(const std::vector<int64_t>& keys, size_t begin, size_t end, float* vectors,
+  void fetch_some(const std::vector<int64_t>& keys, size_t begin, size_t end, uint8_t* vectors,
                   std::vector<bool>& found) const {
     std::map<size_t, std::vector<size_t>> groups;
     for (size_t at = begin; at < end; ++at) {
@@ -107,19 +108,18 @@ class RedisRows final : public RowSource {
       if (values.elements != positions.size())
         throw Error("Redis left out rows of ", partition.values_key, ".");
       for (size_t at = 0; at < positions.size(); ++at) {
-        found[positions[at]] = copy_row(partition, *values.element[at], vectors + positions[at] * width_);
+        found[positions[at]] = copy_row(partition, *values.element[at], vectors + positions[at] * row_bytes_);
       }
     }
   }
 
-  bool copy_row(const Partition& partition, const redisReply& value, float* target) const {
+  bool copy_row(const Partition& partition, const redisReply& value, uint8_t* target) const {
     if (value.type == REDIS_REPLY_NIL) return false;
-    const size_t row_bytes = width_ * sizeof(float);
-    if (value.type != REDIS_REPLY_STRING || value.len != row_bytes) {
-      throw Error(partition.values_key, " in Redis has a row of ", value.len, " bytes; expected ", row_bytes,
+    if (value.type != REDIS_REPLY_STRING || value.len != row_bytes_) {
+      throw Error(partition.values_key, " in Redis has a row of ", value.len, " bytes; expected ", row_bytes_,
                   ". Something else writes there. Delete that key, and push the tables again.");
     }
-    std::memcpy(target, value.str, row_bytes);
+    std::memcpy(target, value.str, row_bytes_);
     return true;
   }
 
@@ -141,7 +141,8 @@ class RedisRows final : public RowSource {
   }
 
   const RedisConfig config_;
-  const size_t width_;
+  const RowFormat format_;
+  const size_t row_bytes_;
   const size_t key_bytes_;
   const std::string seal_start_;
   const TlsContext tls_;

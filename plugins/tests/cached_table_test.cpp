@@ -18,7 +18,7 @@ struct WatchedRows final : RowSource {
   uint64_t rows() const override { return files.rows(); }
   std::string identity() const override { return files.identity(); }
   std::string describe() const override { return "a test"; }
-  std::vector<bool> fetch(const Keys& keys, float* vectors) const override {
+  std::vector<bool> fetch(const Keys& keys, uint8_t* vectors) const override {
     if (down) throw Error("The source is down.");
     asked += keys.size();
     return files.fetch(keys, vectors);

@@ -53,6 +53,13 @@ TEST_CASE_FIXTURE(Repository, "the list of defaults is cut or padded with zeros"
   CHECK(changing("[0, 1.5]", "[7, 8, 9]").default_value == 8);
 }
 
+TEST_CASE_FIXTURE(Repository, "row_format is fp32 unless it names another that is known") {
+  CHECK(read(kTwoTables).format == RowFormat::kFloat32);
+  CHECK(with_in_model(R"("row_format": "fp16")").format == RowFormat::kFloat16);
+  CHECK(with_in_model(R"("row_format": "int8")").format == RowFormat::kInt8);
+  CHECK_REFUSED(with_in_model(R"("row_format": "int4")"), "row_format should be fp32, fp16 or int8");
+}
+
 TEST_CASE_FIXTURE(Repository, "gpucache and gpucacheper choose the share") {
   CHECK(read(kTwoTables).gpu_share == 0.2);
   CHECK(with_in_model(R"("gpucacheper": 0.5, "embedding_cache_type": "dynamic")").gpu_share == 0.5);

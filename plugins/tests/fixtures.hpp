@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <cmath>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
@@ -49,7 +51,7 @@ inline Keys random_keys(size_t count, uint64_t seed) {
   return keys;
 }
 
-// A table on disk whose floats count up from `first`, and the answers that it should give.
+// A table on disk, and the answers that it should give. Its float32 values count up from `first`.
 class Sample {
  public:
   Sample(const fs::path& folder, const Keys& keys, uint32_t width, float first = 1)
@@ -60,6 +62,13 @@ class Sample {
     write_file(folder / "emb_vector", vectors_);
     config.folder = folder;
     config.width = width;
+  }
+
+  Sample(const fs::path& folder, const Keys& keys, uint32_t width, RowFormat format)
+      : Sample(folder, keys, width) {
+    config.format = format;
+    if (format == RowFormat::kFloat16) write_file(folder / "emb_vector.fp16", random_halves());
+    if (format == RowFormat::kInt8) write_file(folder / "emb_vector.int8", random_bytes());
   }
 
   Vectors expected(const Keys& keys) const {
@@ -79,6 +88,38 @@ class Sample {
   TableConfig config;
 
  private:
+  std::vector<uint16_t> random_halves() {
+    std::mt19937 random(1);
+    std::vector<uint16_t> halves;
+    for (float& value : vectors_) {
+      const auto bits = static_cast<int>(random() % 0x7c00);  // any that is finite
+      const bool negative = random() % 2;
+      const int exponent = bits / 1024, fraction = bits % 1024;
+      value =
+          std::ldexp(static_cast<float>(exponent ? 1024 + fraction : fraction), std::max(exponent, 1) - 25);
+      if (negative) value = -value;
+      halves.push_back(static_cast<uint16_t>(negative ? bits + 0x8000 : bits));
+    }
+    return halves;
+  }
+
+  std::vector<uint8_t> random_bytes() {
+    std::mt19937 random(1);
+    std::uniform_real_distribution<float> uniform(-1, 1);
+    std::vector<uint8_t> bytes;
+    for (size_t first = 0; first < vectors_.size(); first += config.width) {
+      const float scaling[] = {uniform(random), uniform(random)};
+      for (size_t at = first; at < first + config.width; ++at) {
+        bytes.push_back(static_cast<uint8_t>(random()));
+        const volatile float rounded = scaling[0] * static_cast<float>(bytes.back());
+        vectors_[at] = rounded + scaling[1];
+      }
+      const auto* raw = reinterpret_cast<const uint8_t*>(scaling);
+      bytes.insert(bytes.end(), raw, raw + sizeof scaling);
+    }
+    return bytes;
+  }
+
   Vectors vectors_;
   std::map<int64_t, size_t> rows_;
 };

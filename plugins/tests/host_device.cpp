@@ -1,6 +1,7 @@
 #include "tests/host_device.hpp"
 
 #include <cstring>
+#include <new>
 
 #include "hps/device.hpp"
 #include "hps/error.hpp"
@@ -8,13 +9,15 @@
 namespace hps::device {
 namespace {
 
+constexpr std::align_val_t kAlignment{alignof(Bucket)};
+
 thread_local int selected = 0;
 
 Memory counted(std::atomic<size_t>& total, size_t bytes) {
   if (bytes == 0) return nullptr;
   total += bytes;
-  return Memory(operator new(bytes), [&total, bytes](void* address) {
-    operator delete(address);
+  return Memory(operator new(bytes, kAlignment), [&total, bytes](void* address) {
+    operator delete(address, kAlignment);
     total -= bytes;
   });
 }
@@ -44,9 +47,9 @@ void synchronize(Stream) {}
 bool is_capturing(Stream) { return host::capturing; }
 
 void launch_lookup(int, const TableView& table, const Request& request, Stream) {
-  dispatch_lookup(table, request, [&](auto key, auto part, const Geometry& geometry) {
+  dispatch_lookup(table, request, [&](auto variant, const Geometry& geometry) {
     for (uint64_t thread = 0; thread < geometry.threads; ++thread) {
-      lookup_thread<decltype(key), decltype(part)>(table, request, geometry, thread);
+      lookup_thread<decltype(variant)::kFormat, decltype(variant)::kFloats>(table, request, geometry, thread);
     }
   });
 }

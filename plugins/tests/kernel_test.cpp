@@ -52,13 +52,13 @@ TEST_CASE("the index holds any key, and the last row of a repeated one") {
   }
 }
 
-TEST_CASE("collisions run on into the next thread's slots, and round the end") {
+TEST_CASE("collisions run on into the next thread's buckets, and round the end") {
   constexpr uint64_t kRows = 40;
-  const uint64_t capacity = Index::capacity_for(kRows);
+  const uint64_t capacity = HashedKeys::buckets_for(kRows);
   for (const uint64_t home : {capacity / 2, capacity - 1}) {
     Keys keys;
-    for (int64_t key = 0; keys.size() < kRows / 2; ++key) {
-      if (home_slot(key, capacity) == home) keys.push_back(key);
+    for (int64_t key = 0; keys.size() < kRows / 2; key += 1000) {
+      if (home_bucket(key, capacity) == home) keys.push_back(key);
     }
     const Keys again = keys;
     keys.insert(keys.end(), again.rbegin(), again.rend());
@@ -66,20 +66,51 @@ TEST_CASE("collisions run on into the next thread's slots, and round the end") {
   }
 }
 
-TEST_CASE("consecutive and strided keys don't cluster") {
+TEST_CASE("strided keys don't cluster") {
   constexpr int64_t kRows = 20000;
-  for (const int shift : {0, 10, 32, 48}) {
+  for (const int shift : {3, 10, 32, 48}) {
     Keys keys;
     for (int64_t key = 0; key < kRows; ++key) keys.push_back(key << shift);
     const Index index(keys.data(), keys.size(), 2);
     const IndexView view = index.view();
+    REQUIRE(view.kind == IndexKind::kHashed);
     uint64_t steps = 0;
-    for (uint64_t at = 0; at < view.capacity; ++at) {
-      if (view.slots[at].row == kNoRow) continue;
-      steps += (at + view.capacity - home_slot(view.slots[at].key, view.capacity)) % view.capacity;
+    for (uint64_t at = 0; at < view.size; ++at) {
+      const Bucket& bucket = static_cast<const Bucket*>(view.entries)[at];
+      for (uint32_t entry = 0; entry < bucket.used; ++entry) {
+        steps += (at + view.size - home_bucket(bucket.keys[entry], view.size)) % view.size;
+      }
     }
-    CHECK(steps < kRows * 6 / 10);  // a random hash needs 0.5 a key
+    CHECK(steps < kRows * 12 / 100);  // a random hash needs about 0.09 a key
   }
+}
+
+TEST_CASE("the index takes nothing for consecutive keys, and never over 20 bytes a row") {
+  const auto bytes_a_row = [](const Keys& keys) {
+    CHECK(indexes_last_rows(keys, 2));
+    return static_cast<double>(Index(keys.data(), keys.size(), 2).bytes()) / static_cast<double>(keys.size());
+  };
+  for (const int64_t lowest : {INT64_MIN, int64_t{-500}, INT64_MAX - 1000}) {
+    Keys keys(1000);
+    std::iota(keys.begin(), keys.end(), lowest);
+    CHECK(bytes_a_row(keys) == 0);
+    std::swap(keys[1], keys[2]);
+    CHECK(bytes_a_row(keys) == 4);
+  }
+  CHECK(bytes_a_row({1, 1, 3}) == 4);
+  CHECK(bytes_a_row({0, 1, 2, 15}) == 16);
+  CHECK(indexes_last_rows({INT64_MAX, INT64_MIN}, 1));
+  CHECK(indexes_last_rows({}, 1));
+  for (const size_t count : {7u, 100u, 5001u}) CHECK(bytes_a_row(random_keys(count, 1)) <= 20);
+  CHECK_REFUSED(Index(nullptr, uint64_t{1} << 32, 1), "at most 4294967295 rows");
+}
+
+TEST_CASE("float16's special values are widened exactly") {
+  CHECK(from_half(0x0001) == 0x1p-24f);
+  CHECK(from_half(0x7bff) == 65504);
+  CHECK(from_half(0xfc00) == -INFINITY);
+  CHECK(std::signbit(from_half(0x8000)));
+  CHECK(std::isnan(from_half(0x7e00)));
 }
 
 TEST_CASE("placement takes hot rows first, and numbers every row once") {
@@ -110,7 +141,7 @@ TEST_CASE("16-byte pieces are used where the width and the output's address allo
     table.width = width;
     uint32_t floats = 0;
     dispatch_lookup(table, {nullptr, KeyType::kInt64, 1, target},
-                    [&](auto, auto part, const Geometry&) { floats = decltype(part)::kFloats; });
+                    [&](auto variant, const Geometry&) { floats = decltype(variant)::kFloats; });
     return floats;
   };
   CHECK(floats_per_access(128, output) == 4);
@@ -138,8 +169,8 @@ TEST_CASE("a grid smaller than the request strides over it") {
   Vectors output(vectors.size());
   const Geometry one_block{2, 256};
   for (uint64_t thread = 0; thread < one_block.threads; ++thread) {
-    lookup_thread<int64_t, Piece<4>>(table, {keys.data(), KeyType::kInt64, keys.size(), output.data()},
-                                     one_block, thread);
+    lookup_thread<RowFormat::kFloat32, 4>(table, {keys.data(), KeyType::kInt64, keys.size(), output.data()},
+                                          one_block, thread);
   }
   CHECK(output == vectors);
 }
@@ -163,8 +194,8 @@ TEST_CASE("both tiers and the output may exceed 2^32 elements") {
   CHECK(output[kWidth] == 22);
 
   const Keys many(kRows, 8);
-  lookup_thread<int64_t, Piece<4>>(table, {many.data(), KeyType::kInt64, kRows, far_output.data}, {0, kRows},
-                                   kRows - 1);
+  lookup_thread<RowFormat::kFloat32, 4>(table, {many.data(), KeyType::kInt64, kRows, far_output.data},
+                                        {0, kRows}, kRows - 1);
   CHECK(far_output.data[kLast] == 22);
 }
 

@@ -6,9 +6,12 @@
 #include <cmath>
 #include <future>
 #include <mutex>
+#include <numeric>
 #include <thread>
 
+#include "hps/cached_table.hpp"
 #include "hps/local_table.hpp"
+#include "hps/scanned_rows.hpp"
 #include "tests/fixtures.hpp"
 #include "tests/host_device.hpp"
 
@@ -71,6 +74,39 @@ TEST_CASE_FIXTURE(Machine, "every width, share and hot list gives the same answe
   }
 }
 
+TEST_CASE_FIXTURE(Machine, "every row format and kind of index gives the stored values, in both tiers") {
+  Keys consecutive(60), asked(90);
+  std::iota(consecutive.begin(), consecutive.end(), -5);
+  std::iota(asked.begin(), asked.end(), -20);
+  Keys compact(consecutive.rbegin(), consecutive.rend()), sparse = compact;
+  sparse.push_back(INT64_MAX);
+  for (const RowFormat format : kRowFormats) {
+    for (const Keys& stored : {consecutive, compact, sparse}) {
+      for (const uint32_t width : {1u, 7u, 8u, 132u}) {
+        INFO(name_of(format), ", width ", width, ", first key ", stored[0]);
+        Sample sample(folder / "table", stored, width, format);
+        sample.config.default_value = 0.1f;  // which float16 can't hold
+        sample.config.gpu_share = 0.5;
+        CHECK(answers(*acquire_table(sample.config), sample, asked));
+        sample.config.hot_keys = write_file(folder / "hot", Keys{50, -4, 30});
+        CHECK(answers(*acquire_table(sample.config), sample, asked));
+        const CachedTable cached(sample.config, std::make_unique<ScannedRows>(sample.config), 0);
+        for (int round = 0; round < 2; ++round) CHECK(answers(cached, sample, asked));
+      }
+    }
+  }
+}
+
+TEST_CASE_FIXTURE(Machine, "a row format takes its own file, at its own size") {
+  Sample sample(folder / "table", {1, 2, 3}, 4, RowFormat::kInt8);
+  const auto table = acquire_table(sample.config);
+  CHECK(host::gpu_bytes == 3 * (4 + 8));
+  fs::resize_file(folder / "table/emb_vector.int8", 12);
+  CHECK_REFUSED(acquire_table(sample.config), "3 vectors of 4 values in int8 (36 bytes), but has 12");
+  sample.config.format = RowFormat::kFloat16;
+  CHECK_REFUSED(acquire_table(sample.config), "emb_vector.fp16\": No such file");
+}
+
 TEST_CASE_FIXTURE(Machine, "a table is streamed in several chunks a thread") {
   const Keys stored = random_keys(2500, 3);
   Sample sample(folder / "table", stored, 1024);
@@ -86,7 +122,7 @@ TEST_CASE_FIXTURE(Machine, "the share and the hot keys decide where rows are") {
   sample.config.hot_keys =
       write_file(folder / "hot", Keys{stored[90], 1, stored[50], stored[70], stored[60]});
   const LocalTable table(TableFiles(sample.config), 0, 2);
-  CHECK(host::gpu_bytes == 3 * 32 + 201 * sizeof(Slot));
+  CHECK(host::gpu_bytes == 3 * 32 + 31 * sizeof(Bucket));
   CHECK(host::pinned_bytes == 97 * 32);
   for (size_t row = 0; row < stored.size(); ++row) {
     const bool on_gpu = find_row(table.view().index, stored[row]) < table.view().gpu_rows;
@@ -195,7 +231,8 @@ TEST_CASE_FIXTURE(Machine, "a file without a stamp may not change during the loa
 TEST_CASE_FIXTURE(Machine, "a table that doesn't fit says what it needs, and can be tried again") {
   Sample sample(folder / "table", random_keys(100, 5), 64);
   host::gpu_capacity = 10000;
-  CHECK_REFUSED(acquire_table(sample.config), "3216 bytes on the GPU for its index, 25600 there for vectors");
+  CHECK_REFUSED(acquire_table(sample.config),
+                "up to 1984 bytes on the GPU for its index, 25600 there for vectors");
   CHECK(host::gpu_bytes == 0);
   host::gpu_capacity = SIZE_MAX;
   CHECK(answers(*acquire_table(sample.config), sample, random_keys(100, 5)));

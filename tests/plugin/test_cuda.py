@@ -29,8 +29,8 @@ def test_the_wide_kernels_move_16_bytes_at_a_time(tmp_path):
     source, ptx = PLUGINS / "hps/device.cu", tmp_path / "device.ptx"
     succeed(require_nvcc(), "-std=c++17", "-I", PLUGINS, "-arch=compute_80", "-ptx", source, "-o", ptx)
     kernels = ptx.read_text().split(".entry ")[1:]
-    wide = [kernel for kernel in kernels if "PieceILj4E" in kernel.split("(")[0]]
-    assert (len(kernels), len(wide)) == (4, 2)
+    wide = [kernel for kernel in kernels if "RowFormatE0ELj4E" in kernel.split("(")[0]]
+    assert (len(kernels), len(wide)) == (6, 1)
     sixteen_bytes = r"\.global(\.nc)?\.(v4\.[fub]32|v2\.[ub]64)"
     for kernel in wide:
         stores = re.findall(r"\bst\.\S+", kernel)

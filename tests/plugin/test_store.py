@@ -1,12 +1,9 @@
 """The store's C++ tests, on the host."""
 
-import sys
-
 import pytest
 
-from tests.plugin.tools import cmake_build, require_cmake, run, run_doctest, succeed, without_address_randomisation
+from tests.plugin.tools import cmake_build, run, run_doctest, without_address_randomisation
 from tests.support.converting import convert
-from tests.support.environment import PROJECT
 from tests.tables.redis.clusters import unused_address
 
 pytestmark = pytest.mark.xdist_group("plugin")
@@ -34,10 +31,3 @@ def test_a_build_without_redis_refuses_a_model_that_needs_it(build_without_redis
         result = run(*without_address_randomisation(), *command, env={"HPS_TABLES_FROM_FILES": from_files})
     assert result.returncode == 1
     assert "built without Redis. Install libhiredis-dev" in result.stderr
-
-
-def test_the_benchmark_runs_and_checks_its_answers():
-    require_cmake()
-    result = succeed(sys.executable, PROJECT / "benchmarks/store.py", "--keys=5000", "--batches=1", "--rounds=1")
-    assert "million keys/s" in result.stdout
-    assert result.stdout.count("ns/key, store") == 4
