@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_validator, model_validator
 
 from migrate.common.addresses import redis_option
+from migrate.common.row_formats import ROW_FORMATS, RowFormat, Rows
 from migrate.common.schema import Index, Integer, OneOrMany, Real, Record, Size, parse
 from migrate.errors import InputError
 from migrate.targets import Target, choose_target
@@ -37,12 +38,17 @@ class Options(Record):
     instances: Annotated[Size, Field(le=1024)] = 1
     gpu_cache: Annotated[Real, Field(ge=0, le=1)] = 1.0
     tables: TableMode = "copy"
+    rows: Rows = "fp32"
     redis: OneOrMany[str] | None = None
     """Each HOST:PORT, after TLS_SCHEME where the cluster uses TLS."""
 
     @property
     def target(self) -> Target:
         return choose_target(self.backend, self.lookup, self.plugin)
+
+    @property
+    def row_format(self) -> RowFormat:
+        return ROW_FORMATS[self.rows]
 
     @model_validator(mode="before")
     @classmethod
@@ -71,6 +77,10 @@ class Options(Record):
             for option, given in clashes.items():
                 if given:
                     raise ValueError(f"--lookup embedded keeps whole tables inside the model, so {option} can't apply")
+        if self.row_format.rounds and self.plugin == "merlin":
+            raise ValueError(f"Merlin's plugin reads only float32 rows, so --rows {self.rows} needs --plugin bundled")
+        if self.row_format.rounds and self.tables == "reference":
+            raise ValueError(f"--rows {self.rows} writes new tables, so --tables reference can't apply")
         if self.plugin == "merlin" and any("[" in address for address in self.redis or ()):
             raise ValueError("Merlin's plugin can't read an IPv6 address in --redis; give a host name")
         limit = 2 ** (31 if self.target.key_dtype == "int32" else 63)

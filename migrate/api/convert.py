@@ -9,6 +9,7 @@ from pydantic import computed_field
 from migrate.common.files import StrPath, absolute
 from migrate.common.paths import check_local, check_output_folder, check_utf8
 from migrate.common.reports import Block, Command, Grid, Report, noted
+from migrate.common.row_formats import Rows
 from migrate.common.text import listing, size
 from migrate.deploy.engines import EngineMode
 from migrate.deploy.job import Job, Written
@@ -156,6 +157,7 @@ def convert(
     instances: int | None = None,
     gpu_cache: float | None = None,
     tables: TableMode = "copy",
+    rows: Rows = "fp32",
     redis: str | Sequence[str] | None = None,
     engine: EngineMode = "auto",
     plugin_library: StrPath | None = None,

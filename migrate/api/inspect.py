@@ -8,6 +8,7 @@ from typing import Literal
 from migrate.common.files import StrPath, absolute
 from migrate.common.paths import check_local
 from migrate.common.reports import Block, Grid, Report, noted
+from migrate.common.row_formats import Rows
 from migrate.common.schema import Schema
 from migrate.common.text import size
 from migrate.deploy.memory import MemoryEstimate, memory_estimates
@@ -20,7 +21,6 @@ from migrate.sources.hugectr.dense import dense_bytes, weight_count
 from migrate.sources.hugectr.layers import show_shape
 from migrate.sources.hugectr.model import interface
 from migrate.sources.hugectr.preflight import advice, check_slot_sizes, obstacles
-from migrate.tables.table import FLOAT32
 
 
 class LayerSummary(Schema):
@@ -136,6 +136,7 @@ def inspect(
     slot_sizes: Sequence[int] | None = None,
     key_bits: Literal[32, 64] | None = None,
     nnz_per_slot: int | Sequence[int] | None = None,
+    rows: Rows = "fp32",
 ) -> Inspection:
     """Describe a checkpoint: layers, shapes, tables, memory, and what its files don't record.
 
@@ -171,12 +172,12 @@ def inspect(
                 lowest_key=stored.keys.lowest,
                 highest_key=stored.keys.highest,
                 repeated_keys=stored.keys.repeated,
-                bytes=FLOAT32.table_bytes(stored.keys.rows, stored.table.width),
+                bytes=options.row_format.table_bytes(stored.keys.rows, stored.table.width),
             )
             for stored in model.tables
         ),
         slots=tuple(_slots(checkpoint)),
-        memory=tuple(memory_estimates(model.tables, dense_bytes(checkpoint.graph), activations)),
+        memory=tuple(memory_estimates(model.tables, options.row_format, dense_bytes(checkpoint.graph), activations)),
         notes=(*checkpoint.notes, *check_slot_sizes(checkpoint, options.slot_sizes), *advice(checkpoint, options)),
         obstacles=tuple(obstacles(checkpoint, options)),
     )

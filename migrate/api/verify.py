@@ -16,7 +16,7 @@ from migrate.runners.base import conforming
 from migrate.runners.devices import Device, open_runner
 from migrate.sources.old_repository.old_request import OldRequest, is_old_request
 from migrate.tables.store import changed_files, store_to_read
-from migrate.verification.comparison import Comparison, compare, compare_with_source
+from migrate.verification.comparison import Comparison, compare_with_recorded, compare_with_source
 from migrate.verification.data_score import DataScore, DataSet, score
 from migrate.verification.probe import recorded_batch
 
@@ -84,10 +84,10 @@ def verify(
             notes.append(f"Its tables are in the Redis Cluster at {listing(store.addresses)}.")
         with open_runner(version, device, url) as runner:
             if recorded:
-                comparison = compare(version, runner, [recorded], "the recorded predictions", tolerance=tolerance)
+                comparison = compare_with_recorded(store, runner, recorded, tolerance)
             else:
                 comparison = compare_with_source(
-                    version, runner, given, tolerance, notes, allow_dynamic_dump=allow_dynamic_dump
+                    store, runner, given, tolerance, notes, allow_dynamic_dump=allow_dynamic_dump
                 )
             scored = score(store, runner, data_set) if data_set else None
     except (InputError, CheckError) as error:

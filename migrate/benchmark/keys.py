@@ -45,7 +45,7 @@ def _ids_by_slot(version: Version, rng: np.random.Generator) -> list[Array]:
     spans = [_span(slot, manifest.options.slot_sizes) for slot in manifest.slots]
     found: list[list[Array]] = [[np.empty(0, np.int64)] for _ in manifest.slots]
     for number, record in enumerate(manifest.tables):
-        table = open_folder(version.folder / record.folder, record.width)
+        table = open_folder(version.folder / record.folder, record.width, manifest.options.row_format)
         keys = sample_keys(table, table.records, _SAMPLED_KEYS, rng)
         readers = [at for at, slot in enumerate(manifest.slots) if number in slot.tables]
         # A sample of a large table misses the slots that have only a few keys.

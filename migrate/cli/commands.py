@@ -63,6 +63,7 @@ _command(
     shared.PS,
     shared.SLOT_SIZES,
     *shared.KEY_LAYOUT,
+    shared.ROWS,
 )
 _command(
     "convert",
@@ -85,6 +86,7 @@ _command(
     Option("instances", int, "N", "Triton instances on each. Default: as before, or 1."),
     Option("gpu_cache", float, "SHARE", "The share of each table in GPU memory. Default: as before, or 1."),
     choice("tables", "copy reference", "reference leaves them in the checkpoint, which must not change."),
+    shared.ROWS,
     names("redis", "HOST:PORT,...", "Serve the tables from this Redis Cluster."),
     shared.ENGINE,
     shared.PLUGIN_LIBRARY,

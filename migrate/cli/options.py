@@ -38,6 +38,7 @@ KEY_LAYOUT = (
     ),
     numbers("nnz_per_slot", "N[,N...]", "Keys that each slot holds. Default: the graph's."),
 )
+ROWS = choice("rows", "fp32 fp16 int8", "How table rows are stored. fp16 takes half the room, int8 about a quarter.")
 
 ENGINE = choice("engine", "auto required skip", "auto builds the engine where TensorRT and a GPU exist.")
 PLUGIN_LIBRARY = Option("plugin_library", Path, "FILE", "The HPS_TRT library. Default: found or built.")

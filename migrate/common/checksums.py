@@ -29,11 +29,15 @@ def checksum(path: Path, visit: Callable[[int, memoryview], None] | None = None)
                     visit(offset, block)
             return digests
 
-        pool = ThreadPoolExecutor(min(8, len(os.sched_getaffinity(0))))
+        pool = ThreadPoolExecutor(reading_threads())
         try:
             return _combined(pool.map(digest_span, range(0, total, span)))
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+def reading_threads() -> int:
+    return min(8, len(os.sched_getaffinity(0)))
 
 
 def read_exactly(descriptor: int, buffer: memoryview, offset: int, path: Path) -> None:

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
+from migrate.common.row_formats import RowFormat
 from migrate.common.schema import Schema
 from migrate.tables.survey import SurveyedTable, index_bytes
-from migrate.tables.table import FLOAT32
 
 _EMBEDDED_UP_TO = 2_000_000_000
 
@@ -24,10 +24,12 @@ class MemoryEstimate(Schema):
     recommended: bool
 
 
-def memory_estimates(tables: Sequence[SurveyedTable], weights: int, activations: int) -> Iterator[MemoryEstimate]:
+def memory_estimates(
+    tables: Sequence[SurveyedTable], row_format: RowFormat, weights: int, activations: int
+) -> Iterator[MemoryEstimate]:
     """`weights` and `activations`, those of the largest batch, are in bytes."""
     rows, network = sum(stored.keys.rows for stored in tables), weights + activations
-    vectors = sum(stored.keys.rows * FLOAT32.row_bytes(stored.table.width) for stored in tables)
+    vectors = sum(stored.keys.rows * row_format.row_bytes(stored.table.width) for stored in tables)
     index = sum(index_bytes(stored.keys) for stored in tables)
     small, fits = vectors <= _EMBEDDED_UP_TO, vectors + index <= _ONE_GPU_UP_TO
     whole = network + vectors + 12 * rows

@@ -18,14 +18,27 @@ from migrate.runners.cpu import CpuRunner
 from migrate.sources.base import SourceModel
 from migrate.tables.store import file_store
 from migrate.triton.config import write_config
-from migrate.verification.comparison import Comparison, compare
-from migrate.verification.probe import make_probe, write_probe
+from migrate.verification.comparison import Comparison, compare, with_rounding
+from migrate.verification.probe import Batch, make_probe, write_probe
+from migrate.verification.stored_reference import StoredReference, stored_reference
 
 _PYTHON_MODEL = "from migrate.serving.python_backend import TritonPythonModel  # noqa: F401\n"
 
 
 def write_version(version: Version, model: SourceModel, serve_root: Path, *, serve_root_given: bool) -> Comparison:
     """Write everything but the engine, with a config.pbtxt that serves this version. Raise if the numbers differ."""
+    with stored_reference(version, model) as reference:
+        probe = _write_files(version, model, reference, serve_root, serve_root_given)
+        with closing(CpuRunner(version, store := file_store(version))) as runner:
+            comparison = compare(version, runner, probe, reference.description, layers=reference)
+            comparison = with_rounding(comparison, store, runner, probe)
+    comparison.require(version)
+    return comparison
+
+
+def _write_files(
+    version: Version, model: SourceModel, reference: StoredReference, serve_root: Path, serve_root_given: bool
+) -> list[Batch]:
     options, folder, checksums = model.options, version.folder, dict[str, str]()
     folder.mkdir(parents=True)
     store = file_store(version, options)
@@ -33,10 +46,12 @@ def write_version(version: Version, model: SourceModel, serve_root: Path, *, ser
     source = model.record()
     tables = [store.place(table, f"tables/{number}", checksums) for number, table in enumerate(model.tables)]
     if options.target.embeds_tables:
-        model.write(folder, EmbeddedLookups(model.tables, folder, [table.folder for table in tables]))
+        model.write(
+            folder, EmbeddedLookups(model.tables, folder, [table.folder for table in tables], options.row_format)
+        )
     else:
         model.write(folder, PluginLookups(str(serve_root / PS_FILE), version.ps_name))
-    write_probe(folder / PROBE_FILE, probe := make_probe(model))
+    write_probe(folder / PROBE_FILE, probe := make_probe(model, reference))
     for path in sorted(path for path in folder.rglob("*") if path.is_file()):
         if (name := str(path.relative_to(folder))) not in checksums:
             checksums[name] = checksum(path)
@@ -65,11 +80,7 @@ def write_version(version: Version, model: SourceModel, serve_root: Path, *, ser
     if version.needs_ps_entry:
         stage = version.repository
         write_ps(stage, merged(read_ps(stage), ps_document(version), stage, staged=True))
-
-    with closing(CpuRunner(version, store)) as runner:
-        comparison = compare(version, runner, probe, model.reference.description, layers=model.reference)
-    comparison.require(version)
-    return comparison
+    return probe
 
 
 def _check_space(needed: int, folder: Path) -> None:

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from tritonclient.grpc import model_config_pb2 as pb
 
 from migrate.common.json_files import read_text
+from migrate.common.row_formats import ROW_FORMATS, RowFormat
 from migrate.common.schema import Index, OneOrMany, Real, Size, parse
 from migrate.diagnosis.models import ExaminedModel
 from migrate.errors import InputError
@@ -27,6 +28,10 @@ class Entry(PsEntry):
     hit_rate_threshold: Real = 0.9
     embedding_cache_type: str = "dynamic"
     use_static_table: bool = False
+
+    @property
+    def rows(self) -> RowFormat:
+        return ROW_FORMATS[self.row_format]
 
 
 @dataclass(frozen=True)

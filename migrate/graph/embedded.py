@@ -1,22 +1,28 @@
 """Lookups as standard ONNX: the table's own file as external data, behind an exact key-to-row index."""
 
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 from migrate.common.arrays import Array
+from migrate.common.row_formats import RowFormat
+from migrate.graph.embedded_rows import RowReader, embed_rows
 from migrate.graph.network import Network, Value
 from migrate.tables.survey import SurveyedTable
-from migrate.tables.table import KEY_FILE, VECTOR_FILE
+from migrate.tables.table import KEY_FILE
 
 _COMPACT = 3
 """A map with up to this many entries for each row is no larger than sorted keys and their rows."""
+_KEYS_NODE = re.compile(r"(.*/table(\d+)/lookup\d+/)keys")
 
 
 @dataclass
 class _Index:
-    vectors: Value
+    vectors: RowReader
     lowest: int
     highest: int
     rows: Value | None = None
@@ -28,7 +34,10 @@ class _Index:
 class EmbeddedLookups:
     """`folders` are the tables' HPS folders within `home`, where the index files are written too."""
 
-    def __init__(self, tables: tuple[SurveyedTable, ...], home: Path, folders: list[str]) -> None:
+    def __init__(
+        self, tables: tuple[SurveyedTable, ...], home: Path, folders: list[str], row_format: RowFormat
+    ) -> None:
+        self._row_format = row_format
         self._tables, self._home, self._folders = tables, home, folders
         self._indexes: dict[int, _Index] = {}
 
@@ -36,14 +45,17 @@ class EmbeddedLookups:
         if table not in self._indexes:
             self._indexes[table] = self._write_index(net, table, width)
         index = self._indexes[table]
+        place = f"/{net.scope}/table{table}/lookup{len(net.graph.nodes)}/"
+        if self._row_format.rounds:
+            keys = _named(net.op("Identity", keys), f"{place}keys")
         rows, found = _find(net, index, keys) if index.sorted_keys is None else _search(net, index, keys)
-        stored = net.op("Gather", index.vectors, rows, axis=0)
-        return net.op("Where", net.unsqueeze(found, 2), stored, self._tables[table].default)
+        vectors = net.op("Where", net.unsqueeze(found, 2), index.vectors(rows), self._tables[table].default)
+        return _named(vectors, f"{place}vectors")
 
     def _write_index(self, net: Network, table: int, width: int) -> _Index:
         folder, survey = self._folders[table], self._tables[table].keys
         count, span = max(survey.rows, 1), survey.highest - survey.lowest + 1
-        vectors = net.from_file(f"{folder}/{VECTOR_FILE}", np.float32, (count, width))
+        vectors = embed_rows(net, self._home, folder, width, self._row_format)
         if survey.ascending and span == count:
             return _Index(vectors, survey.lowest, survey.highest)
 
@@ -60,6 +72,18 @@ class EmbeddedLookups:
         order = np.argsort(keys)
         rows, sorted_keys = stored("sorted_rows", order.astype(np.int32)), stored("sorted_keys", keys[order])
         return _Index(vectors, survey.lowest, survey.highest, rows, sorted_keys, count)
+
+
+def rounded_lookups(model: onnx.ModelProto) -> Iterator[tuple[int, str, str]]:
+    """Each embedded lookup of fp16 or int8 rows: its table, and the tensors of its keys and of its vectors."""
+    outputs = {node.name: node.output[0] for node in model.graph.node}
+    for found in filter(None, map(_KEYS_NODE.fullmatch, outputs)):
+        yield int(found[2]), outputs[found[0]], outputs[f"{found[1]}vectors"]
+
+
+def _named(value: Value, node_name: str) -> Value:
+    value.inputs[0].name = node_name
+    return value
 
 
 def _find(net: Network, index: _Index, keys: Value) -> tuple[Value, Value]:

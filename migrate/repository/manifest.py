@@ -139,6 +139,7 @@ def lowest_format(manifest: Manifest) -> int:
     """
     needs_2 = [
         bool(manifest.problems),
+        manifest.options.row_format.rounds,
         manifest.source.onnx is not None,
     ]
     return 2 if any(needs_2) else 1

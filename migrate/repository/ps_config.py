@@ -11,6 +11,7 @@ from migrate.common.addresses import parse_addresses
 from migrate.common.files import followed, replacing
 from migrate.common.json_files import read_json
 from migrate.common.paths import check_utf8
+from migrate.common.row_formats import Rows
 from migrate.common.schema import OneOrMany, Real, Schema, Size, parse
 from migrate.errors import InputError
 from migrate.options import Options
@@ -40,6 +41,7 @@ class PsEntry(Schema):
     default_value_for_each_table: OneOrMany[Real]
     embedding_table_names: OneOrMany[str] = ()
     redis_table_ids: OneOrMany[str] = ()
+    row_format: Rows = "fp32"
     gpucache: bool = True
     gpucacheper: Real = 0.2
 
@@ -74,6 +76,8 @@ def ps_document(version: Version) -> PsDocument:
         # With no GPU cache, HPS would read keys that the engine hasn't finished computing.
         "use_context_stream": options.gpu_cache > 0,
     }
+    if options.row_format.rounds:
+        entry["row_format"] = options.rows
     if any(table.stamps for table in tables):
         entry["sparse_file_stamps"] = [table.model_dump()["stamps"] for table in tables]
     document: PsDocument = {"supportlonglong": options.target.key_dtype == "int64", "fuse_embedding_table": False}
@@ -215,6 +219,14 @@ def find_entry(repository: Path, name: str) -> PsEntry:
         if entry.get("model") == name:
             return parse(PsEntry, entry, f"{path}, model {name!r}")
     raise InputError(f"{path} has no entry for {name!r}. Restore it, or convert the model again.")
+
+
+def check_row_format(version: Version, entry: PsEntry) -> None:
+    if entry.row_format != (rows := version.manifest.options.rows):
+        raise InputError(
+            f"{version.repository / PS_FILE} says that {version} has {entry.row_format} rows, but it was converted "
+            f'with --rows {rows}. Set "row_format" to "{rows}" in its entry.'
+        )
 
 
 def local_folder(version: Version, listed: str) -> Path:

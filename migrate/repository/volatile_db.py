@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from migrate.common.addresses import split_scheme
+from migrate.common.row_formats import ROW_FORMATS
 from migrate.errors import InputError
 
 Block = dict[str, Any]
@@ -61,19 +62,19 @@ def check_connections(block: Block, path: Path) -> None:
         )
 
 
-def moved_bytes(rows: int, width: int) -> int:
+def moved_bytes(rows: int, row_bytes: int) -> int:
     """Of a table's hashes together, each key and vector with its length."""
-    return rows * (9 + 5 + 4 * width)
+    return rows * (9 + 5 + row_bytes)
 
 
-def partitions_for(rows: int, width: int) -> int:
+def partitions_for(rows: int, row_bytes: int) -> int:
     """A power of two that leaves the table room to double."""
-    least = -(-2 * moved_bytes(rows, width) // MOVABLE_BYTES)
+    least = -(-2 * moved_bytes(rows, row_bytes) // MOVABLE_BYTES)
     return min(MOST_PARTITIONS, 1 << (least - 1).bit_length())
 
 
-def outgrows(rows: int, width: int, partitions: int) -> bool:
-    return moved_bytes(rows, width) > partitions * MOVABLE_BYTES and partitions < MOST_PARTITIONS
+def outgrows(rows: int, row_bytes: int, partitions: int) -> bool:
+    return moved_bytes(rows, row_bytes) > partitions * MOVABLE_BYTES and partitions < MOST_PARTITIONS
 
 
 def with_enough_partitions(document: Block) -> Block:
@@ -113,4 +114,6 @@ def split_table_id(table_id: str) -> tuple[str, int | None]:
 
 
 def _shapes(entry: Block) -> list[tuple[int, int]]:
-    return list(zip(entry.get("redis_table_rows", ()), entry.get("embedding_vecsize_per_table", ()), strict=False))
+    """Each table's number of rows, and the bytes of one."""
+    sizes = map(ROW_FORMATS[entry.get("row_format", "fp32")].row_bytes, entry.get("embedding_vecsize_per_table", ()))
+    return list(zip(entry.get("redis_table_rows", ()), sizes, strict=False))

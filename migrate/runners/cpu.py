@@ -10,7 +10,7 @@ from migrate.errors import InputError
 from migrate.graph.onnx_errors import onnx_errors
 from migrate.graph.plugin_nodes import PluginCall, plugin_calls
 from migrate.graph.stages import StagedGraph
-from migrate.repository.ps_config import find_entry
+from migrate.repository.ps_config import check_row_format, find_entry
 from migrate.repository.versions import ONNX_FILE, PS_FILE, Version
 from migrate.tables.host_table import HostTable
 from migrate.tables.store import OpenTable, TableStore, store_to_read
@@ -98,4 +98,5 @@ def open_table(version: Version, call: PluginCall, store: TableStore | None = No
             f"{version.repository / PS_FILE} gives {call.model_name!r} {len(entry.sparse_files)} tables of widths "
             f"{list(widths)}, but {ONNX_FILE} looks up {call.width} floats in table {call.table_id}."
         )
+    check_row_format(version, entry)
     return (store or store_to_read(version)).open(call.table_id, entry)

@@ -5,20 +5,20 @@ from pathlib import Path
 import numpy as np
 
 from migrate.common.arrays import Array
+from migrate.common.row_formats import FLOAT32, RowFormat
 from migrate.tables.key_index import KeyIndex, index_keys
-from migrate.tables.scan import ScanningLookup
+from migrate.tables.scan import SCANS_WORTH_AN_INDEX, ScanningLookup
 from migrate.tables.table import open_folder
 
 _SMALL_BYTES = 32 << 20
-_SCANS_WORTH_AN_INDEX = 8
 _KEYS_WORTH_AN_INDEX = 1 << 21
 
 
 class HostTable:
     """A large table answers its first few lookups by scanning, so one-off use never pays for an index."""
 
-    def __init__(self, folder: Path, width: int, default: float = 0.0) -> None:
-        self._table = open_folder(folder, width)
+    def __init__(self, folder: Path, width: int, default: float = 0.0, *, rows: RowFormat = FLOAT32) -> None:
+        self._table = open_folder(folder, width, rows)
         self._default = default
         self._scanner = ScanningLookup(self._table)
         self._indexed: tuple[KeyIndex, Array] | None = None
@@ -30,7 +30,9 @@ class HostTable:
         if self._indexed is None:
             table = self._table
             keys = np.concatenate([block.keys for block in table.key_blocks()])
-            vectors = np.memmap(table.vectors.path, "<f4", "r", shape=(table.records, table.width))
+            vectors = np.memmap(
+                table.vectors.path, table.vectors.dtype, "r", shape=(table.records, table.vectors.width)
+            )
             self._indexed = index_keys(keys), np.asarray(vectors)
             self._scanner = ScanningLookup(table)
 
@@ -43,11 +45,11 @@ class HostTable:
             return self._scanner.lookup(keys, self._default)
         index, stored = indexed
         rows = index.find(keys)
-        vectors: Array = stored.take(rows, axis=0, mode="clip")
+        vectors = self._table.row_format.decode(stored.take(rows, axis=0, mode="clip"))
         vectors[rows < 0] = self._default
         return vectors
 
     def _index_for(self, keys: Array) -> tuple[KeyIndex, Array] | None:
-        if self._scanner.scans >= _SCANS_WORTH_AN_INDEX or keys.size >= _KEYS_WORTH_AN_INDEX:
+        if self._scanner.scans >= SCANS_WORTH_AN_INDEX or keys.size >= _KEYS_WORTH_AN_INDEX:
             self.build_index()
         return self._indexed

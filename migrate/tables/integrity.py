@@ -4,15 +4,16 @@ from pathlib import Path
 
 from migrate.common.checksums import checksum
 from migrate.common.progress import progress
+from migrate.common.row_formats import FLOAT32, RowFormat
 from migrate.errors import InputError
 from migrate.repository.manifest import FileStamp, TableRecord
 from migrate.repository.versions import PLAN_FILE, Version
-from migrate.tables.table import KEY_FILE, VECTOR_FILE, open_folder
+from migrate.tables.table import KEY_FILE, open_folder
 from migrate.tables.writer import spot_check
 
 
-def stamps(folder: Path) -> dict[str, FileStamp]:
-    stats = {name: (folder / name).stat() for name in (KEY_FILE, VECTOR_FILE)}
+def stamps(folder: Path, rows: RowFormat = FLOAT32) -> dict[str, FileStamp]:
+    stats = {name: (folder / name).stat() for name in (KEY_FILE, rows.file)}
     return {name: FileStamp(bytes=stat.st_size, mtime_ns=stat.st_mtime_ns) for name, stat in stats.items()}
 
 

@@ -3,8 +3,11 @@
 import numpy as np
 
 from migrate.common.arrays import Array
+from migrate.common.row_formats import FLOAT32, RowFormat
 from migrate.tables.key_index import mixed
 from migrate.tables.table import Table
+
+SCANS_WORTH_AN_INDEX = 8
 
 
 def rows_with_keys(table: Table, wanted: Array) -> tuple[Array, Array]:
@@ -55,8 +58,10 @@ class ScanningLookup:
             self._rows.update(zip(found_keys.tolist(), found_rows.tolist(), strict=True))
         return np.array([self._rows[key] for key in distinct.tolist()], np.int64)[inverse].reshape(keys.shape)
 
-    def lookup(self, keys: Array, default: float = 0.0) -> Array:
+    def lookup(self, keys: Array, default: float = 0.0, rounding: RowFormat = FLOAT32) -> Array:
+        """Each row comes back as it would once `rounding` had stored it."""
         rows, inverse = np.unique(self.find(keys).ravel(), return_inverse=True)
         vectors = np.full((len(rows), self._table.width), default, np.float32)
-        vectors[rows >= 0] = self._table.vectors.take(rows[rows >= 0])
+        stored = self._table.vectors.take(rows[rows >= 0])
+        vectors[rows >= 0] = rounding.rounded(self._table.row_format.decode(stored).astype(np.float32))
         return vectors[inverse].reshape(*keys.shape, self._table.width)

@@ -17,7 +17,6 @@ from migrate.tables.redis.seals import check_pushed
 from migrate.tables.redis.settings import RedisTables, redis_tables
 from migrate.tables.redis.table import RedisTable
 from migrate.tables.survey import SurveyedTable
-from migrate.tables.table import FLOAT32
 from migrate.tables.writer import space_needed, spot_check, write_folder
 
 FILES_VARIABLE = "HPS_TABLES_FROM_FILES"
@@ -29,19 +28,18 @@ OpenTable = HostTable | RedisTable
 class TableStore:
     """Rows copied into the version's folder. The other stores say what they do differently."""
 
-    rows = FLOAT32
     addresses: tuple[str, ...] = ()
     """Of the database that holds the rows, if one does."""
 
-    def __init__(self, version: Version) -> None:
-        self.version = version
+    def __init__(self, version: Version, options: Options | None = None) -> None:
+        self.version, self.rows = version, (options or version.manifest.options).row_format
 
     def space_needed(self, source: SurveyedTable) -> int:
-        return space_needed(source.table, source.keys.rows, self.version.folder)
+        return space_needed(source.table, source.keys.rows, self.version.folder, self.rows)
 
     def place(self, source: SurveyedTable, folder: str, checksums: dict[str, str]) -> TableRecord:
         """Take in a table of a version that is being written, and add the checksums of any new files."""
-        written = write_folder(source.table, source.keys.rows, self.version.folder / folder)
+        written = write_folder(source.table, source.keys.rows, self.version.folder / folder, self.rows)
         checksums.update({f"{folder}/{name}": digest for name, digest in written.items()})
         return _record(source, folder)
 
@@ -53,8 +51,10 @@ class TableStore:
         """As `entry` describes the table, or else as the manifest does."""
         record = self.version.manifest.tables[number]
         if entry is None:
-            return HostTable(self.version.folder / record.folder, record.width, record.default)
-        return HostTable(local_folder(self.version, entry.sparse_files[number]), record.width, entry.default(number))
+            return HostTable(self.version.folder / record.folder, record.width, record.default, rows=self.rows)
+        return HostTable(
+            local_folder(self.version, entry.sparse_files[number]), record.width, entry.default(number), rows=self.rows
+        )
 
     def check_files(self) -> None:
         """Cheap enough for every load."""
@@ -139,7 +139,8 @@ class RedisStore(TableStore):
 
 def file_store(version: Version, options: Options | None = None) -> TableStore:
     """The files, even of rows that are served from Redis. A version that has no manifest yet needs `options`."""
-    return (ReferencedStore if (options or version.manifest.options).tables == "reference" else TableStore)(version)
+    options = options or version.manifest.options
+    return (ReferencedStore if options.tables == "reference" else TableStore)(version, options)
 
 
 def open_store(version: Version) -> TableStore:

@@ -10,28 +10,12 @@ import numpy as np
 
 from migrate.common.arrays import Array
 from migrate.common.checksums import read_exactly, shortened
+from migrate.common.row_formats import FLOAT32, RowFormat
 from migrate.errors import InputError, os_errors_as
 
 KEY_FILE = "key"
-VECTOR_FILE = "emb_vector"
+VECTOR_FILE = FLOAT32.file
 _READ_BYTES = 4 << 20
-
-
-@dataclass(frozen=True)
-class RowFormat:
-    """How a store keeps a row's values."""
-
-    dtype: str
-
-    def row_bytes(self, width: int) -> int:
-        return np.dtype(self.dtype).itemsize * width
-
-    def table_bytes(self, rows: int, width: int) -> int:
-        """With the keys."""
-        return rows * (8 + self.row_bytes(width))
-
-
-FLOAT32 = RowFormat("<f4")
 
 
 @dataclass(frozen=True)
@@ -88,31 +72,35 @@ class Table:
     slot_ids: Column | None = None
     only_slots: tuple[int, ...] | None = None
     """Leaves out the rows of all other slots."""
+    row_format: RowFormat = FLOAT32
+    """Of a table that we wrote. `vectors` then holds stored rows, for it to decode."""
 
     @property
     def width(self) -> int:
-        return self.vectors.width
+        return self.vectors.width - self.row_format.extra_columns
 
     @property
     def is_hps_folder(self) -> bool:
         return self.only_slots is None and self.vectors == Column(self.path / VECTOR_FILE, "<f4", self.width)
 
     def key_blocks(self, *, with_slots: bool = False) -> Iterator[KeyBlock]:
-        for start, stop in self._spans(self.keys.stride if self.keys else 8):
+        for start, stop in self.spans(self.keys.stride if self.keys else 8):
             yield self._key_block(start, stop, with_slots)
 
     def row_blocks(self) -> Iterator[tuple[Array, Array]]:
         """Keys as int64 and their vectors as float32."""
-        for start, stop in self._spans(self.vectors.stride):
-            block = self._key_block(start, stop, with_slots=False)
-            vectors = self.vectors.read(start, stop)
-            if self.only_slots is not None:
-                vectors = vectors[block.rows - start]
-            with np.errstate(over="ignore"):
-                vectors = np.ascontiguousarray(vectors, "<f4")
-            yield block.keys, vectors
+        return (self.row_block(start, stop) for start, stop in self.spans(self.vectors.stride))
 
-    def _spans(self, stride: int) -> Iterator[tuple[int, int]]:
+    def row_block(self, start: int, stop: int) -> tuple[Array, Array]:
+        block = self._key_block(start, stop, with_slots=False)
+        vectors = self.vectors.read(start, stop)
+        if self.only_slots is not None:
+            vectors = vectors[block.rows - start]
+        with np.errstate(over="ignore"):
+            return block.keys, np.ascontiguousarray(self.row_format.decode(vectors), "<f4")
+
+    def spans(self, stride: int) -> Iterator[tuple[int, int]]:
+        """Of as many records as are read at once, where each has `stride` bytes."""
         step = max(1, _READ_BYTES // max(stride, 8))
         return ((start, min(start + step, self.records)) for start in range(0, self.records, step))
 
@@ -135,9 +123,10 @@ def file_size(path: Path) -> int:
     return path.stat().st_size
 
 
-def open_folder(folder: Path, width: int, *, with_slot_ids: bool = False) -> Table:
-    """A folder with `key` and `emb_vector`, as HugeCTR writes from v3.1 on and as HPS reads."""
-    keys, vectors = Column(folder / KEY_FILE, "<i8"), Column(folder / VECTOR_FILE, "<f4", width)
+def open_folder(folder: Path, width: int, row_format: RowFormat = FLOAT32, *, with_slot_ids: bool = False) -> Table:
+    """A folder with `key` and `emb_vector`, as HugeCTR writes from v3.1 on and as HPS reads, or one of ours."""
+    keys = Column(folder / KEY_FILE, "<i8")
+    vectors = Column(folder / row_format.file, row_format.dtype, width + row_format.extra_columns)
     key_bytes, vector_bytes = file_size(keys.path), file_size(vectors.path)
     rows, odd_bytes = divmod(key_bytes, 8)
     if odd_bytes or not rows:
@@ -146,7 +135,7 @@ def open_folder(folder: Path, width: int, *, with_slot_ids: bool = False) -> Tab
         fitting_width, rest = divmod(vector_bytes, rows * 4)
         cause = (
             f"That fits vectors of {fitting_width} floats: check that the table and the graph belong together."
-            if fitting_width and not rest
+            if fitting_width and not rest and not row_format.rounds
             else "One of the two files is incomplete or from another snapshot."
         )
         raise InputError(
@@ -155,7 +144,7 @@ def open_folder(folder: Path, width: int, *, with_slot_ids: bool = False) -> Tab
         )
     slot_ids = Column(folder / "slot_id", "<i8")
     if not (with_slot_ids and slot_ids.path.exists()):
-        return Table(folder, rows, keys, vectors)
+        return Table(folder, rows, keys, vectors, row_format=row_format)
     if (slot_bytes := file_size(slot_ids.path)) != key_bytes:
         raise InputError(f"{slot_ids.path} has {slot_bytes:,} bytes; expected {key_bytes:,}, as many as the key file.")
-    return Table(folder, rows, keys, vectors, slot_ids)
+    return Table(folder, rows, keys, vectors, slot_ids, row_format=row_format)

@@ -1,29 +1,32 @@
-"""Writing a table as an HPS folder. Each byte is checked, checksummed and copied in one pass."""
+"""Writing a table as an HPS folder. Each byte is checked, checksummed and copied or rounded in one pass."""
 
 import fcntl
 import os
 import tempfile
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 
 from migrate.common.arrays import Array
-from migrate.common.checksums import RunningChecksum, checksum
+from migrate.common.checksums import RunningChecksum, checksum, reading_threads
 from migrate.common.progress import Advance, progress
+from migrate.common.row_formats import FLOAT16, FLOAT32, RowFormat
 from migrate.errors import InputError
-from migrate.tables.table import FLOAT32, KEY_FILE, VECTOR_FILE, Table
+from migrate.tables.table import KEY_FILE, VECTOR_FILE, Table
 
 _FICLONE = 0x40049409
 _SPOT_CHECKS = 256
 
 
-def write_folder(table: Table, rows: int, folder: Path) -> dict[str, str]:
+def write_folder(table: Table, rows: int, folder: Path, row_format: RowFormat = FLOAT32) -> dict[str, str]:
     """Write the table's `rows` rows, and return each file's checksum."""
     folder.mkdir(parents=True)
-    with progress(f"Copying {table.path.name}", FLOAT32.table_bytes(rows, table.width)) as advance:
-        if not table.is_hps_folder:
-            return _rewrite(table, rows, folder, advance)
+    with progress(f"Copying {table.path.name}", row_format.table_bytes(rows, table.width)) as advance:
+        if row_format.rounds or not table.is_hps_folder:
+            return _rewrite(table, rows, folder, row_format, advance)
 
         def check_vectors(offset: int, block: memoryview) -> None:
             finite = np.isfinite(np.frombuffer(block, "<f4"))
@@ -51,13 +54,13 @@ def spot_check(table: Table) -> str:
     return fingerprint.result()
 
 
-def space_needed(table: Table, rows: int, destination: Path) -> int:
+def space_needed(table: Table, rows: int, destination: Path, row_format: RowFormat) -> int:
     """Nothing, where the file system can share the source's blocks."""
-    if table.is_hps_folder:
+    if table.is_hps_folder and not row_format.rounds:
         with (table.path / KEY_FILE).open("rb") as original, tempfile.TemporaryFile(dir=destination) as trial:
             if _clone(original.fileno(), trial.fileno()):
                 return 0
-    return FLOAT32.table_bytes(rows, table.width)
+    return row_format.table_bytes(rows, table.width)
 
 
 def _clone(source: int, target: int) -> bool:
@@ -82,19 +85,50 @@ def _copy(source: Path, target: Path, check: Callable[[int, memoryview], None], 
         return checksum(target if cloned else source, visit)
 
 
-def _rewrite(table: Table, rows: int, folder: Path, advance: Advance) -> dict[str, str]:
+def _rewrite(table: Table, rows: int, folder: Path, row_format: RowFormat, advance: Advance) -> dict[str, str]:
     # HPS refuses empty files. A row of zeros answers just as a missing key does.
-    blocks = table.row_blocks() if rows else [(np.zeros(1, "<i8"), np.zeros((1, table.width), "<f4"))]
-    sums = {KEY_FILE: RunningChecksum(), VECTOR_FILE: RunningChecksum()}
-    with (folder / KEY_FILE).open("wb") as key_file, (folder / VECTOR_FILE).open("wb") as vector_file:
-        for keys, vectors in blocks:
-            if not (finite := np.isfinite(vectors)).all():
-                raise _not_finite(table, f"the vector of key {keys[finite.all(axis=1).argmin()]}")
-            for name, file, array in ((KEY_FILE, key_file, keys), (VECTOR_FILE, vector_file, vectors)):
+    zeros = np.zeros(1, "<i8"), row_format.encode(np.zeros((1, table.width), "<f4"))[0]
+    sums = {KEY_FILE: RunningChecksum(), row_format.file: RunningChecksum()}
+    with (folder / KEY_FILE).open("wb") as key_file, (folder / row_format.file).open("wb") as row_file:
+        for block in _encoded_blocks(table, row_format) if rows else [zeros]:
+            for file, running, array in zip((key_file, row_file), sums.values(), block, strict=True):
                 file.write(_bytes(array))
-                sums[name].update(_bytes(array))
+                running.update(_bytes(array))
                 advance(array.nbytes)
     return {name: running.result() for name, running in sums.items()}
+
+
+def _encoded_blocks(table: Table, row_format: RowFormat) -> Iterator[tuple[Array, Array]]:
+    """Keys and stored rows, in order. Threads work a few blocks ahead, so that memory stays flat."""
+
+    def encoded(start: int, stop: int) -> tuple[Array, Array]:
+        keys, vectors = table.row_block(start, stop)
+        stored, unfit = row_format.encode(vectors)
+        if unfit is not None:
+            raise _unfit(table, row_format, int(keys[unfit]), vectors[unfit])
+        return keys, stored
+
+    threads, waiting = reading_threads(), deque[Future[tuple[Array, Array]]]()
+    with ThreadPoolExecutor(threads) as pool:
+        for span in table.spans(table.vectors.stride):
+            waiting.append(pool.submit(encoded, *span))
+            if len(waiting) > 2 * threads:
+                yield waiting.popleft().result()
+        yield from (future.result() for future in waiting)
+
+
+def _unfit(table: Table, row_format: RowFormat, key: int, vector: Array) -> InputError:
+    if not np.isfinite(vector).all():
+        return _not_finite(table, f"the vector of key {key}")
+    limit, advice = (
+        ("its values end at 65,504", "int8 or fp32")
+        if row_format is FLOAT16
+        else ("its range overflows float32", "fp32")
+    )
+    return InputError(
+        f"{table.vectors.path} has {vector[np.abs(vector).argmax()]:g} in the vector of key {key}, which --rows "
+        f"{row_format.name} can't hold: {limit}. Convert with --rows {advice}."
+    )
 
 
 def _bytes(array: Array) -> memoryview:

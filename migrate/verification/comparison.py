@@ -14,7 +14,11 @@ from migrate.runners.base import Runner, predict_in_batches
 from migrate.runners.cpu import CpuRunner
 from migrate.sources.base import Reference
 from migrate.sources.kinds import reload_source
+from migrate.tables.store import TableStore
 from migrate.verification.probe import Batch, make_probe, read_probe
+from migrate.verification.rounding import Rounding, rounding_of
+from migrate.verification.source_graph import unrounded_source
+from migrate.verification.stored_reference import stored_reference
 
 TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2}
 _LAYER_SLACK = 10
@@ -30,11 +34,13 @@ class Comparison(Report):
     worst_error: float
     """Infinite (null in JSON) where an answer was NaN or had another shape."""
     first_divergent_layer: str | None = None
+    rounding: Rounding | None = None
     passed: bool
 
     def blocks(self) -> Iterator[Block]:
-        verdict = "match" if self.passed else "DO NOT MATCH"
-        if not self.passed and self.worst_error <= self.tolerance:
+        outputs_match = self.worst_error <= self.tolerance
+        verdict = "match" if outputs_match and not self.first_divergent_layer else "DO NOT MATCH"
+        if outputs_match and self.first_divergent_layer:
             verdict += " in an inner layer, though the outputs do"
         yield (
             f"The numbers {verdict}: worst error {self.worst_error:.1e}, tolerance {self.tolerance:.0e}.\n"
@@ -42,6 +48,7 @@ class Comparison(Report):
         )
         if self.first_divergent_layer:
             yield f"The first to diverge is {self.first_divergent_layer}."
+        yield from self.rounding.blocks() if self.rounding else ()
 
     def require(self, subject: object) -> None:
         if not self.passed:
@@ -99,8 +106,14 @@ def _first_divergent_layer(runner: CpuRunner, reference: Reference, inputs: Tens
     return None
 
 
+def with_rounding(comparison: Comparison, store: TableStore, runner: Runner, batches: list[Batch]) -> Comparison:
+    rounding = rounding_of(store, runner, batches)
+    passed = comparison.passed and not (rounding and rounding.lookups_wrong)
+    return comparison.model_copy(update={"rounding": rounding, "passed": passed})
+
+
 def compare_with_source(
-    version: Version,
+    store: TableStore,
     runner: Runner,
     inputs: Tensors | None,
     tolerance: float | None,
@@ -108,14 +121,27 @@ def compare_with_source(
     *,
     allow_dynamic_dump: bool = False,
 ) -> Comparison:
+    version = store.version
     if model := reload_source(version, allow_dynamic_dump=allow_dynamic_dump):
-        batches = [Batch(inputs, model.reference.predict(inputs))] if inputs else make_probe(model)
-        return compare(
-            version, runner, batches, model.reference.description, tolerance=tolerance, layers=model.reference
-        )
+        with stored_reference(version, model) as reference:
+            given = [Batch.of(inputs, model.reference.predict(inputs), reference)] if inputs else None
+            batches = given or make_probe(model, reference)
+            found = compare(version, runner, batches, reference.description, tolerance=tolerance, layers=reference)
+        return with_rounding(found, store, runner, batches)
     absent = f"The checkpoint at {version.manifest.source.folder} is gone or has been overwritten"
     if inputs:
         raise InputError(f"{absent}, so --input needs --expected.")
     notes.append(f"{absent}, so the answers that it gave at conversion stand in for it.")
     probe = read_probe(version.folder / PROBE_FILE)
-    return compare(version, runner, probe, "the checkpoint's saved answers", tolerance=tolerance)
+    found = compare(version, runner, probe, "the checkpoint's saved answers", tolerance=tolerance)
+    return with_rounding(found, store, runner, probe)
+
+
+def compare_with_recorded(store: TableStore, runner: Runner, recorded: Batch, tolerance: float | None) -> Comparison:
+    """They were recorded with float32 rows."""
+    version, against, batches = store.version, "the recorded predictions", [recorded]
+    if model := unrounded_source(version):
+        with stored_reference(version, model) as reference:
+            batches = [Batch.of(recorded.inputs, recorded.expected, reference)]
+        against = reference.describe(against)
+    return with_rounding(compare(version, runner, batches, against, tolerance=tolerance), store, runner, batches)

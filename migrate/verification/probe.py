@@ -1,7 +1,7 @@
 """Sampled requests with the checkpoint's answers. A version keeps one, for machines without the checkpoint."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import prod
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from migrate.errors import InputError
 from migrate.repository.interface import ROWS
 from migrate.repository.versions import Version
 from migrate.sources.base import SourceModel
+from migrate.verification.stored_reference import StoredReference
 
 _ODD_BATCH = 37
 
@@ -22,22 +23,29 @@ _ODD_BATCH = 37
 class Batch:
     inputs: Tensors
     expected: Tensors
+    unrounded: Tensors = field(default_factory=dict)
+    """The source's own answers, where `expected` allows for rounded rows."""
+
+    @classmethod
+    def of(cls, inputs: Tensors, answers: Tensors, reference: StoredReference) -> "Batch":
+        return cls(inputs, reference.moved(inputs, answers), answers if reference.rounds else {})
 
 
-def make_probe(model: SourceModel) -> list[Batch]:
+def make_probe(model: SourceModel, reference: StoredReference) -> list[Batch]:
     """Batches of the largest size, of an odd size and of one row. The first holds the others' keys."""
-    most, reference = model.options.max_batch_size, model.reference
+    most = model.options.max_batch_size
     full_batches = min(4, -(-128 // most))
     spans = [(number * most, (number + 1) * most) for number in range(full_batches)]
     spans += [(0, min(_ODD_BATCH, most - 1 + most % 2)), (0, 1)]
-    return [Batch(inputs, reference.predict(inputs)) for inputs in model.sample_requests(list(dict.fromkeys(spans)))]
+    requests = model.sample_requests(list(dict.fromkeys(spans)))
+    return [Batch.of(inputs, model.reference.predict(inputs), reference) for inputs in requests]
 
 
 def write_probe(path: Path, probe: list[Batch]) -> None:
     arrays: Tensors = {}
     for number, batch in enumerate(probe):
-        arrays |= {f"{number}/inputs/{name}": array for name, array in batch.inputs.items()}
-        arrays |= {f"{number}/expected/{name}": np.asarray(array) for name, array in batch.expected.items()}
+        for role, tensors in vars(batch).items():
+            arrays |= {f"{number}/{role}/{name}": np.asarray(array) for name, array in tensors.items()}
     write_npz(path, arrays)
 
 
@@ -47,7 +55,7 @@ def read_probe(path: Path) -> list[Batch]:
         number, _, rest = key.partition("/")
         role, _, name = rest.partition("/")
         batch = batches.setdefault(number, Batch({}, {}))
-        (batch.inputs if role == "inputs" else batch.expected)[name] = array
+        vars(batch).get(role, batch.expected)[name] = array
     if not batches or not all(batch.inputs and batch.expected for batch in batches.values()):
         raise InputError(f"{path} is damaged. Convert the model again.")
     return list(batches.values())

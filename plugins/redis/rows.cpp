@@ -32,14 +32,20 @@ struct Partition {
   Batch inspection() const { return {{"GET", seal_key}, {"HLEN", values_key}}; }
 };
 
+// Two formats may have rows of one length, so the seal names the format too.
+std::string sealed_width(const TableConfig& config) {
+  if (config.format == RowFormat::kFloat32) return text(config.width);
+  return text(config.width, ':', name_of(config.format));
+}
+
 class RedisRows final : public RowSource {
  public:
   explicit RedisRows(const TableConfig& config)
       : config_(config.redis.value()),
-        format_(config.format),
         row_bytes_(config.row_bytes()),
         key_bytes_(config.keys_are_32_bit ? 4 : 8),
-        seal_start_(text(config_.table_id, ' ', config.width, ' ', key_bytes_, ' ', config_.partitions, ' ')),
+        seal_start_(
+            text(config_.table_id, ' ', sealed_width(config), ' ', key_bytes_, ' ', config_.partitions, ' ')),
         tls_(make_tls_context(config_)),
         known_(config_.seeds) {
     for (uint32_t number = 0; number < config_.partitions; ++number) {
@@ -71,7 +77,7 @@ class RedisRows final : public RowSource {
     if (const auto& tls = config_.tls) {
       settings += text(tls->authority, tls->certificate, tls->key, tls->server_name);
     }
-    return text(config_.tag, ' ', seal_start_, name_of(format_), ' ', std::hash<std::string>{}(settings));
+    return text(config_.tag, ' ', seal_start_, std::hash<std::string>{}(settings));
   }
 
   std::string describe() const override {
@@ -128,7 +134,7 @@ class RedisRows final : public RowSource {
     const std::string_view seal = string_of(mark);
     const long long rows = count.integer;
     if (seal == seal_start_ + std::to_string(rows)) return static_cast<uint64_t>(rows);
-    std::string fault = "was pushed with another num_partitions, width or key type";
+    std::string fault = "was pushed with another num_partitions, width, row_format or key type";
     if (seal.empty()) {
       fault = "has not been pushed in full, or has been removed";
     } else if (seal.rfind(config_.table_id + ' ', 0) != 0) {
@@ -141,7 +147,6 @@ class RedisRows final : public RowSource {
   }
 
   const RedisConfig config_;
-  const RowFormat format_;
   const size_t row_bytes_;
   const size_t key_bytes_;
   const std::string seal_start_;

@@ -14,7 +14,7 @@ from migrate.diagnosis.rules.base import Rules
 from migrate.errors import InputError, MigrateError
 from migrate.repository.ps_config import MOST_BUFFERS, ps_document
 from migrate.tables.store import open_store
-from migrate.tables.table import KEY_FILE, VECTOR_FILE, open_folder
+from migrate.tables.table import KEY_FILE, open_folder
 
 rules = Rules()
 
@@ -54,7 +54,9 @@ def ps_table_path(case: Case) -> Iterator[Problem]:
                 # Only the server may be able to see it.
                 unsure = not version and (lookup.uses_hps or Path(path).is_absolute())
                 yield Problem(lookup.name, f"{subject}, which isn't on this machine.", fix, mild=unsure)
-            elif folder and (lost := [name for name in (KEY_FILE, VECTOR_FILE) if not (folder / name).is_file()]):
+            elif folder and (
+                lost := [name for name in (KEY_FILE, lookup.entry.rows.file) if not (folder / name).is_file()]
+            ):
                 yield Problem(lookup.name, f"{subject}, which lacks the file {listing(lost)}.", fix)
             elif folder and own and folder.resolve() != own.resolve():
                 yield Problem(lookup.name, f"{subject}, but the dense weights were trained with {own}.", fix)
@@ -76,7 +78,7 @@ def ps_width(case: Case) -> Iterator[Problem]:
         else:
             for folder, width in _whole_tables(lookup):
                 try:
-                    open_folder(folder, width)
+                    open_folder(folder, width, lookup.entry.rows)
                 except InputError as error:
                     yield Problem(lookup.name, f"{lookup.place}: {error}", fix)
     for hit in case.log.find(r"emb_vec_size must be equal to"):
@@ -191,7 +193,9 @@ def _for_hps(lookup: PsUse, cause: str, fix: str) -> Problem:
 
 def _whole_tables(lookup: PsUse) -> Iterator[tuple[Path, int]]:
     for path, width in zip(lookup.entry.sparse_files, lookup.entry.embedding_vecsize_per_table, strict=False):
-        if (folder := lookup.folder(path)) and all((folder / name).is_file() for name in (KEY_FILE, VECTOR_FILE)):
+        if (folder := lookup.folder(path)) and all(
+            (folder / name).is_file() for name in (KEY_FILE, lookup.entry.rows.file)
+        ):
             yield folder, width
 
 
@@ -212,7 +216,7 @@ def _largest_request(lookup: PsUse) -> tuple[int, list[int]]:
 def _key_beyond_32_bits(lookup: PsUse) -> int | None:
     for folder, width in _whole_tables(lookup):
         try:
-            for keys, _, _ in open_folder(folder, width).key_blocks():
+            for keys, _, _ in open_folder(folder, width, lookup.entry.rows).key_blocks():
                 if len(wide := keys[(keys < -(2**31)) | (keys >= 2**32)]):
                     return int(wide[0])
         except InputError:

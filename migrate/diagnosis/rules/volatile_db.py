@@ -55,13 +55,13 @@ def redis_hash_size(case: Case) -> Iterator[Problem]:
         with suppress(InputError):
             tables = redis_tables(lookup.version) if lookup.version else None
         for layout, table in zip(tables.layouts, tables.version.manifest.tables, strict=True) if tables else ():
-            if volatile_db.outgrows(table.rows, table.width, layout.partitions):
-                each = size(volatile_db.moved_bytes(table.rows, table.width) / layout.partitions)
+            if volatile_db.outgrows(table.rows, layout.row_bytes, layout.partitions):
+                each = size(volatile_db.moved_bytes(table.rows, layout.row_bytes) / layout.partitions)
                 cause = (
                     f"{layout.tag} has about {each} in each of its hashes. Redis can't move one of over 512 MB to "
                     "another node, so resharding the cluster would fail."
                 )
-                needed = volatile_db.partitions_for(table.rows, table.width)
+                needed = volatile_db.partitions_for(table.rows, layout.row_bytes)
                 fix = f"Stop Triton, set num_partitions to {needed} in ps.json, and run hps-migrate tables push."
                 yield Problem(lookup.name, cause, fix)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from migrate.common.arrays import Array
+from migrate.common.row_formats import FLOAT32, RowFormat
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,11 @@ class KeyLayout:
     width: int
     key_bytes: int
     partitions: int
+    row_format: RowFormat = FLOAT32
+
+    @property
+    def row_bytes(self) -> int:
+        return self.row_format.row_bytes(self.width)
 
     def values_key(self, partition: int) -> str:
         return self._key(partition, "v")
@@ -37,7 +43,9 @@ class KeyLayout:
 
     def mark(self, count: int) -> bytes:
         """A seal, with the partition's rows, or a cursor, with the rows of the file that have been sent."""
-        return f"{self.table_id} {self.width} {self.key_bytes} {self.partitions} {count}".encode()
+        # Two formats may have rows of one length, so a reader that expects another must find no seal of its own.
+        width = f"{self.width}:{self.row_format.name}" if self.row_format.rounds else self.width
+        return f"{self.table_id} {width} {self.key_bytes} {self.partitions} {count}".encode()
 
     def count_in(self, mark: bytes | None) -> int | None:
         """None unless the mark is of this very table and layout."""

@@ -25,7 +25,7 @@ from migrate.tables.redis.removal import remove_partitions
 from migrate.tables.redis.room import require_room
 from migrate.tables.redis.seals import check_table, inspecting
 from migrate.tables.redis.settings import RedisTables
-from migrate.tables.table import KEY_FILE, VECTOR_FILE, Table, open_folder
+from migrate.tables.table import KEY_FILE, Table, open_folder
 from migrate.tables.writer import spot_check
 
 BLOCK_BYTES = 4 << 20
@@ -90,7 +90,7 @@ class _Push:
             return 0
         if not self._folder.is_dir():
             raise InputError(f"{self._folder} is missing. Push from a machine that has the tables of {self._version}.")
-        table, before = open_folder(self._folder, self._layout.width), stamps(self._folder)
+        table, before = open_folder(self._folder, self._layout.width, self._layout.row_format), self._stamps()
         self._check_files(table)
         self.remainder.clear_other_layout()
         counts = _RowCounts(table, self._layout)
@@ -104,14 +104,17 @@ class _Push:
         """The seal vouches for the table that was verified, so nothing else may go in under it."""
         record, checksums = self._record, self._version.manifest.checksums
         if record.stamps:
-            if stamps(self._folder) != record.stamps or spot_check(table) != record.spot_checksum:
+            if self._stamps() != record.stamps or spot_check(table) != record.spot_checksum:
                 raise self._changed()
             return
-        for name in KEY_FILE, VECTOR_FILE:
+        for name in KEY_FILE, table.row_format.file:
             with progress(f"Checking {name} of {self._layout.tag}", (self._folder / name).stat().st_size) as advance:
                 found = checksum(self._folder / name, lambda offset, block: advance(block.nbytes))
             if found != checksums[f"{record.folder}/{name}"]:
                 raise self._changed()
+
+    def _stamps(self) -> dict[str, FileStamp]:
+        return stamps(self._folder, self._layout.row_format)
 
     def _changed(self) -> CheckError:
         return CheckError(f"{self._folder} has changed since {self._version} was converted. Restore it and push again.")
@@ -125,7 +128,7 @@ class _Push:
                 groups = [(n, own[own >= starts[n] - start]) for n, own in layout.by_partition(stored) if n in starts]
                 writes = [self._writing(n, stored[own], vectors[own]) for n, own in groups if len(own)]
                 # Once a changed row is in Redis, a cursor or an earlier seal vouches for it.
-                if stamps(self._folder) != checked:
+                if self._stamps() != checked:
                     raise self._changed()
                 # Others may be filling the cluster too.
                 require_room(self._cluster, self.remainder.growth())

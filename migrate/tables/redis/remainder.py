@@ -74,7 +74,7 @@ class Remainder:
     def _bytes(self, rows: int) -> int:
         key_bytes, policy = self._layout.key_bytes, self._tables.settings.database.overflow_policy
         usage = 0 if policy.endswith("random") else hash_bytes(rows, key_bytes, 8)
-        return hash_bytes(rows, key_bytes, 4 * self._layout.width) + usage
+        return hash_bytes(rows, key_bytes, self._layout.row_bytes) + usage
 
 
 def undo(tables: RedisTables, begun: list[Remainder]) -> str:

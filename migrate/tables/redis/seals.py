@@ -25,7 +25,7 @@ def require_whole(version: Version, layout: KeyLayout, partition: int, seal: byt
     elif layout.is_foreign(seal):
         fault = "belongs to another checkpoint"
     elif (sealed := layout.count_in(seal)) is None:
-        fault = "was pushed with another num_partitions"
+        fault = "was pushed with another num_partitions or row_format"
     else:
         fault = f"had {sealed:,} rows when it was pushed, and now has {rows:,}"
     choice = ["--name", version.name, "--model-version", version.number]

@@ -80,7 +80,14 @@ def redis_tables(version: Version) -> RedisTables | None:
     key_bytes = 4 if manifest.options.target.key_dtype == "int32" else 8
     shared = settings.database.num_partitions
     layouts = (
-        KeyLayout(f"hps_et.{version.ps_name}.{name}", digest, table.width, key_bytes, own or shared)
+        KeyLayout(
+            f"hps_et.{version.ps_name}.{name}",
+            digest,
+            table.width,
+            key_bytes,
+            own or shared,
+            manifest.options.row_format,
+        )
         for name, (digest, own), table in zip(entry.embedding_table_names, ids, manifest.tables, strict=True)
     )
     return RedisTables(version, settings, tuple(layouts))

@@ -59,13 +59,14 @@ class RedisTable:
             for count in before, after:
                 require_whole(self._version, layout, partition, seal, count)
             values = [value for value in rows if value is not None]
-            if wrong := set(map(len, values)) - {4 * layout.width}:
+            if wrong := set(map(len, values)) - {layout.row_bytes}:
                 raise CheckError(
                     f"{layout.values_key(partition)} in Redis has a row of {min(wrong)} bytes; expected "
-                    f"{4 * layout.width}. Something else writes there. Delete that key, and push the tables again."
+                    f"{layout.row_bytes}. Something else writes there. Delete that key, and push the tables again."
                 )
             present = wanted[own[[value is not None for value in rows]]]
-            vectors[present] = np.frombuffer(b"".join(values), "<f4").reshape(-1, layout.width)
+            data = np.frombuffer(b"".join(values), np.uint8).reshape(-1, layout.row_bytes)
+            vectors[present] = layout.row_format.decode(data.view(layout.row_format.dtype))
             found[present] = True
 
     def _reading(self, partition: int, stored: Array) -> Batch:

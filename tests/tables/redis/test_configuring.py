@@ -119,9 +119,9 @@ def test_another_conversions_ps_json_is_refused(checkpoint, retrained, repo, tmp
     [(30, 4, 1), (40_000_000, 128, 128), (10**9, 1, 128), (10**9, 128, 4096), (10**10, 128, 16384)],
 )
 def test_no_hash_passes_what_redis_can_move(rows, width, partitions):
-    assert volatile_db.partitions_for(rows, width) == partitions
+    assert volatile_db.partitions_for(rows, 4 * width) == partitions
     assert rows * (8 + 4 * width) / partitions < 512 << 20
-    assert not volatile_db.outgrows(rows, width, partitions)
+    assert not volatile_db.outgrows(rows, 4 * width, partitions)
 
 
 @pytest.fixture
@@ -168,7 +168,7 @@ def test_an_old_repositorys_partitions_are_raised_to_suit_its_tables(tmp_path, r
     for name in "ab":
         migrate.convert(old, repo, name=name, engine="skip", plugin="merlin")
     entry, written = read_ps(repo)["models"][0], read_ps(repo)["volatile_db"]
-    needed = volatile_db.partitions_for(entry["redis_table_rows"][0], entry["embedding_vecsize_per_table"][0])
+    needed = volatile_db.partitions_for(entry["redis_table_rows"][0], 4 * entry["embedding_vecsize_per_table"][0])
     assert written["num_partitions"] == needed > 1
 
 

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import migrate
+from migrate.common.row_formats import ROW_FORMATS
 from migrate.graph.plugin_nodes import PluginCall
 from migrate.repository import volatile_db
 from migrate.repository.versions import open_version
@@ -361,3 +362,24 @@ def test_the_password_stays_in_ps_json(secured, checkpoint):
     assert "hunter2" not in "".join(f"{report} {report.to_dict()}" for report in reports)
     files = [path for path in secured.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
     assert files == [secured / "ps.json"]
+
+
+@pytest.mark.parametrize("rows", ["fp16", "int8"])
+def test_rounded_rows_are_read_from_redis_and_from_files(rows, cluster, converting, open_reader, monkeypatch):
+    repository = converting(cluster.addresses, rows=rows, gpu_cache=0.5)
+    migrate.push_tables(repository)
+    keys, expected = np.array([*KEYS, *WIDE_KEYS, 1]), [*ROW_FORMATS[rows].rounded(VECTORS), np.zeros(4)]
+    reader = open_reader(repository)
+    for _ in "from Redis", "partly from the cache":
+        np.testing.assert_array_equal(reader.lookup(keys), expected)
+    assert migrate.verify(repository).comparison.rounding.lookups_checked == len(VECTORS)
+    monkeypatch.setenv("HPS_TABLES_FROM_FILES", "1")
+    np.testing.assert_array_equal(open_reader(repository).lookup(keys), expected)
+
+
+@pytest.mark.parametrize("claimed", ["fp32", "fp16"])
+def test_rows_are_not_read_as_another_format(claimed, cluster, converting, open_reader):
+    migrate.push_tables(repository := converting(cluster.addresses, rows="int8"))
+    edit_entry(repository, row_format=claimed)
+    with pytest.raises(migrate.MigrateError, match="row_format"):
+        open_reader(repository)

@@ -68,7 +68,7 @@ def test_the_estimates_are_close_to_what_redis_takes(cluster, rows, width):
     node._connection.send_packed_command([command("HSET", "key", rows=(np.arange(rows) << 8, vectors))])
     assert node._connection.read_response() == rows
     assert 0.95 < hash_bytes(rows, 8, 4 * width) / node("MEMORY", "USAGE", "key", "SAMPLES", 0) < 1.3
-    assert 1 <= moved_bytes(rows, width) / len(node("DUMP", "key")) < 1.3
+    assert 1 <= moved_bytes(rows, 4 * width) / len(node("DUMP", "key")) < 1.3
 
 
 @pytest.mark.parametrize("policy", ["noeviction", "allkeys-lru", "volatile-lru"])

@@ -1,0 +1,113 @@
+"""--rows fp16 and --rows int8, through a repository's whole life."""
+
+import json
+import shutil
+import struct
+
+import numpy as np
+import pytest
+
+import migrate
+from migrate.common.row_formats import ROW_FORMATS
+from migrate.tables import host_table, table
+from tests.support import graphs
+from tests.support.cases import assert_same, cli
+from tests.support.checkpoints import write_checkpoint, write_table
+from tests.support.converting import TABLE, answers, convert, refusal, requests
+from tests.support.triton import serving
+
+
+@pytest.fixture(params=["fp16", "int8"])
+def rows(request):
+    return request.param
+
+
+def read_rows(folder, rows, width):
+    """By key, from the manual's description of the files alone."""
+    data, keys = (folder / f"emb_vector.{rows}").read_bytes(), np.fromfile(folder / "key", "<i8").tolist()
+    if rows == "fp16":
+        return dict(zip(keys, np.float32(list(struct.iter_unpack(f"<{width}e", data))), strict=True))
+    records = np.float32(list(struct.iter_unpack(f"<{width}B2f", data)))
+    return dict(zip(keys, records[:, -2:-1] * records[:, :-2] + records[:, -1:], strict=True))
+
+
+def rounded_copy(checkpoint, rows):
+    """A checkpoint that was trained to the very values that `rows` stores."""
+    copy = shutil.copytree(checkpoint, checkpoint.with_name(f"{checkpoint.name}-rounded"))
+    vectors = np.fromfile(copy / TABLE / "emb_vector", "<f4").reshape(-1, 4)
+    ROW_FORMATS[rows].rounded(vectors).tofile(copy / TABLE / "emb_vector")
+    return copy
+
+
+@pytest.mark.parametrize(
+    ("lookup", "width", "small_bytes"), [("hps", 5, 0), ("hps", 40, 1 << 20), ("embedded", 5, 0), ("embedded", 8, 0)]
+)
+def test_lookups_give_the_stored_rows(rows, lookup, width, small_bytes, tmp_path, repo, monkeypatch):
+    monkeypatch.setattr(table, "_READ_BYTES", 1000)
+    monkeypatch.setattr(host_table, "_SMALL_BYTES", small_bytes)
+    rng = np.random.default_rng(0)
+    folder = write_checkpoint(tmp_path / "checkpoint", graphs.bare_embedding([1], width=width))
+    keys, vectors = rng.integers(0, 2**62, 500), rng.normal(0, 1, (500, width))
+    write_table(folder / TABLE, keys, vectors)
+    convert(folder, repo, rows=rows, lookup=lookup)
+
+    stored = read_rows(repo / "m/1/tables/0", rows, width)
+    expected = np.array([*(stored[key] for key in keys), np.zeros(width)])
+    assert 0 < np.abs(expected[:-1] - vectors).max() < (2e-3 if rows == "fp16" else 2e-2)
+    asked = {"keys": np.append(keys, 7)[:, None]}
+    assert_same(migrate.predict(repo, asked).outputs, {"out": expected}, 0)
+    with migrate.load(repo) as model:
+        assert_same(model.predict(asked), {"out": expected}, 0)
+    assert not (repo / "m/1/tables/0/emb_vector").exists()
+    assert migrate.build(repo, runtime="rtx").engine_bytes
+
+
+def test_a_repositorys_life(rows, checkpoint, repo, tmp_path):
+    convert(checkpoint, repo, rows=rows, backend="cpu")
+    retrained, inputs = write_checkpoint(tmp_path / "retrained", graphs.dlrm(), seed=1), requests(20)
+    first, second = (answers(rounded_copy(each, rows), inputs) for each in (checkpoint, retrained))
+
+    update = migrate.update(repo, retrained)
+    assert update.overlap_bytes == 2 * 30 * (8 + {"fp16": 8, "int8": 12}[rows])
+    assert [entry["row_format"] for entry in json.loads((repo / "ps.json").read_text())["models"]] == [rows] * 2
+    assert json.loads((repo / "m/2/manifest.json").read_text())["format_version"] == 2
+    assert migrate.doctor(repo).findings == ()
+    with serving(repo) as server:
+        assert_same(migrate.predict(repo, inputs, url=server.http_url).outputs, second, 1e-6)
+        assert migrate.verify(repo, url=server.http_url).passed
+        assert migrate.rollback(repo, url=server.http_url).loaded
+        assert_same(migrate.predict(repo, inputs, url=server.http_url).outputs, first, 1e-6)
+
+
+@pytest.mark.parametrize(("rows", "values"), [("fp16", [0, 7e4]), ("int8", [-3e38, 3e38]), ("int8", [0, np.nan])])
+def test_values_that_the_format_cannot_hold(rows, values, checkpoint, repo):
+    vectors = np.zeros((30, 4))
+    vectors[17, :2] = values
+    write_table(checkpoint / TABLE, np.arange(30)[::-1], vectors)
+    message = refusal("convert", checkpoint, "-o", repo, "--rows", rows)
+    assert "vector of key 12" in message
+    assert ("NaN" if np.isnan(values[1]) else f"--rows {rows} can't hold") in message
+    assert not repo.exists()
+
+
+@pytest.mark.parametrize(
+    ("flag", "value", "reason"), [("--plugin", "merlin", "only float32"), ("--tables", "reference", "new tables")]
+)
+def test_options_that_need_float32(flag, value, reason, rows, checkpoint, repo):
+    assert reason in refusal("convert", checkpoint, "-o", repo, "--rows", rows, flag, value)
+
+
+def test_a_changed_row_is_noticed(rows, checkpoint, repo):
+    convert(checkpoint, repo, rows=rows)
+    path = repo / f"m/1/tables/0/emb_vector.{rows}"
+    path.write_bytes(bytes([path.read_bytes()[0] ^ 1]) + path.read_bytes()[1:])
+    result = cli("verify", repo)
+    assert result.exit_code == 1
+    assert f"Missing or changed since the conversion: {path}" in result.stdout
+
+
+def test_inspect_counts_the_stored_bytes(tmp_path):
+    folder = write_checkpoint(tmp_path / "checkpoint", graphs.dlrm(width=128))
+    whole, half, quarter = (migrate.inspect(folder, rows=rows) for rows in ROW_FORMATS)
+    assert [each.tables[0].bytes // 30 for each in (whole, half, quarter)] == [520, 264, 144]
+    assert whole.memory[1].gpu_bytes - quarter.memory[1].gpu_bytes == 30 * (512 - 136)
