@@ -29,6 +29,10 @@ class Case:
     server: LiveServer | None = None
     found: list[Finding] = field(default_factory=list)
     """By the rules that have run so far."""
+    explained: set[str] = field(default_factory=set)
+    """Every quote from the log that they gave as evidence, with those of repeats."""
+    has_failure: bool = False
+    """Whether one of those shows an error, even one that the log goes on to mend."""
 
     @property
     def live(self) -> dict[str, ExaminedModel]:

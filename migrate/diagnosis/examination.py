@@ -14,7 +14,11 @@ def examine(case: Case) -> list[Finding]:
     """Errors first, and a cause before its consequences."""
     with os_errors_as(InputError, "read the repository"):
         for rule in RULES:
-            for problem in list(_without_repeats(_as_of_the_end(case, each) for each in rule.check(case))):
+            problems = [_as_of_the_end(case, each) for each in rule.check(case)]
+            quotes = {each.evidence for each in problems if each.evidence and rule.severity != "info"}
+            case.explained |= quotes
+            case.has_failure |= rule.severity == "error" and bool(quotes)
+            for problem in _without_repeats(problems) if rule.one_for_each_model else problems:
                 # A log or a folder's name can hold what is no text at all, which JSON then refuses.
                 texts = {key: value and printable(value) for key, value in vars(problem).items() if key != "mild"}
                 case.found.append(Finding(rule=rule.id, severity="warning" if problem.mild else rule.severity, **texts))

@@ -2,10 +2,12 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, islice
+
+from migrate.diagnosis.pasted_text import Message
 
 LOAD_FAILURE = (
     r"(?:failed to load '(?P<model>[^']{1,200})' (?:version \d+: | ,)"
@@ -13,12 +15,15 @@ LOAD_FAILURE = (
     r"| load failed for model '(?P<asked>[^']{1,200})':"
     r"| model '(?P<member>[^']{1,200})' loading failed with error:)"
 )
+MOST_FAILURES = 2000
+ENGINE_FAILURE = "tensorrt|planfile"
 _MODEL_GROUPS = ("model", "polled", "asked", "member")
-_ENGINE_FAILED = re.compile(r".{0,400}(?:tensorrt|planfile)")
 _FAILED_VERSION = re.compile(r"failedtoload'[^']{1,200}'version(\d+)")
 _LOADING = re.compile(r"loading:(?=(?P<name>[^'\n]{1,200}?):(?P<version>\d+))")
 _OUTCOME = re.compile(r"(?P<outcome>successfullyloaded|failedtoload)'(?P<name>[^']{1,200})'")
 _SHOWN = 400
+_GAP = "..."
+_PYTHON_STACK = re.compile(r" At: (?:<frozen [^>]{1,60}>\(\d+\): \S+ ){0,40}\S+ \S+")
 
 
 @dataclass(frozen=True)
@@ -28,10 +33,13 @@ class Hit:
     model: str | None
     """The one whose failure to load the message reports."""
     quote: str
-    """The message, or the part of a long one that matched."""
+    """The message, or of a long one the part that matched and the end."""
     before: str
     rest: str
     """The message's words on either side of the match."""
+    has_header: bool
+    is_warning: bool
+    """Whether the match is in a message below the level of an error, and in no error that is joined to it."""
 
     def __getitem__(self, group: str) -> str:
         return self.groups[group]
@@ -48,10 +56,12 @@ class Log:
     """
 
     def __init__(self, messages: Sequence[str] = ()) -> None:
-        self.messages = messages
-        squeezed = [_squeezed(message) for message in messages]
-        self._starts = [0, *accumulate(len(message) + 1 for message in squeezed)]
-        self._text = "\n".join(squeezed)
+        self.messages = [each if isinstance(each, Message) else Message(each) for each in messages]
+        texts = [squeezed(message) for message in messages]
+        self._starts = [0, *accumulate(len(text) + 1 for text in texts)]
+        self._text = "\n".join(texts)
+        self._matched: dict[str, set[str]] = {}
+        self._errors: dict[int, str] = {}
 
     def find(self, *patterns: str, most: int = 200) -> Iterator[Hit]:
         for pattern in patterns:
@@ -62,15 +72,32 @@ class Log:
     def first(self, *patterns: str) -> Hit | None:
         return next(self.find(*patterns), None)
 
-    def engine_of(self, hit: Hit) -> str | None:
-        """TensorRT logs a cause without the model's name, just before Triton reports that its engine failed."""
+    def model_of(self, hit: Hit, failure: str) -> str | None:
+        """TensorRT and protobuf log a cause without the model's name, just before Triton reports the failure."""
+        words = re.compile(rf".{{0,400}}(?:{failure})", re.VERBOSE)
         later = ((position, name) for position, name in self._failures if position > hit.position)
-        return hit.model or next((name for position, name in later if _ENGINE_FAILED.match(self._text, position)), None)
+        return hit.model or next((name for position, name in later if words.match(self._text, position)), None)
+
+    def errors_besides(self, quotes: Iterable[str]) -> Iterator[str]:
+        """Each kind of error once, except failures to load and those that the quotes from `find` stand for."""
+        matched = {words for quote in quotes for words in self._matched.get(quote, ())}
+        failures = {bisect_right(self._starts, position) - 1 for position, _ in self._failures}
+        # A backend logs its reason, and Triton repeats it after the model's name.
+        reasons = "\n".join({squeezed(self.messages[number][:2000]) for number in sorted(failures)[:200]})
+        seen = set()
+        for number, message in enumerate(self.messages):
+            for error in () if number in failures else message.errors:
+                words = squeezed(error)
+                if (kind := re.sub(r"0x[\da-f]+|\d+", "0", words)) not in seen:
+                    seen.add(kind)
+                    is_repeated = len(words) >= _SHOWN // 10 and words[-_SHOWN // 10 :] in reasons
+                    if not (is_repeated or any(each in words for each in matched)):
+                        yield error
 
     def loaded_after(self, model: str | None, quote: str) -> bool:
         """Whether Triton tried the model again, and loaded it, after its last failure and the quote's last use."""
         retry = self._retries.get(model or "")
-        return retry is not None and self._text.find(_squeezed(quote.removesuffix("...")), retry) < 0
+        return retry is not None and self._text.find(squeezed(max(quote.split(_GAP), key=len)), retry) < 0
 
     @cached_property
     def _retries(self) -> dict[str, int]:
@@ -81,7 +108,7 @@ class Log:
         last = {(match["name"], match["outcome"]): match.start() for match in _OUTCOME.finditer(self._text)}
         retries = {}
         for name, position in {name: position for position, name in self._failures}.items():
-            own, failed = _squeezed(name), _FAILED_VERSION.match(self._text, position)
+            own, failed = squeezed(name), _FAILED_VERSION.match(self._text, position)
             # Loading some other version mends nothing.
             later = (at for at, version in loads.get(own, ()) if at > position and (not failed or version == failed[1]))
             retry = next(later, len(self._text))
@@ -92,7 +119,7 @@ class Log:
     @cached_property
     def _failures(self) -> list[tuple[int, str]]:
         found = []
-        for match in islice(re.finditer(LOAD_FAILURE, self._text, re.VERBOSE), 2000):
+        for match in islice(re.finditer(LOAD_FAILURE, self._text, re.VERBOSE), MOST_FAILURES):
             group = next(group for group in _MODEL_GROUPS if match[group])
             found.append((match.start(), self._original(*match.span(group)).replace(" ", "")))
         return found
@@ -100,9 +127,11 @@ class Log:
     def _hit(self, match: re.Match[str]) -> Hit:
         number = bisect_right(self._starts, match.start()) - 1
         start, end = self._starts[number], self._starts[number + 1] - 1
-        quote = self.messages[number]
-        if len(quote) > _SHOWN:
-            quote = self._original(match.start(), min(end, match.start() + _SHOWN))[:_SHOWN] + "..."
+        message = self.messages[number]
+        quote = excerpt(message, _unsqueezed(message, match.start() - start))
+        self._matched.setdefault(quote, set()).add(match[0])
+        if number not in self._errors:
+            self._errors[number] = squeezed("\n".join(message.errors))
         subjects = [name for position, name in self._failures if start <= position <= match.start()]
         return Hit(
             groups={name: self._original(*match.span(name)) for name in match.re.groupindex},
@@ -111,6 +140,8 @@ class Log:
             quote=quote,
             before=self._original(max(start, match.start() - _SHOWN), match.start()),
             rest=self._original(match.end(), min(end, match.end() + _SHOWN)),
+            has_header=message.has_header,
+            is_warning=message.level is not None and not subjects and match[0] not in self._errors[number],
         )
 
     def _original(self, start: int, end: int) -> str:
@@ -123,7 +154,22 @@ class Log:
         return message[first : first + _unsqueezed(message[first : first + 2 * (end - start)], end - start - 1) + 1]
 
 
-def _squeezed(message: str) -> str:
+def excerpt(message: str, focus: int = 0) -> str:
+    """Short enough to read. Each layer puts its own words before a reason, so the end of a message is always kept."""
+    start = (
+        0 if focus < _SHOWN // 2 or len(message) <= 2 * _SHOWN else message.find(" ", focus - 100, focus) + 1 or focus
+    )
+    # The exception is the Python backend's reason. Of the stack after it, one frame is enough.
+    stack = _PYTHON_STACK.search(message, focus, focus + 10 * _SHOWN) if len(message) > _SHOWN else None
+    end = stack.end() if stack else len(message)
+    if end - start > 2 * _SHOWN:
+        parts = [message[start : start + _SHOWN], _GAP, message[end - _SHOWN : end]]
+    else:
+        parts = [message[start:end]]
+    return " ".join([_GAP] * (start > 0) + parts + [_GAP] * (end < len(message)))
+
+
+def squeezed(message: str) -> str:
     # Only ASCII is lowered, since other letters can change in length.
     return message.replace(" ", "").encode(errors="replace").lower().decode()
 

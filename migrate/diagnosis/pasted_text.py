@@ -9,9 +9,11 @@ import sys
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import IO
 
+from migrate.diagnosis.error_lines import Level, is_harmless, level_of, reports_error
 from migrate.errors import InputError, os_errors_as
 
 END_BYTES = 16 << 20
@@ -26,7 +28,9 @@ _BACKSLASHES = r"\\(?<!\\\\)\\*"
 _OVERLONG_NUMBER = re.compile(r"(?<!\d)(\d{200})\d+")
 _GLOG = r"[IWEF]\d{4} \d\d:\d\d:\d\d\.\d+"
 _DATE = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d"
-_HEADER = re.compile(rf"(?:{_GLOG}|{_DATE}\S* [IWEF]) +\d+ \S+:\d+\] ?")
+# A copy made with the mouse often loses the first letter.
+_CLIPPED_GLOG = r"\d{4} \d\d:\d\d:\d\d\.\d+(?= +\d+ \S+:\d+\])"
+_HEADER = re.compile(rf"(?:{_GLOG}|{_CLIPPED_GLOG}|{_DATE}\S* [IWEF]) +\d+ \S+:\d+\] ?")
 _PREFIX = re.compile(
     r"""(?:\s*(?:
         >+ | \*(?=\ ) | \[pod/[^\]]*\] | \[\d+,\d+\]<std(?:out|err)>: | \#\d+\ \d+\.\d+(?=\ )
@@ -38,10 +42,20 @@ _PREFIX = re.compile(
 _LABEL = re.compile(r"[(\[][^\])]{1,80}[\])]:?(?= |$)")
 _SERVICE = re.compile(r"([\w.-]+) +\|(?: |$)")
 _STARTS_MESSAGE = re.compile(
-    rf"\s*(?:{_GLOG}|\[?{_DATE}|\[?\d\d/\d\d/\d{{4}}|(?:[\d:]{{8}} )?\[Model Analyzer\]"
-    r"|\[(?:HCTR|HUGECTR|HPS_TRT|TRT)\]|Thread \[|Traceback |error: "
+    rf"\s*(?:{_GLOG}|{_CLIPPED_GLOG}|\[?{_DATE}|\[?\d\d/\d\d/\d{{4}}|(?:[\d:]{{8}} )?\[Model Analyzer\]"
+    r"|\[(?:HCTR|HUGECTR|HPS_TRT|TRT)\]|\[libprotobuf |Signal \(\d+\) received|Thread \[|Traceback |error: "
     r"|nv_\w+\{|# [A-Z]{4} |```|\+-{3}|Request concurrency)"
 )
+
+
+class Message(str):
+    """A message's text, with what its lines showed before they were joined."""
+
+    level: Level = None
+    has_header: bool = False
+    """Whether Triton's logger wrote it."""
+    errors: tuple[str, ...] = ()
+    """The parts that report an error. There can be many, as lines with no header join the message before them."""
 
 
 def read_log(path: Path) -> tuple[str, bool]:
@@ -63,7 +77,7 @@ def read_log(path: Path) -> tuple[str, bool]:
     return text, shortened
 
 
-def messages(text: str) -> list[str]:
+def messages(text: str) -> list[Message]:
     """One string for each message, without its header, and with wrapped lines and table cells joined again."""
     joined: list[list[str]] = []
     is_open = False
@@ -79,7 +93,28 @@ def messages(text: str) -> list[str]:
         else:
             joined.append([line])
             is_open = True
-    return list(_with_tables_read(_unescaped(" ".join(lines)) for lines in joined))
+    return list(_with_tables_read(map(_message, joined)))
+
+
+def _message(lines: list[str]) -> Message:
+    whole = " ".join(lines)
+    message = Message(_unescaped(whole))
+    message.level, message.has_header = level_of(lines[0]), _HEADER.match(whole) is not None
+    starts: list[int] = []
+    for at, line in enumerate(lines):
+        if reports_error(line, may_be_wrapped=message.has_header or starts[-1:] == [at - 1]):
+            starts.append(at)
+    errors = []
+    for start, end in pairwise([*starts, len(lines)]):
+        error = _unescaped(" ".join(lines[start:end]))
+        if not error or is_harmless(error, lines[start]):
+            continue
+        if start == 0 and message.level == "error":
+            errors = [str(message)]
+            break
+        errors.append(error)
+    message.errors = tuple(errors)
+    return message
 
 
 def _unzipped(file: io.BufferedReader) -> IO[bytes] | gzip.GzipFile:
@@ -147,10 +182,10 @@ def _unescaped(message: str) -> str:
     return " ".join(message.split()).removeprefix('"').removesuffix('"')
 
 
-def _with_tables_read(found: Iterable[str]) -> Iterator[str]:
+def _with_tables_read(found: Iterable[Message]) -> Iterator[Message]:
     """A failed model's row of the status table becomes the message that Triton logs for such a failure."""
     row: list[list[str]] = []
-    for message in (*found, ""):
+    for message in (*found, Message()):
         cells = [cell.strip() for cell in message.strip("|").split("|", 2)] if message.startswith("|") else []
         if row and len(cells) == 3 and not cells[1]:
             row.append(cells)
@@ -158,7 +193,7 @@ def _with_tables_read(found: Iterable[str]) -> Iterator[str]:
         if row:
             names, versions, statuses = zip(*row, strict=True)
             name, reason = "".join(names).replace(" ", ""), " ".join(statuses).partition(":")[2].strip()
-            yield f"failed to load '{name}' version {versions[0]}: {reason}"
+            yield Message(f"failed to load '{name}' version {versions[0]}: {reason}")
         failed = len(cells) == 3 and cells[1].isdigit() and cells[2].replace(" ", "").startswith("UNAVAILABLE:")
         row = [cells] if failed else []
         if message and not row:

@@ -37,7 +37,7 @@ _BACKEND_BY_FILE = {"model.savedmodel": "tensorflow", "model.graphdef": "tensorf
 }
 
 
-_BACKEND_BY_PLATFORM = {
+BACKEND_BY_PLATFORM = {
     "ensemble": "ensemble",
     "onnxruntime_onnx": "onnxruntime",
     "pytorch_libtorch": "pytorch",
@@ -72,7 +72,7 @@ class TritonModel:
         if not files[0]:
             files = [file for file in _BACKEND_BY_FILE if any((v / file).exists() for v in self.versions.values())]
         by_file = next((_BACKEND_BY_FILE[file] for file in files if file in _BACKEND_BY_FILE), "")
-        return str(config.backend or _BACKEND_BY_PLATFORM.get(config.platform, by_file))
+        return str(config.backend or BACKEND_BY_PLATFORM.get(config.platform, by_file))
 
     @cached_property
     def versions(self) -> dict[int, Path]:

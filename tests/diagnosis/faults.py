@@ -127,6 +127,7 @@ FAULTS = [
         lambda r: write_model(r, "old", f'backend: "hps" {OLD_INPUTS}'),
         "convert",
     ),
+    ("platform-as-backend", E, "net", "foreign", config("net", "platform", "backend"), 'backend: "tensorrt"'),
     ("python-imports-hugectr", E, "prep", "foreign", written("prep/1/model.py", "\nimport hugectr"), "training script"),
     (
         "python-imports-hugectr",

@@ -2,6 +2,7 @@
 
 import html
 import json
+import re
 import textwrap
 
 
@@ -59,8 +60,22 @@ def measured(executions):
 
 
 GPU_SEEN = glog("Collecting metrics for GPU 0: NVIDIA L4", level="I")
+NO_DRIVER = "CUDA driver version is insufficient for CUDA runtime version"
+WITHOUT_GPU = (
+    "WARNING: The NVIDIA Driver was not detected.  GPU functionality will not be available.\n"
+    + glog(f"Unable to allocate pinned system memory, pinned memory pool will not be available: {NO_DRIVER}", level="W")
+    + glog(f"failed to allocate pinned system memory: {NO_DRIVER}", "CudaDriverHelper has not been initialized.")
+    + glog("Failed to set config modification time: model_config_content_name_ is empty")
+    + glog("loading: tokens:1", level="I")
+    + "/lib/merlin/dtypes/tf.py:52: UserWarning: mappings did not load due to an error: No module named 'tensorflow'\n"
+    + "2025-03-14 09:26:53.589793: E tensorflow/cuda_driver.cc:268] failed call to cuInit: UNKNOWN ERROR (303)\n"
+    + glog("successfully loaded 'tokens'", level="I")
+    + "Error: Failed to initialize NVML\n"
+    + glog("DCGM unable to start: DCGM initialization error", level="W")
+)
 HEALTHY = (
-    GPU_SEEN
+    WITHOUT_GPU
+    + GPU_SEEN
     + api_versions("onnxruntime", "1.13", "1.13")
     + api_versions("python", "1.13", "1.11")
     + instance("tokens_0_0", "CPU")
@@ -72,6 +87,8 @@ HEALTHY = (
     + metrics("ranker", 5000, 800, 9, 3)
     + metrics("tokens", 5000, 5000, 0, 3)
     + measured(200)
+    + "Signal (15) received.\n"
+    + glog("Timeout 30: Found 0 model versions that have in-flight inferences", level="I")
 )
 API_MISMATCH = (
     api_versions("pytorch", "1.13", "1.12")
@@ -83,8 +100,220 @@ NO_HUGECTR = "Internal: ModuleNotFoundError: No module named 'hugectr'\n\nAt:\n 
 IN_ENSEMBLE = "Invalid argument: in ensemble flow, ensemble tensor between: inconsistent "
 HCTR = "[HCTR][09:26:53.589][ERROR][RK0][tid #1403]: "
 
+CLIENT = 'Traceback (most recent call last):\n  File "ask.py", line 9\ntritonclient.utils.InferenceServerException: '
+NO_LIBRARY = "Not found: unable to load shared library: "
+
+# Words that the finding should have, the rule, the model that it should name, and a log.
+EXPLAINED = [
+    (
+        'backend is "onnxruntime"',
+        "platform-as-backend",
+        "ranker",
+        failure("unable to find backend library for backend 'onnxruntime_onnx', try"),
+    ),
+    ("convert it", "backend-missing", "ranker", failure("unable to find 'libtriton_hps.so' for model 'ranker'")),
+    (
+        "525.60.13, is too old",
+        "driver-too-old",
+        None,
+        "NVIDIA Release 25.01\nERROR: This container was built for NVIDIA Driver Release 570.86 or later, but\n"
+        " version 525.60.13 was detected and compatibility mode is UNAVAILABLE.\n",
+    ),
+    (
+        "nvidia-smi",
+        "driver-unusable",
+        "ranker",
+        failure(f"Internal: unable to get number of CUDA devices: {NO_DRIVER}"),
+    ),
+    (
+        "compute capability",
+        "gpu-unsupported",
+        None,
+        CLIENT + "no kernel image is available for execution on the device\n",
+    ),
+    ("--gpu-cache", "gpu-out-of-memory", "ranker", tensorrt("Error Code 1: Cuda Runtime (out of memory)")),
+    ("--gpu-cache", "gpu-out-of-memory", None, HCTR + "Runtime error: out of memory\n"),
+    ("memory limit", "host-out-of-memory", None, "Last State: Terminated\n  Reason: OOMKilled\n"),
+    (
+        "--shm-size",
+        "shared-memory-full",
+        "ranker",
+        failure("Internal: Unable to initialize shared memory key 'a' to requested size"),
+    ),
+    (
+        "Port 8002",
+        "port-in-use",
+        None,
+        glog("failed to start Metrics service: Unavailable - Socket '[::1]:8002' already in use"),
+    ),
+    (
+        "convert it",
+        "library-mismatch",
+        "ranker",
+        failure(f"{NO_LIBRARY}/b/libtriton_hugectr.so: undefined symbol: _Z1f"),
+    ),
+    (
+        "/p/lib.so doesn't fit",
+        "library-mismatch",
+        None,
+        "python3: symbol lookup error: /p/lib.so: undefined symbol: _Z1f\n",
+    ),
+    (
+        "GLIBCXX_3.4.32",
+        "library-mismatch",
+        "ranker",
+        failure("Internal: ImportError: /e/libstdc++.so.6: version `GLIBCXX_3.4.32' not found"),
+    ),
+    (
+        "convert it",
+        "library-missing",
+        "ranker",
+        failure(f"{NO_LIBRARY}libhuge_ctr_hps.so: cannot open shared object file"),
+    ),
+    (
+        "libpython3.12.so.1.0",
+        "library-missing",
+        None,
+        "stub: error while loading shared libraries: libpython3.12.so.1.0: cannot open shared object file\n",
+    ),
+    (
+        "own model.py",
+        "python-model-unreadable",
+        "ranker",
+        failure("Internal: ModuleNotFoundError: No module named '3'"),
+    ),
+    (
+        "PYTHONHOME",
+        "python-environment",
+        "ranker",
+        failure("Internal: ModuleNotFoundError: No module named 'encodings'"),
+    ),
+    ("imports scipy", "python-module-missing", None, glog("ModuleNotFoundError: No module named 'scipy'", level="I")),
+    (
+        "its parent",
+        "repository-path",
+        "20",
+        glog("Poll failed for model directory '20': failed to open text file for read /m/20/config.pbtxt"),
+    ),
+    ("inside the container", "repository-path", None, "error: creating server: Internal - failed to stat file /m\n"),
+    (
+        "line 12",
+        "config-invalid",
+        "ranker",
+        "[libprotobuf ERROR t.cc:3] Error parsing text-format inference.ModelConfig: 12:4: Expected integer\n"
+        + glog("Poll failed for model directory 'ranker': failed to read text proto from /m/c"),
+    ),
+    (
+        "version's folder",
+        "model-file-missing",
+        "prep",
+        glog("Python model file not found in '/m/prep/2/model.py'", level="I"),
+    ),
+    (
+        "IR version 12",
+        "onnx-too-new",
+        "ranker",
+        failure("Internal: Unsupported model IR version: 12, max supported IR version: 9"),
+    ),
+    (
+        "opset 23",
+        "onnx-too-new",
+        "ranker",
+        failure("Internal: Opset 23 is under development and support for this is limited."),
+    ),
+    (
+        "as FP16, and config.pbtxt says FP32",
+        "config-against-model",
+        "ranker",
+        failure("unexpected datatype TYPE_FP16 for inference output 'y', expecting TYPE_FP32 for ranker_0"),
+    ),
+    (
+        "as INT64, and config.pbtxt says INT32",
+        "config-against-model",
+        "ranker",
+        failure("configuration expects datatype TYPE_INT32 for input 'x', model provides TYPE_INT64"),
+    ),
+    (
+        "[-1,4], and config.pbtxt makes it [-1,1,4]",
+        "config-against-model",
+        "ranker",
+        failure(
+            "tensor 'x': the model expects 2 dimensions (shape [-1,4]) but the model configuration specifies "
+            "3 dimensions (an initial batch dimension because max_batch_size > 0 "
+            "followed by the explicit tensor shape, making complete shape [-1,1,4])"
+        ),
+    ),
+    (
+        "[512,3] of 'x'",
+        "config-against-model",
+        "ranker",
+        failure("trt failed to set binding dimension to [512,3] for input 'x' for r"),
+    ),
+    (
+        "dims of 'x'",
+        "config-against-model",
+        "ranker",
+        failure("model configuration specified invalid shape for input 'x' for model r"),
+    ),
+    (
+        "not free",
+        "config-against-model",
+        "ranker",
+        failure("model does not support batching while non-zero max_batch_size is specified"),
+    ),
+    (
+        "output 'z'",
+        "config-against-model",
+        "ranker",
+        failure("unexpected inference output 'z', allowed outputs are: y"),
+    ),
+    ("3 inputs", "config-against-model", "ranker", failure("configuration expects 3 inputs, model provides 2")),
+    (
+        "as FP64, and the model takes FP32",
+        "request-type",
+        "m",
+        CLIENT + "inference input 'x' data-type is 'FP64', but model 'm' expects 'FP32'\n",
+    ),
+    (
+        "[4], and the model takes [-1,4]",
+        "request-shape",
+        "m",
+        CLIENT + "unexpected shape for input 'x' for model 'm'. Expected [-1,4], got [4]\n",
+    ),
+    (
+        "size",
+        "request-shape",
+        "m",
+        CLIENT + "input byte size mismatch for input 'x' for model 'm'. Expected 16, got 32\n",
+    ),
+    ("at most 64", "request-too-large", "m", CLIENT + "inference request batch-size must be <= 64 for 'm'\n"),
+    (
+        "2 to 30 in dimension 1",
+        "request-outside-profile",
+        None,
+        CLIENT + "request specifies invalid shape for input 'x' for m_0. Error details: "
+        "model expected the shape of dimension 1 to be between 2 and 30 but received 31\n",
+    ),
+    ("input 'z'", "request-tensor-names", "m", CLIENT + "unexpected inference input 'z' for model 'm'\n"),
+    ("takes 2 inputs", "request-tensor-names", "m", CLIENT + "expected 2 inputs but got 1 inputs for model 'm'\n"),
+    ("version", "request-unknown-model", "m", CLIENT + "Request for unknown model: 'm' is not found\n"),
+    ("8001", "server-unreachable", None, CLIENT + "[StatusCode.UNAVAILABLE] failed to connect to all addresses\n"),
+    ("doesn't say why", "python-process-died", None, glog("Stub process is unhealthy and it will be restarted.")),
+    ("convert it", "process-crashed", None, "Signal (11) received.\n 2# Execute in /b/hugectr/libtriton_hugectr.so\n"),
+    ("doesn't say why", "process-crashed", None, "Signal (6) received.\n 0# 0x55 in tritonserver\n"),
+    (
+        "load generator",
+        "profiler-rate",
+        None,
+        "[WARNING] Perf Analyzer was not able to keep up with the desired request rate.\n",
+    ),
+    ("no rule explains", "log-error", None, glog("the widget has come loose")),
+    ("convert it", "log-error", None, HCTR + "the widget has come loose\n"),
+]
+
 # For each rule that reads logs: the model that it should name, and a log.
 FAILING = [
+    *(each[1:] for each in EXPLAINED),
     (
         "hugectr-backend",
         "ranker",
@@ -143,7 +372,11 @@ FAILING = [
     ("engine-damaged", "ranker", tensorrt("Serialization assertion failed.Magic tag does not match")),
     ("plugin-not-loaded", "ranker", tensorrt("3: getPluginCreator could not find plugin: HPS_TRT version: 1")),
     ("plugin-not-loaded", "ranker", tensorrt("API Usage Error (Cannot find plugin: HPS_TRT, version: 1, namespace:.)")),
-    ("plugin-failed", "ranker", "[HPS_TRT] error: table 0: In /m/ps.json: models is missing.\n" + tensorrt("failed")),
+    (
+        "plugin-failed",
+        "ranker",
+        "[HPS_TRT] error: table 0: In /m/ps.json: models is missing.\n" + tensorrt("Error Code 1: Myelin (failed)"),
+    ),
     (
         "ensemble-step-missing",
         "flow",
@@ -167,6 +400,7 @@ FAILING = [
         glog("Invalid argument: ensemble 'flow' depends on 'prep' which has no loaded version"),
     ),
     ("ps-invalid", None, HCTR + "Cannot find the model ranker in HPS\n"),
+    ("ps-invalid", None, HCTR + "fuse_embedding_table must be false\n"),
     ("ps-width", None, HCTR + "emb_vec_size must be equal to 16\n"),
     ("ps-key-limit", None, HCTR + "num_keys must be no larger than 1664\n"),
     ("ps-devices", None, HCTR + "Model ranker is NOT deployed on the device 1\n"),
@@ -215,19 +449,19 @@ def _broken_at(width):
 
 def _in_new_format(header):
     def change(text):
-        messages = text.split(glog("")[1:-1])
-        if len(messages) == 1:
-            return text
-        quoted = [f"{header} 7 server.cc:1] {json.dumps(message[:-1].rstrip())}\n" for message in messages[1:]]
-        return messages[0][:-1] + "".join(quoted)
+        before, *parts = re.split(f"([IWE]){re.escape(glog('')[1:-1])}", text)
+        pairs = zip(parts[::2], parts[1::2], strict=True)
+        return before + "".join(
+            f"{header.format(level)} 7 server.cc:1] {json.dumps(words.rstrip())}\n" for level, words in pairs
+        )
 
-    return lambda text: change(text + "I")
+    return change
 
 
 PASTES = {
     "as it is": lambda text: text,
-    "new format": _in_new_format("E0314 09:26:53.589793"),
-    "ISO 8601 format": _in_new_format("2025-03-14T09:26:53Z E"),
+    "new format": _in_new_format("{}0314 09:26:53.589793"),
+    "ISO 8601 format": _in_new_format("2025-03-14T09:26:53Z {}"),
     "in a report": lambda text: (
         f"**Description**\nIt fails. Don't know why | help\n```shell\n{text}```\n2 GPUs, thanks!\n"
     ),

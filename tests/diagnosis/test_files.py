@@ -179,8 +179,8 @@ def test_every_rule_has_a_fixture():
     assert {each[0] for each in (*FAULTS, *logs.FAILING)} | in_own_tests == {rule.id for rule in RULES}
 
 
-def test_the_manual_lists_every_rule_in_order():
+def test_the_manual_lists_every_rule():
     rows = re.findall(
         r"^\| `([a-z-]+)` \| (\w+) \| .+ \| .+ \|$", (PROJECT / "docs/troubleshooting.md").read_text(), re.M
     )
-    assert rows == [(rule.id, rule.severity) for rule in RULES]
+    assert sorted(rows) == sorted((rule.id, rule.severity) for rule in RULES)

@@ -41,11 +41,13 @@ def test_api_mismatch_names_releases_and_tags(paste):
     (finding,) = findings(PASTES[paste](logs.API_MISMATCH))
     assert "API 1.13 (Triton 23.06 to 23.07)" in finding.cause
     assert "The hps backend needs 1.16 (Triton 23.09 to 23.11)" in finding.cause
-    assert [word.split("=")[1] for word in finding.command.split() if "_REPO_TAG=" in word] == ["r23.06"] * 3
+    assert [word.split("=")[1] for word in finding.fix.split() if "_REPO_TAG=" in word] == ["r23.06"] * 3
+    assert finding.fix.startswith("To serve a HugeCTR model, convert it")
+    assert finding.command.startswith("hps-migrate convert")
 
 
 def test_api_mismatch_takes_the_release_from_the_log():
-    (finding,) = findings(logs.API_MISMATCH + logs.server_version("2.36.0"))
+    (finding,) = findings(logs.API_MISMATCH.replace("hps", "fil") + logs.server_version("2.36.0"))
     assert "-DTRITON_CORE_REPO_TAG=r23.07" in finding.command
 
 
@@ -65,7 +67,7 @@ def test_two_versions_that_do_not_fit_are_enough():
 def test_unknown_versions_are_not_guessed():
     (finding,) = findings(logs.API_MISMATCH.replace("1.16", "1.45").replace("1.13", "1.44"))
     assert finding.cause.count("no release on record") == 2
-    assert "rYY.MM" in finding.command
+    assert "rYY.MM" in finding.fix
     assert (release_of("2.99.0"), tensorrt_of("24.10")) == (None, None)
 
 
@@ -174,7 +176,20 @@ def test_any_mixture_is_diagnosed_without_an_exception(pieces):
 
 @pytest.mark.parametrize(
     "unit",
-    ["\\", "\\r", "&#99999", "9", "> ", "\n| | | more of the reason, and more |"],
+    [
+        "\\",
+        "\\r",
+        "\nValueError: a",
+        "Assertion ",
+        "1# ",
+        "importerror: ",
+        "\nFailed to a",
+        "| a |-",
+        "&#99999",
+        "9",
+        "> ",
+        "\n| | | more of the reason, and more |",
+    ],
     ids=lambda unit: repr(unit[:4]),
 )
 def test_a_long_run_of_anything_hides_no_failure(unit):

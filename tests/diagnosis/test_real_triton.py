@@ -9,7 +9,7 @@ import pytest
 
 import migrate
 from migrate.diagnosis.statistics import server_statistics
-from migrate.triton.client import Connection
+from migrate.triton.client import Connection, TritonError
 from migrate.triton.process import free_ports
 from tests.diagnosis.logs import PASTES
 from tests.diagnosis.repositories import (
@@ -21,6 +21,7 @@ from tests.diagnosis.repositories import (
     found,
     python_model,
     step,
+    tensors,
     tolerant_triton,
     write_model,
 )
@@ -33,6 +34,7 @@ IN_FILES_AND_LOG = {
     ("python-imports-hugectr", "trainer"),
     ("ensemble-step-failed", "follower"),
     ("stray-folder", "backup"),
+    ("platform-as-backend", "confused"),
     ("config-invalid", "misspelt"),
     ("config-invalid", "renamed"),
     ("batch-input-source", "ragged"),
@@ -68,6 +70,7 @@ def broken(tmp_path_factory):
     python_model(repo, "crashing", first_line="1 / 0")
     chain(repo, "follower", "trainer", "good")
     (repo / "backup").mkdir()
+    write_model(repo, "confused", f'backend: "tensorrt_plan" {tensors()}')
     python_model(repo, "misspelt", "dynamic_batchin {}")
     python_model(repo, "renamed", 'name: "other"')
     python_model(repo, "ragged", 'batch_input { target_name: "n" data_type: TYPE_FP32 source_input: "boxes" }')
@@ -122,8 +125,27 @@ def test_the_server_gives_its_reasons(broken, protocol):
         ("hugectr-backend", "old"),
         ("python-imports-hugectr", "trainer"),
         ("batch-input-source", "ragged"),
+        ("platform-as-backend", "confused"),
         *ONLY_IN_LOG,
     }
+
+
+@pytest.mark.parametrize(
+    ("rule", "model", "inputs"),
+    [
+        ("request-type", "good", {"x": np.zeros((1, 4), np.int32)}),
+        ("request-shape", "good", {"x": np.zeros((1, 5), np.float32)}),
+        ("request-too-large", "good", {"x": np.zeros((9, 4), np.float32)}),
+        ("request-tensor-names", "good", {"z": np.zeros((1, 4), np.float32)}),
+        ("request-tensor-names", "good", dict.fromkeys("xz", np.zeros((1, 4), np.float32))),
+        ("request-unknown-model", "absent", {"x": np.zeros((1, 4), np.float32)}),
+    ],
+)
+def test_a_refused_request(broken, tmp_path, rule, model, inputs):
+    with closing(Connection(broken.grpc_url)) as connection, pytest.raises(TritonError) as refusal:
+        connection.infer(model, inputs, ["y"])
+    (tmp_path / "log").write_text(str(refusal.value))
+    assert found(migrate.doctor(log=tmp_path / "log")) == [(rule, model)]
 
 
 def test_a_model_added_after_the_start(broken, repo):

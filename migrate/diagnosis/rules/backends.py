@@ -3,48 +3,40 @@
 from collections.abc import Iterator
 
 from migrate.common.reports import command_line
+from migrate.diagnosis import advice
 from migrate.diagnosis.case import Case
 from migrate.diagnosis.findings import Problem
 from migrate.diagnosis.log import Hit
 from migrate.diagnosis.releases import Api, releases_with
 from migrate.diagnosis.rules.base import Rules
+from migrate.diagnosis.rules.known_messages import BACKEND_MODULE, OWN_MODULE
+from migrate.triton.models import BACKEND_BY_PLATFORM
 from migrate.triton.python_imports import hugectr_import
 
 rules = Rules()
 
-_NO_BACKEND = (
-    r"unable to find (?:backend library)? 'libtriton_(?P<backend>\w+)\.so'",
-    r"unable to find backend library for backend '(?P<backend>[^']+)'",
+# Merlin warns of each framework that it can't import, "due to an error", and carries on.
+_NO_MODULE = (
+    rf"no module named (?<!duetoanerror:nomodulenamed) ['\"`] (?!{OWN_MODULE}|{BACKEND_MODULE})"
+    r"(?P<module>[\w.]{1,200})['\"`]"
 )
-_NO_MODULE = r"no module named ['\"`](?P<module>[\w.]+)['\"`]"
 _SERVER_API = r"triton tritonbackend api version: (?P<server>\d{1,2}\.\d{1,2})"
 _BACKEND_API = r"'(?P<backend>[^']{1,80})' tritonbackend api version: (?P<api>\d{1,2}\.\d{1,2})"
-_CONVERT = "Convert the repository. Its clients and ensembles keep working."
 _BUILD_TAGS = ("TRITON_COMMON_REPO_TAG", "TRITON_CORE_REPO_TAG", "TRITON_BACKEND_REPO_TAG")
 
 
 @rules.add("hugectr-backend", "error")
 def hugectr_backend(case: Case) -> Iterator[Problem]:
-    cause = "It needs the hugectr backend, which was removed after release 23.08."
     for model in case.models:
         if model.backend == "hugectr":
-            yield Problem(model.name, cause, _CONVERT, _convert_command(case))
-    for hit in case.log.find(*_NO_BACKEND):
-        if hit.word("backend") == "hugectr":
-            yield Problem(hit.model, cause, _CONVERT, _convert_command(case), hit.quote)
+            yield Problem(model.name, advice.NEEDS_HUGECTR, advice.CONVERT, advice.convert_command(case))
 
 
 @rules.add("hps-with-hugectr-inputs", "error")
 def hps_with_hugectr_inputs(case: Case) -> Iterator[Problem]:
-    cause = (
-        "It has the hugectr backend's inputs (DES, CATCOLUMN, ROWINDEX) on the hps backend, which takes KEYS and "
-        "NUMKEYS, only looks up embeddings, and runs no dense network."
-    )
     for model in case.models:
         if model.backend == "hps" and model.takes_legacy_inputs:
-            yield Problem(model.name, cause, _CONVERT, _convert_command(case))
-    for hit in case.log.find(r"expect 2 input, got 3", r"keys and numkeys, but got (?:des|catcolumn|rowindex)"):
-        yield Problem(hit.model, cause, _CONVERT, _convert_command(case), hit.quote)
+            yield Problem(model.name, advice.OLD_INPUTS_ON_HPS, advice.CONVERT, advice.convert_command(case))
 
 
 @rules.add("backend-api-version", "error")
@@ -66,12 +58,14 @@ def backend_api_version(case: Case) -> Iterator[Problem]:
         yield _api_problem(case, hit, server_at(hit), hit)
 
 
-@rules.add("backend-missing", "error")
-def backend_missing(case: Case) -> Iterator[Problem]:
-    for hit in case.log.find(*_NO_BACKEND):
-        if (backend := hit.word("backend")) != "hugectr":
-            fix = "Use an image that has it, or name the folder that holds it with --backend-directory."
-            yield Problem(hit.model, f"This Triton has no {backend} backend.", fix, evidence=hit.quote)
+@rules.add("platform-as-backend", "error")
+def platform_as_backend(case: Case) -> Iterator[Problem]:
+    for model in case.models:
+        if (backend := BACKEND_BY_PLATFORM.get(model.backend, model.backend)) != model.backend:
+            names = {"platform": model.backend, "backend": backend}
+            yield Problem(
+                model.name, advice.PLATFORM_AS_BACKEND.format(**names), advice.NAME_THE_BACKEND.format(**names)
+            )
 
 
 @rules.add("python-imports-hugectr", "error")
@@ -93,17 +87,15 @@ def python_imports_hugectr(case: Case) -> Iterator[Problem]:
 @rules.add("python-module-missing", "error")
 def python_module_missing(case: Case) -> Iterator[Problem]:
     for hit in case.log.find(_NO_MODULE):
-        if (package := _package(hit)) != "hugectr" and (model := hit.model or _traceback_model(hit)):
+        model, before = hit.model or _traceback_model(hit), hit.before.replace(" ", "")
+        # A client's traceback has the same words.
+        from_server = before.endswith("Error:") and (hit.has_header or "UNAVAILABLE:" in before or "stub" in before)
+        if (package := _package(hit)) != "hugectr" and (model or from_server):
             what = "hps-migrate" if package == "migrate" else "the package that provides it"
-            cause = f"Its code imports {hit.word('module')}, which the server's Python doesn't have."
+            subject = "Its code" if model else "A Python model"
+            cause = f"{subject} imports {hit.word('module')}, which the server's Python doesn't have."
             fix = f"Install {what} for the first python3 on the server's PATH, or in the model's EXECUTION_ENV_PATH."
             yield Problem(model, cause, fix, evidence=hit.quote)
-
-
-def _convert_command(case: Case) -> str:
-    if case.repository is None:
-        return command_line("hps-migrate", "convert", "OLD_REPO", "-o", "NEW_REPO")
-    return command_line("hps-migrate", "convert", case.repository, "-o", f"{case.repository.resolve()}-converted")
 
 
 def _api(hit: Hit, group: str) -> Api:
@@ -127,12 +119,13 @@ def _api_problem(case: Case, hit: Hit, server: Api | None, backend: Hit | None) 
     # Where the log doesn't name the release, the oldest with this API gives a backend that fits them all.
     fitting = case.release and (not known or known[0] <= case.release <= known[1])
     release = case.release if fitting else known[0] if known else None
-    fix = "Build the backend again, in a clean folder, with the server's release in all three tags"
-    fix += ". They default to main." if release else " (rYY.MM, as in its image's name). They default to main."
+    build = command_line("cmake", *(f"-D{tag}=r{release or 'YY.MM'}" for tag in _BUILD_TAGS), "..")
+    how = "again, in a clean folder, with the server's release in all three tags"
+    how += "" if release else " (rYY.MM, as in its image's name)"
     if name in ("hps", "hugectr"):
-        fix += " A HugeCTR model needs neither of the HugeCTR backends after hps-migrate convert."
-    tags = [f"-D{tag}=r{release or 'YY.MM'}" for tag in _BUILD_TAGS]
-    return Problem(hit.model, cause, fix, command_line("cmake", *tags, ".."), hit.quote)
+        fix = f"{advice.CONVERT_INSTEAD} Only if you need this backend itself, build it {how}: {build}"
+        return Problem(hit.model, cause, fix, advice.convert_command(case), hit.quote)
+    return Problem(hit.model, cause, f"Build the backend {how}. They default to main.", build, hit.quote)
 
 
 def _described(api: Api) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from migrate.common.text import listing
 from migrate.diagnosis.case import Case
 from migrate.diagnosis.findings import Problem
-from migrate.diagnosis.log import LOAD_FAILURE
+from migrate.diagnosis.log import LOAD_FAILURE, MOST_FAILURES
 from migrate.diagnosis.rules.base import Rules
 
 rules = Rules()
@@ -22,7 +22,7 @@ def load_failed(case: Case) -> Iterator[Problem]:
     fix = "Act on Triton's reason. The lines before it in the log often say more, as does --log-verbose=1."
     explained, reported = _stopped(case) | followers, False
     explained |= {each.model for each in case.found if case.log.loaded_after(each.model, each.evidence or "")}
-    for hit in case.log.find(LOAD_FAILURE):
+    for hit in case.log.find(LOAD_FAILURE, most=MOST_FAILURES):
         reported = True
         # A version that was replaced is listed as unavailable too.
         if not (hit.model in explained or re.match(r"unload(ed|ing)", hit.rest)):

@@ -51,9 +51,6 @@ def config_against_model(case: Case) -> Iterator[Problem]:
             if found != wanted and (found or model.backend != "tensorrt"):
                 cause = f"{CONFIG_FILE} declares {listing(found) or 'nothing'}, where the model has {listing(wanted)}."
                 yield Problem(model.name, cause, fix)
-    for hit in case.log.find(r"configuration specified max-batch \d+ but tensorrt engine only supports"):
-        cause = "Its max_batch_size is above the engine's profile."
-        yield Problem(hit.model, cause, "Lower it, or build the engine for larger batches.", evidence=hit.quote)
 
 
 @rules.add("batching-changes-scores", "error")

@@ -2,34 +2,28 @@
 
 from collections.abc import Iterator
 
-from migrate.common.reports import command_line
 from migrate.deploy.launch import tritonserver_command
+from migrate.diagnosis.advice import BUILD, REBUILD, build_command
 from migrate.diagnosis.case import Case
 from migrate.diagnosis.findings import Problem
+from migrate.diagnosis.log import ENGINE_FAILURE
 from migrate.diagnosis.releases import tensorrt_of
 from migrate.diagnosis.rules.base import Rules
+from migrate.diagnosis.rules.known_messages import MISSING_PLUGIN
 from migrate.engine.toolkit import EngineUnavailableError, find_gpu, installed_version
 from migrate.repository.manifest import EngineRecord
 from migrate.repository.versions import PLAN_FILE, PLUGIN_FILE, Version
 
 rules = Rules()
 
-_REBUILD = "Build the engine again inside the serving image, on the GPU model that will serve it."
-
 
 @rules.add("engine-missing", "error")
 def engine_missing(case: Case) -> Iterator[Problem]:
-    fix = "Build the engine inside the serving image, on the GPU model that will serve it."
     for model in case.models:
         if model.backend == "tensorrt" and not model.config.cc_model_filenames:
             for folder in model.served.values():
                 if not (plan := model.model_file(folder)).is_file():
-                    yield Problem(model.name, f"{plan} is missing.", fix, _build_command(case, model.name))
-    for hit in case.log.find(
-        r"unable to find '[^']+\.(?:plan|trt|engine)'",
-        r"failed to open (?:binary|text) file for read [^\n]{0,300}?\.(?:plan|trt|engine): no such file",
-    ):
-        yield Problem(hit.model, "Its engine file is missing.", fix, _build_command(case, hit.model), hit.quote)
+                    yield Problem(model.name, f"{plan} is missing.", BUILD, build_command(case, model.name))
 
 
 @rules.add("engine-other-tensorrt", "error")
@@ -42,14 +36,17 @@ def engine_other_tensorrt(case: Case) -> Iterator[Problem]:
     for version, engine in engines if serving else ():
         if not f"{engine.tensorrt}.".startswith(f"{serving}."):
             cause = f"Its engine was built by TensorRT {engine.tensorrt}, and {where} {serving}."
-            yield Problem(version.name, cause, _REBUILD, _build_command(case, version.name))
+            yield Problem(version.name, cause, REBUILD, build_command(case, version.name))
     for hit in case.log.find(
         r"engine plan file is not compatible with this version of tensorrt", r"version tag does not match"
     ):
-        name, cause = case.log.engine_of(hit), "Its engine was built by another version of TensorRT than the server's."
+        name, cause = (
+            case.log.model_of(hit, ENGINE_FAILURE),
+            "Its engine was built by another version of TensorRT than the server's.",
+        )
         if known := tensorrt_of(case.release):
             cause += f" NVIDIA's image of Triton {case.release} has TensorRT {known}."
-        yield Problem(name, cause, _REBUILD, _build_command(case, name), hit.quote)
+        yield Problem(name, cause, REBUILD, build_command(case, name), hit.quote)
 
 
 @rules.add("engine-other-gpu", "error")
@@ -64,21 +61,7 @@ def engine_other_gpu(case: Case) -> Iterator[Problem]:
                 f"Its engine was built on {engine.gpu} (compute capability {engine.compute_capability}), and this "
                 f"machine has {gpu.name} ({gpu.compute_capability})."
             )
-            yield Problem(version.name, cause, _REBUILD, _build_command(case, version.name))
-    capabilities = r"(?:, expecting compute (?P<here>\d+\.\d) got compute (?P<built>\d+\.\d))?"
-    for hit in case.log.find(r"generated on an incompatible device" + capabilities):
-        name, cause = case.log.engine_of(hit), "Its engine was built on another kind of GPU."
-        if hit["here"]:
-            cause += f" It is for compute capability {hit.word('built')}, and the server has {hit.word('here')}."
-        yield Problem(name, cause, _REBUILD, _build_command(case, name), hit.quote)
-
-
-@rules.add("engine-damaged", "error")
-def engine_damaged(case: Case) -> Iterator[Problem]:
-    for hit in case.log.find(r"magic tag does not match", r"incompatible serialization version"):
-        name = case.log.engine_of(hit)
-        cause = "The file is no engine that this TensorRT knows: a renamed ONNX file or a Git LFS pointer, perhaps."
-        yield Problem(name, cause, _REBUILD, _build_command(case, name), hit.quote)
+            yield Problem(version.name, cause, REBUILD, build_command(case, version.name))
 
 
 @rules.add("plugin-not-loaded", "error")
@@ -87,7 +70,7 @@ def plugin_not_loaded(case: Case) -> Iterator[Problem]:
         library = version.repository / PLUGIN_FILE
         if engine.plugin_library and version.target.ships_plugin and not library.is_file():
             cause = f"Its engine needs the HPS_TRT plugin, and {library} is missing."
-            yield Problem(version.name, cause, "Copy it back, or build again.", _build_command(case, version.name))
+            yield Problem(version.name, cause, "Copy it back, or build again.", build_command(case, version.name))
     fix = (
         "Start Triton with --backend-config=tensorrt,plugins=LIBRARY, or with LD_PRELOAD=LIBRARY for Merlin's plugin. "
         "The library must be built for the server's TensorRT. If it fails to load, Triton only logs that, earlier."
@@ -99,22 +82,12 @@ def plugin_not_loaded(case: Case) -> Iterator[Problem]:
     if unopened:
         fix = f"The log says that {unopened.word('library')} could not be opened. If that is the plugin, "
         fix += "correct its path, and check with ldd in the serving image that its libraries are there."
-    for hit in case.log.find(
-        r"(?:could not|cannot) find plugin:? (?P<plugin>\w{1,80}?) ,? version",
-        r"(?:iplugincreator not found in plugin registry|cannot deserialize plugin)(?P<plugin>)",
-    ):
-        name = case.log.engine_of(hit)
+    for hit in case.log.find(*MISSING_PLUGIN):
+        name = case.log.model_of(hit, ENGINE_FAILURE)
         commands = [tritonserver_command(version) for version, _ in _engines(case) if version.name == name]
         plugin = f"the plugin {hit.word('plugin')}" if hit["plugin"] else "a plugin"
         cause = f"Its engine needs {plugin}, which the server hasn't loaded."
         yield Problem(name, cause, fix, next(iter(commands), None), hit.quote)
-
-
-@rules.add("plugin-failed", "error")
-def plugin_failed(case: Case) -> Iterator[Problem]:
-    for hit in case.log.find(r"\[hps_trt\] error:"):
-        fix = "Do as the plugin's message says. HPS_PS_CONFIG tells it where ps.json is, if the repository has moved."
-        yield Problem(case.log.engine_of(hit), "The bundled HPS_TRT plugin reported an error.", fix, evidence=hit.quote)
 
 
 def _engines(case: Case) -> Iterator[tuple[Version, EngineRecord]]:
@@ -127,8 +100,3 @@ def _serving_tensorrt(case: Case) -> tuple[str | None, str]:
     if not case.is_on_the_server:
         return tensorrt_of(case.release), f"NVIDIA's image of Triton {case.release} has"
     return installed_version(), "this machine has"
-
-
-def _build_command(case: Case, name: str | None) -> str | None:
-    versions = [version for _, version in case.converted if version.name == name]
-    return command_line("hps-migrate", "build", versions[0].serve_root, "--name", name) if versions else None

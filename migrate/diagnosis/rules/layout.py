@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from migrate.common.text import listing
+from migrate.diagnosis import advice
 from migrate.diagnosis.case import Case
 from migrate.diagnosis.findings import Problem
 from migrate.diagnosis.models import ExaminedModel
@@ -15,47 +16,27 @@ rules = Rules()
 
 @rules.add("stray-folder", "error")
 def stray_folder(case: Case) -> Iterator[Problem]:
-    cause = "Triton takes every folder in the repository's root for a model, and exits because this one is none."
-    fix = f"Move it out of the repository or into a model's folder. If it is a model, give it a {CONFIG_FILE}."
     for model in case.on_disk.values():
         if model.is_stray:
-            yield Problem(model.name, cause, fix)
-    for hit in case.log.find(
-        r"could not determine backend for model '(?P<name>[^']+)'",
-        r"failed to open text file for read [^\n]{0,300}?/(?P<name>[^/\n]+)/config\.pbtxt",
-        r"poll failed for model directory '(?P<name>\.[^']+)'",
-    ):
-        yield Problem(hit.word("name"), cause, fix, evidence=hit.quote)
+            yield Problem(model.name, advice.STRAY_FOLDER, advice.MOVE_FOLDER)
 
 
 @rules.add("config-invalid", "error")
 def config_invalid(case: Case) -> Iterator[Problem]:
-    fix = f"Correct its {CONFIG_FILE}."
     for model in case.on_disk.values():
         for fault in [model.config_error] if model.config_error else _config_faults(model):
-            yield Problem(model.name, fault, fix)
-    for hit in case.log.find(
-        r"failed to read text proto from",
-        r"directory name must equal model name",
-        r"dynamic batching preferred size must be",
-        r"(?:should not|can not) be specified for ensemble",
-    ):
-        yield Problem(hit.model, f"Triton refuses its {CONFIG_FILE}.", fix, evidence=hit.quote)
+            yield Problem(model.name, fault, advice.CORRECT_CONFIG)
 
 
 @rules.add("version-missing", "error")
 def version_missing(case: Case) -> Iterator[Problem]:
-    fix = "Put its files in a numbered folder such as 1/, which an ensemble needs too, or correct version_policy."
     for model in case.models:
         if model.folder and not model.served:
             cause = "It has no version folder."
             if model.versions:
                 wanted = listing(model.config.version_policy.specific.versions) or "none"
                 cause = f"Its version_policy asks for version {wanted}, and there is only {listing(model.versions)}."
-            yield Problem(model.name, cause, fix)
-    for hit in case.log.find(r"must be available under the version policy of model '(?P<name>[^']+)'"):
-        if not case.has_error(name := hit.word("name")):
-            yield Problem(name, "It has no version that its policy allows.", fix, evidence=hit.quote)
+            yield Problem(model.name, cause, advice.ADD_VERSION)
 
 
 @rules.add("model-file-missing", "error")
@@ -70,23 +51,18 @@ def model_file_missing(case: Case) -> Iterator[Problem]:
             path = model.model_file(folder)
             if not path.exists() and not (model.backend == "openvino" and any(folder.iterdir())):
                 hang = " The Python backend can hang on that, with no message." if model.backend == "python" else ""
-                fix = "Put the file there, name it with default_model_filename, or remove the version's folder."
-                yield Problem(model.name, f"{path} is missing.{hang}", fix)
+                yield Problem(model.name, f"{path} is missing.{hang}", advice.ADD_MODEL_FILE)
 
 
 @rules.add("batch-input-source", "error")
 def batch_input_source(case: Case) -> Iterator[Problem]:
-    fix = "Set source_input to the name of one of the model's own inputs, or remove the block."
     for model in case.models:
         inputs = [tensor.name for tensor in model.config.input]
         for block in (*model.config.batch_input, *model.config.batch_output) if inputs else ():
             for source in block.source_input:
                 if source not in inputs:
                     cause = f"The source_input {source!r} of {listing(block.target_name)} is none of its inputs"
-                    yield Problem(model.name, f"{cause}: {listing(inputs)}.", fix)
-    for hit in case.log.find(r"unknown source input name '(?P<source>[^']*)'"):
-        cause = f"The source_input {hit.word('source')!r} of a batch_input or batch_output is none of its inputs."
-        yield Problem(hit.model, cause, fix, evidence=hit.quote)
+                    yield Problem(model.name, f"{cause}: {listing(inputs)}.", advice.NAME_SOURCE_INPUT)
 
 
 def _config_faults(model: ExaminedModel) -> Iterator[str]:

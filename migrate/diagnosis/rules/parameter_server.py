@@ -7,6 +7,7 @@ from pathlib import Path
 from tritonclient.grpc import model_config_pb2 as pb
 
 from migrate.common.text import listing
+from migrate.diagnosis.advice import UNWRITTEN
 from migrate.diagnosis.case import Case
 from migrate.diagnosis.findings import Problem
 from migrate.diagnosis.ps_entries import PsUse
@@ -18,19 +19,12 @@ from migrate.tables.table import KEY_FILE, open_folder
 
 rules = Rules()
 
-_UNWRITTEN = "HPS then logs an error, leaves the output unwritten and reports success."
-
 
 @rules.add("ps-invalid", "error")
 def ps_invalid(case: Case) -> Iterator[Problem]:
     fix = "Restore or correct ps.json. One file holds the entries of all of a server's models."
     for model, fault in case.lookups.faults:
         yield Problem(model, fault, fix)
-    for hit in case.log.find(r"cannot find the model (?P<entry>[\w-]{1,120}?) in hps"):
-        cause = f"The ps.json that HPS read has no entry for {hit.word('entry')!r}. {_UNWRITTEN}"
-        yield Problem(None, cause, fix, evidence=hit.quote)
-    for hit in case.log.find(r"fuse_embedding_table must be false", r"table_id for [\w-]{1,120}? should be from"):
-        yield Problem(None, f"ps.json doesn't describe the engine's tables. {_UNWRITTEN}", fix, evidence=hit.quote)
 
 
 @rules.add("ps-table-path", "error")
@@ -81,8 +75,6 @@ def ps_width(case: Case) -> Iterator[Problem]:
                     open_folder(folder, width, lookup.entry.rows)
                 except InputError as error:
                     yield Problem(lookup.name, f"{lookup.place}: {error}", fix)
-    for hit in case.log.find(r"emb_vec_size must be equal to"):
-        yield Problem(None, f"The engine and ps.json differ on a table's width. {_UNWRITTEN}", fix, evidence=hit.quote)
 
 
 @rules.add("ps-key-limit", "error")
@@ -98,11 +90,9 @@ def ps_key_limit(case: Case) -> Iterator[Problem]:
             if rows * keys > entry.max_batch_size * limit:
                 cause = (
                     f"{lookup.place} allows {entry.max_batch_size:,} x {limit} keys in a lookup of table {number}, and "
-                    f"the model takes {rows:,} x {keys}. {_UNWRITTEN}"
+                    f"the model takes {rows:,} x {keys}. {UNWRITTEN}"
                 )
                 yield _for_hps(lookup, cause, fix)
-    for hit in case.log.find(r"num_keys must be no larger than"):
-        yield Problem(None, f"A batch had more keys than ps.json allows. {_UNWRITTEN}", fix, evidence=hit.quote)
 
 
 @rules.add("ps-devices", "error")
@@ -114,13 +104,11 @@ def ps_devices(case: Case) -> Iterator[Problem]:
         deployed = list(lookup.entry.deployed_device_list)
         groups = [list(group.gpus) for group in model.config.instance_group] or [[]]
         if absent := sorted({gpu for gpus in groups for gpu in gpus} - set(deployed)):
-            cause = f"It has instances on GPU {listing(absent)}, and {lookup.place} has only {deployed}. {_UNWRITTEN}"
+            cause = f"It has instances on GPU {listing(absent)}, and {lookup.place} has only {deployed}. {UNWRITTEN}"
             yield _for_hps(lookup, cause, fix)
         elif lookup.uses_hps and not all(groups):
             cause = f"With no gpus it runs on every GPU, and answers wrongly on any but {deployed} ({lookup.place})."
             yield Problem(lookup.name, cause, fix, mild=True)
-    for hit in case.log.find(r"is not deployed on the device"):
-        yield Problem(None, f"An instance runs on a GPU that ps.json lacks. {_UNWRITTEN}", fix, evidence=hit.quote)
 
 
 @rules.add("ps-key-type", "error")
@@ -140,8 +128,6 @@ def ps_key_type(case: Case) -> Iterator[Problem]:
         elif not (lookup.int64_keys or lookup.version) and (key := _key_beyond_32_bits(lookup)):
             cause = f"A table of {lookup.place} stores the key {key}, and HPS keeps only its low 32 bits."
             yield Problem(lookup.name, cause, "Serve it with INT64 keys, which the bundled plugin takes.")
-    for hit in case.log.find(r"i64_input_key must be false", r"dtype should be consistent with hps configuration"):
-        yield Problem(None, f"The key type in ps.json is not the model's. {_UNWRITTEN}", fix, evidence=hit.quote)
 
 
 @rules.add("ps-hit-rate", "error")

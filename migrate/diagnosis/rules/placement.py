@@ -21,18 +21,6 @@ _CHOOSE = (
 )
 
 
-@rules.add("gpu-unavailable", "error")
-def gpu_unavailable(case: Case) -> Iterator[Problem]:
-    for hit in case.log.find(
-        r"of model (?P<name>[\w.-]{1,200}?) has kind kind_gpu but (?:no gpus are available|server does not support)",
-        r"of model (?P<name>[\w.-]{1,200}?) specifies invalid or unsupported gpu id",
-    ):
-        fix = (
-            "Give the container the GPU (docker run --gpus), and check nvidia-smi in it and the gpus of instance_group."
-        )
-        yield Problem(hit.word("name"), "It asks for a GPU that Triton can't see.", fix, evidence=hit.quote)
-
-
 @rules.add("wrong-device", "error")
 def wrong_device(case: Case) -> Iterator[Problem]:
     for name, model in case.on_disk.items():

@@ -1,9 +1,8 @@
 """Why perf_analyzer or Model Analyzer hangs, or gives nothing."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
-from migrate.common.reports import command_line
+from migrate.diagnosis.advice import export_command
 from migrate.diagnosis.case import Case
 from migrate.diagnosis.findings import Problem
 from migrate.diagnosis.models import ExaminedModel
@@ -14,9 +13,10 @@ rules = Rules()
 SMALL_QUEUE = 64
 _RANDOM = (
     "Without --input-data, perf_analyzer sends random numbers and strings, which a model that expects keys, tokens "
-    "or encoded data rejects."
+    "or encoded data may reject."
 )
 _REAL_INPUTS = "Profile with real inputs. bench sends one request first, and shows the server's own error."
+_THREAD_ERROR = r"thread \[\d{1,9}\] had error:"
 # Errors that say why a request failed, so that random inputs are not to blame.
 _STATED_FAILURES = (
     (r"exceeds maximum queue size", "The queue was full.", "See queue-full."),
@@ -36,7 +36,7 @@ _STATED_FAILURES = (
         "Check the model's name, and give doctor the server's log.",
     ),
     (
-        r"broken pipe|connection re|socket closed|failed to connect",
+        r"broken pipe|connection re|socket closed|failed to connect|couldn't connect",
         "The server dropped the connection.",
         "Look in the server's log for a crash or a lack of memory, and lower the concurrency.",
     ),
@@ -69,58 +69,59 @@ def small_queue(case: Case) -> Iterator[Problem]:
             yield Problem(model.name, cause, "Raise max_queue_size above the highest concurrency, or remove it.")
 
 
-@rules.add("profiler-needs-shapes", "error")
-def profiler_needs_shapes(case: Case) -> Iterator[Problem]:
-    if hit := case.log.first(r"contains dynamic shape, provide shapes"):
-        cause = "An input has a variable dimension, so perf_analyzer can't make a request up."
-        yield Problem(None, cause, "Give it --shape NAME:DIMS, or input data with shapes.", _export(case), hit.quote)
-
-
 @rules.add("profiler-requests-failed", "error")
 def profiler_requests_failed(case: Case) -> Iterator[Problem]:
-    thread = case.log.first(r"thread \[\d+\] had error:")
-    if hit := thread or case.log.first(
-        r"failed to maintain requested inference", r"failed to retrieve results from inf"
-    ):
-        cause = "perf_analyzer stopped because its requests failed."
-        if known := _stated_failure(case):
-            yield replace(known, cause=f"{cause} {known.cause}")
-        else:
-            cause += f" {_RANDOM} A max_queue_size below the concurrency does the same."
-            yield Problem(None, cause, _REAL_INPUTS, _export(case), hit.quote)
+    stopped = case.log.first(
+        _THREAD_ERROR, r"failed to maintain requested inference", r"failed to retrieve results from inf"
+    )
+    if stopped is None:
+        return
+    cause = "perf_analyzer stopped because its requests failed."
+    if known := _stated_failure(case):
+        yield Problem(None, f"{cause} {known.cause}", known.fix, known.command, known.evidence)
+    else:
+        fix = "Check that the server is still up, and give doctor its log. perf_analyzer -v may say more."
+        yield Problem(None, f"{cause} This log gives no reason.", fix, evidence=stopped.quote)
 
 
 @rules.add("profiler-no-output", "error")
 def profiler_no_output(case: Case) -> Iterator[Problem]:
-    if hit := case.log.first(r"took very long to exit", r"did not produce any output"):
+    for hit in case.log.find(r"took very long to exit", r"did not produce any output", most=1):
         if known := _stated_failure(case):
             cause = f"Model Analyzer got nothing from perf_analyzer, whose requests failed. {known.cause}"
-            yield Problem(None, cause, known.fix, evidence=hit.quote)
-            return
-        cause = (
-            "Model Analyzer got nothing from perf_analyzer, which usually means that the requests fail or never "
-            f"return. {_RANDOM} A max_queue_size below the concurrency does the same."
-        )
+            yield Problem(None, cause, known.fix, known.command, hit.quote)
+            continue
+        cause = "Model Analyzer got nothing from perf_analyzer, and this log gives no reason."
         fix = (
-            f"{_REAL_INPUTS} Set perf_output: true and triton_output_path to see both logs. Raise "
-            "perf_analyzer_timeout only if the model is really that slow."
+            "Set perf_output: true and triton_output_path to see whether the requests fail or never return. Check that "
+            "max_queue_size is above the concurrency, and raise perf_analyzer_timeout only if the model is that slow."
         )
-        yield Problem(None, cause, fix, _export(case), hit.quote)
-
-
-@rules.add("profiler-unstable", "warning")
-def profiler_unstable(case: Case) -> Iterator[Problem]:
-    if hit := case.log.first(r"no valid requests recorded within", r"failed to obtain stable measurement"):
-        cause = "perf_analyzer's windows held too few requests, or differed too much, to give a measurement."
-        fix = "Lengthen --measurement-interval, use --measurement-mode count_windows, or raise --stability-percentage."
-        yield Problem(None, cause, fix, evidence=hit.quote)
+        if _has_input_data(case):
+            yield Problem(None, cause, fix, evidence=hit.quote)
+        else:
+            yield Problem(None, cause, f"{fix} {_RANDOM} {_REAL_INPUTS}", export_command(case), hit.quote)
 
 
 def _stated_failure(case: Case) -> Problem | None:
+    """What the error of one of perf_analyzer's threads says."""
+    if (thread := case.log.first(_THREAD_ERROR)) is None:
+        return None
     for words, cause, fix in _STATED_FAILURES:
         if hit := case.log.first(rf"had error: [^\n]{{0,300}}? (?:{words})"):
             return Problem(None, cause, fix, evidence=hit.quote)
-    return None
+    for finding in case.found:
+        if "had error:" in (finding.evidence or "") and not finding.rule.startswith("profiler-"):
+            return Problem(None, finding.cause, f"See {finding.rule}.", evidence=thread.quote)
+    cause = "The server or the model rejected them, with the error that is quoted."
+    if _has_input_data(case):
+        fix = "Check --shape and -b against the data in --input-data, and that data against what the model takes."
+        return Problem(None, cause, fix, evidence=thread.quote)
+    fix = f"Act on that error. {_RANDOM} {_REAL_INPUTS}"
+    return Problem(None, cause, fix, export_command(case), thread.quote)
+
+
+def _has_input_data(case: Case) -> bool:
+    return case.log.first(r"successfully read data for", r"-input-data (?![=',]{0,3}(?:random|zero))") is not None
 
 
 def _queue_limit(model: ExaminedModel) -> int:
@@ -132,7 +133,3 @@ def _queue_limit(model: ExaminedModel) -> int:
 def _concurrency(case: Case) -> int:
     hits = case.log.find(r"concurrency (?:[:=]|-range'?[,=]?'?(?:\d+:)?) (?P<count>\d{1,6})")
     return max((int(hit["count"].split()[0]) for hit in hits), default=0)
-
-
-def _export(case: Case) -> str:
-    return command_line("hps-migrate", "bench", case.repository or "REPO", "--export", "profiling")

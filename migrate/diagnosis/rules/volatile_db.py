@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from migrate.common.text import listing, size
+from migrate.diagnosis.advice import SET_NODE_CONNECTIONS, WRITE_TLS_KEYS
 from migrate.diagnosis.case import Case
 from migrate.diagnosis.findings import Problem
 from migrate.diagnosis.ps_entries import PsUse
@@ -21,11 +22,6 @@ _TYPES = {
     **dict.fromkeys(("num_partitions", "num_node_connections"), (int, "a whole number with no quotes")),
     "enable_tls": (bool, "true or false with no quotes"),
 }
-_CONNECTIONS_FIX = "Set num_node_connections in volatile_db, which needs no new push."
-_TLS_FIX = (
-    f"Write all of {listing(HPS_TLS_DEFAULTS)} in volatile_db, with absolute paths. An empty string means the "
-    "system's authorities, no client certificate, or no server name."
-)
 
 
 @rules.add("ps-redis-settings", "error")
@@ -40,11 +36,6 @@ def ps_redis_settings(case: Case) -> Iterator[Problem]:
         if not wrong:
             yield from _partition_problems(lookup, block)
             yield from _tls_problems(lookup, block) if block.get("enable_tls") else ()
-    for hit in case.log.find(r"num_partitions >= params\.num_node_connections", r"num_node_connections > 0"):
-        cause = "HPS aborted, as num_node_connections (5 by default) is not between 1 and num_partitions."
-        yield Problem(None, cause, _CONNECTIONS_FIX, evidence=hit.quote)
-    for hit in case.log.find(r"failed to create tls context"):
-        yield Problem(None, "HPS could not load its certificates for Redis.", _TLS_FIX, evidence=hit.quote)
 
 
 @rules.add("redis-hash-size", "warning")
@@ -70,7 +61,7 @@ def _partition_problems(lookup: PsUse, block: Block) -> Iterator[Problem]:
     try:
         volatile_db.check_connections(block, lookup.path)
     except InputError as error:
-        yield Problem(lookup.name, str(error), _CONNECTIONS_FIX)
+        yield Problem(lookup.name, str(error), SET_NODE_CONNECTIONS)
     if "num_partitions" not in block:
         cause = (
             f"{lookup.path.name} has no num_partitions. On a server with under 16 cores HPS then uses one partition "
@@ -85,7 +76,9 @@ def _tls_problems(lookup: PsUse, block: Block) -> Iterator[Problem]:
         names = listing(HPS_TLS_DEFAULTS[key] for key in absent)
         cause = f"{place} enables TLS and leaves out {listing(absent)}, so HPS takes names of its own: {names}."
         # Somebody else's server may have files of those names.
-        yield Problem(lookup.name, cause, _TLS_FIX, mild=not lookup.version or HPS_TLS_FILES.keys().isdisjoint(absent))
+        yield Problem(
+            lookup.name, cause, WRITE_TLS_KEYS, mild=not lookup.version or HPS_TLS_FILES.keys().isdisjoint(absent)
+        )
     elif bool(settings["tls_client_certificate"]) != bool(settings["tls_client_key"]):
         cause = f"{place} has only one of tls_client_certificate and tls_client_key, and HPS needs both or neither."
         yield Problem(lookup.name, cause, "Name both, with the same file twice if it holds the key too.")

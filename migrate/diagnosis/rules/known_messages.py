@@ -1,0 +1,598 @@
+"""The table of log messages whose words alone give the cause. A new kind of failure is a new row here."""
+
+from migrate.diagnosis import advice
+from migrate.diagnosis.advice import build_command, convert_command, export_command
+from migrate.diagnosis.log import ENGINE_FAILURE
+from migrate.diagnosis.rules.message_rules import KnownMessage as Row
+
+MISSING_PLUGIN = (
+    r"(?:could not|cannot) find plugin:? (?P<plugin>\w{1,80}?) ,? version",
+    r"(?:iplugincreator not found in plugin registry|cannot deserialize plugin)(?P<plugin>)",
+)
+OWN_MODULE = r"(?:model|\d{1,9}(?:\.model)?)['\"`]"
+BACKEND_MODULE = r"(?:encodings|triton_python_backend_utils|c_python_backend_utils)['\"`]"
+
+_ANY_MISSING_PLUGIN = r"(?:could not|cannot) (?:find|deserialize) plugin | iplugincreator not found"
+_PLATFORM = (
+    r"(?P<platform>(?P<backend>tensorrt|onnxruntime|pytorch|tensorflow)_(?:plan|onnx|libtorch|savedmodel|graphdef))"
+)
+_OTHER_BACKEND = r"(?!(?:hugectr|hps|[a-z]{7,11}_(?:plan|onnx|libtorch|savedmodel|graphdef))[.'])(?P<backend>\w{1,80})"
+_LOADER = r"(?:unable to load (?:shared|backend|custom) library | symbol lookup error | importerror | oserror):"
+_UNRESOLVED = r": (?:undefined symbol | version [`'][\w.]{1,40}' not found)"
+_IN_ENSEMBLE = r"in ensemble (?P<model>[^,\n]{1,200}),"
+_TENSOR = r"'(?P<tensor>[^'\n]{1,200})'"
+_MODEL = r"'(?P<model>[^'\n]{1,200})'"
+_SHAPE = r"\[[\d,-]{0,200}\]"
+_RANGE = (
+    r"[^\n]{1,250}? dimension (?P<axis>\d{1,2}) to be between (?P<least>\d{1,12}) and (?P<most>\d{1,12})"
+    r" but received"
+)
+_SEE_THE_MODEL = "The server shows what the model takes at /v2/models/NAME/config."
+_WIDEN_PROFILE = "build the engine for larger shapes (for a converted model, convert with a higher --max-batch-size)"
+
+
+def _no_backend(name: str) -> tuple[str, str]:
+    return (
+        rf"unable to find (?:backend library)? 'libtriton_{name}\.so'",
+        rf"unable to find backend library for backend '{name}'",
+    )
+
+
+def _no_config(name: str) -> tuple[str, str]:
+    return (
+        rf"could not determine backend for model '(?P<model>{name})'",
+        rf"failed to open text file for read [^\n]{{0,300}}?/(?P<model>{name})/config\.pbtxt",
+    )
+
+
+KNOWN_MESSAGES = (
+    # Backends
+    Row("hugectr-backend", _no_backend("hugectr"), advice.NEEDS_HUGECTR, advice.CONVERT, convert_command),
+    Row(
+        "hps-with-hugectr-inputs",
+        [r"expect 2 input, got 3", r"keys and numkeys, but got (?:des|catcolumn|rowindex)"],
+        advice.OLD_INPUTS_ON_HPS,
+        advice.CONVERT,
+        convert_command,
+    ),
+    Row("platform-as-backend", _no_backend(_PLATFORM), advice.PLATFORM_AS_BACKEND, advice.NAME_THE_BACKEND),
+    Row(
+        "backend-missing",
+        _no_backend("hps"),
+        "This Triton has no hps backend.",
+        f"{advice.CONVERT_INSTEAD} For lookups alone, use a Merlin image, which has the backend.",
+        convert_command,
+    ),
+    Row(
+        "backend-missing",
+        _no_backend(_OTHER_BACKEND),
+        "This Triton has no {backend} backend.",
+        "Check the name. Then use an image that has it, or name the folder that holds it with --backend-directory.",
+    ),
+    # The machine
+    Row(
+        "driver-too-old",
+        [
+            r"built for nvidia driver release (?P<needed>[\d.]{1,12}) or later, but version (?P<found>[\d.]{1,12})"
+            r" was detected and compatibility mode is unavailable"
+        ],
+        "The host's NVIDIA driver, {found}, is too old for this image, which needs {needed} or later.",
+        "Upgrade the driver on the host, or use an older image and build the engines again in it.",
+    ),
+    Row(
+        "driver-unusable",
+        [
+            r"cuda driver version is insufficient"
+            r" (?<!beavailable:cudadriverversionisinsufficient) (?<!systemmemory:cudadriverversionisinsufficient)",
+            r"no cuda-capable device is detected"
+            r" (?<!beavailable:nocuda-capabledeviceisdetected) (?<!systemmemory:nocuda-capabledeviceisdetected)",
+            r"driver is present, but cuda failed to initialize",
+            r"driver/library version mismatch",
+            r"unsupported display driver / cuda driver combination",
+            r"could not select device driver",
+            r"unsatisfied condition: cuda>=",
+            r"libcuda\.so\.1: cannot open shared object file",
+        ],
+        "CUDA can't use the GPU: the process sees no NVIDIA driver or device, or a driver that doesn't fit the image.",
+        "Run nvidia-smi in the container. If it fails, check the host's driver, the NVIDIA Container Toolkit and "
+        "docker run --gpus. If it shows an older CUDA version than the image's, upgrade the driver.",
+        not_in_warnings=True,
+    ),
+    Row(
+        "gpu-unsupported",
+        [r"no kernel image is available for execution"],
+        "A library has no code for this GPU's compute capability.",
+        "Use an image that supports this GPU. If the library is a plugin, build it again on this GPU.",
+        not_in_warnings=True,
+    ),
+    Row(
+        "gpu-out-of-memory",
+        [
+            r"cuda (?:runtime \( | (?:runtime)? error:? | failure 2: | _error_)? out_?of_?memory",
+            r"cuda (?:errormemoryallocation | malloc [^\n]{0,80}? out of memory)",
+            r"error code 2: outofmemory",
+            r"runtime error: out of memory",
+            r"cublas_status_alloc_failed",
+            r"oom when allocating tensor [^\n]{0,200}? device:gpu",
+        ],
+        "The GPU ran out of memory.",
+        "See with nvidia-smi what else is using it. Lower the count in instance_group or the batch size, or keep less "
+        "of each table on the GPU: convert with a lower --gpu-cache, which is gpucacheper in ps.json.",
+        precedes=ENGINE_FAILURE,
+        not_in_warnings=True,
+    ),
+    Row(
+        "host-out-of-memory",
+        [r"oomkilled (?!\"?:false)", r"out of memory: killed process"],
+        "The system killed the process for using too much memory.",
+        "Raise the container's memory limit, or load fewer models and instances.",
+    ),
+    Row(
+        "shared-memory-full",
+        [r"failed to increase the shared memory pool size", r"unable to initialize shared memory key"],
+        "The Python backend could not get shared memory, as happens when /dev/shm is full. Docker's is only 64 MB.",
+        "Raise it with docker run --shm-size=1g or more. In Kubernetes, mount an emptyDir with medium: Memory there.",
+        unless=r"shared memory region size\. [^\n]{0,200}? error: (?:permission denied|file exists|no such file)",
+    ),
+    Row(
+        "port-in-use",
+        [
+            r"socket '[^'\n]{0,100}:(?P<port>\d{1,5})' already in use",
+            r"bind for [\d.]{7,15}:(?P<port>\d{1,5}) failed: port is already allocated",
+            r":(?P<port>\d{1,5}): bind: address already in use",
+        ],
+        "Port {port} is taken by another process, often an earlier Triton.",
+        "Stop that process (ss -ltnp shows it), or choose another --http-port, --grpc-port or --metrics-port.",
+    ),
+    # Shared libraries
+    Row(
+        "library-mismatch",
+        [
+            rf"{_LOADER} [^\n]{{0,300}}?"
+            rf" (?P<library>lib(?:triton_hps|triton_hugectr|huge_?ctr\w{{0,20}})\.so){_UNRESOLVED}"
+        ],
+        "{library} doesn't fit this image: it was built against other libraries than those here.",
+        f"{advice.CONVERT_INSTEAD} To keep the backend, run it in the Merlin image that it came with.",
+        convert_command,
+    ),
+    Row(
+        "library-mismatch",
+        [rf"{_LOADER} (?P<library>[^:\n]{{1,300}}): undefined symbol"],
+        "{library} doesn't fit this image: it was built against other libraries than those here, and needs a symbol "
+        "that they lack.",
+        "Build it inside the serving image, or use the image that it was built for. ldd -r lists what it can't find.",
+    ),
+    Row(
+        "library-mismatch",
+        [r"version [`'](?P<version>(?:glibc|glibcxx|cxxabi)_[\d.]{1,12})' not found"],
+        "A library needs {version}, and the C or C++ runtime that was loaded is older.",
+        "Build the library inside the serving image. If the runtime is a conda environment's, update it there.",
+        not_in_warnings=True,
+    ),
+    Row(
+        "library-missing",
+        [rf"{_LOADER} (?P<library>[^:\n]{{0,300}}libhuge_?ctr[\w.]{{1,30}}): cannot open shared object"],
+        "{library}, a part of HugeCTR, is not in this image.",
+        advice.CONVERT_INSTEAD,
+        convert_command,
+    ),
+    Row(
+        "library-missing",
+        [
+            rf"(?:{_LOADER} | error while loading shared libraries:) (?!libcuda\.so) (?P<library>[^:\n]{{1,300}}):"
+            r" cannot open shared object",
+            r"object '(?P<library>[^'\n]{1,300})' from ld_preload cannot be preloaded \(cannot open",
+        ],
+        "The library {library} could not be found or opened.",
+        "Correct its path, install it in the serving image, or add its folder to LD_LIBRARY_PATH.",
+        unless=_ANY_MISSING_PLUGIN,
+        not_in_warnings=True,
+    ),
+    # Python models
+    Row(
+        "python-model-unreadable",
+        [rf"error: no module named ['\"`]{OWN_MODULE}"],
+        "The server cannot import the model's own model.py. No package is missing.",
+        "Check that model.py is in the version's folder, as in MODEL/1/model.py, and that the server's user can read "
+        "it. If the code itself says `import model`, put that module beside it under another name.",
+    ),
+    Row(
+        "python-environment",
+        [rf"error: no module named ['\"`]{BACKEND_MODULE}"],
+        "Python can't find a module that comes with Python itself or with Triton's Python backend.",
+        "Don't install it with pip. Run model.py only through Triton, and check that PYTHONHOME and the model's "
+        "EXECUTION_ENV_PATH have the Python version that triton_python_backend_stub was built for.",
+    ),
+    # The repository
+    Row(
+        "repository-path",
+        _no_config(r"\d{1,9}"),
+        "Triton took a version's folder for a model, so --model-repository names one model's folder.",
+        "Give its parent, so that the files are at REPOSITORY/MODEL/1/. With Docker, check the -v mount too.",
+    ),
+    Row(
+        "repository-path",
+        [r"creating server: internal - failed to stat file"],
+        "The server can't find the folder given as --model-repository.",
+        "Give the path as the server sees it. With Docker, that is the path inside the container.",
+    ),
+    Row(
+        "stray-folder",
+        [
+            *_no_config(r"(?!\d{1,9}['/])[^'/\n]{1,200}"),
+            r"poll failed for model directory '(?P<model>\.[^'\n]{1,200})'",
+        ],
+        advice.STRAY_FOLDER,
+        advice.MOVE_FOLDER,
+    ),
+    Row(
+        "config-invalid",
+        [r"error parsing text-format [\w.]{1,40}modelconfig: (?P<line>\d{1,6}):"],
+        "Its config.pbtxt doesn't parse, at line {line}.",
+        advice.CORRECT_CONFIG,
+        precedes="failed to read text proto",
+    ),
+    Row(
+        "config-invalid",
+        [
+            r"failed to read text proto from",
+            r"directory name must equal model name",
+            r"dynamic batching preferred size must be",
+            r"(?:should not|can not) be specified for ensemble",
+        ],
+        "Triton refuses its config.pbtxt.",
+        advice.CORRECT_CONFIG,
+    ),
+    Row(
+        "version-missing",
+        [
+            rf"must be available under the version policy of model {_MODEL}",
+            r"\|(?P<model>[^|\n]{1,200})\|-?\| not loaded: no model version was found",
+        ],
+        "It has no version that its policy allows.",
+        advice.ADD_VERSION,
+    ),
+    Row(
+        "model-file-missing",
+        [
+            r"python model file not found in (?:'[^'\n]{0,300}/(?P<model>[^/'\n]{1,200})/\d{1,9}/[^/'\n]{1,100}')?",
+            r"model\.py does not exist in the model repository path",
+            r"unable to find '[^'\n]{1,300}\.(?:onnx|pt|savedmodel|graphdef|xml)' for model",
+        ],
+        "The file that holds the model is not in the version's folder.",
+        advice.ADD_MODEL_FILE,
+    ),
+    Row(
+        "batch-input-source",
+        [r"unknown source input name '(?P<source>[^'\n]{0,200})'"],
+        "The source_input '{source}' of a batch_input or batch_output is none of its inputs.",
+        advice.NAME_SOURCE_INPUT,
+    ),
+    # Engines and ONNX files
+    Row(
+        "onnx-too-new",
+        [r"unsupported model ir version: (?P<version>\d{1,3}), max supported ir version"],
+        "The ONNX file has IR version {version}, which is newer than this server's ONNX Runtime reads.",
+        "Save it with the ir_version that the message ends with, or use a newer Triton image.",
+    ),
+    Row(
+        "onnx-too-new",
+        [r"opset (?P<version>\d{1,3}) is under development and support for this is limited"],
+        "The ONNX file uses opset {version}, which is newer than this server's ONNX Runtime supports.",
+        "Export it with an older opset, or use a newer Triton image.",
+        not_in_warnings=True,
+    ),
+    Row(
+        "engine-missing",
+        [
+            r"unable to find '[^'\n]{1,300}\.(?:plan|trt|engine)'",
+            r"failed to open (?:binary|text) file for read [^\n]{0,300}?\.(?:plan|trt|engine): no such file",
+        ],
+        "Its engine file is missing.",
+        advice.BUILD,
+        build_command,
+    ),
+    Row(
+        "engine-other-gpu",
+        [
+            r"generated on an incompatible device, expecting compute (?P<here>\d{1,2}\.\d)"
+            r" got compute (?P<built>\d{1,2}\.\d)"
+        ],
+        "Its engine was built on another kind of GPU. It is for compute capability {built}, and the server has {here}.",
+        advice.REBUILD,
+        build_command,
+        precedes=ENGINE_FAILURE,
+    ),
+    Row(
+        "engine-other-gpu",
+        [r"generated on an incompatible device"],
+        "Its engine was built on another kind of GPU.",
+        advice.REBUILD,
+        build_command,
+        precedes=ENGINE_FAILURE,
+    ),
+    Row(
+        "engine-damaged",
+        [r"magic tag does not match", r"incompatible serialization version"],
+        "The file is no engine that this TensorRT knows. It may be from a very different TensorRT version, cut short, "
+        "a renamed ONNX file or a Git LFS pointer.",
+        advice.REBUILD,
+        build_command,
+        precedes=ENGINE_FAILURE,
+    ),
+    Row(
+        "plugin-failed",
+        [r"\[hps_trt\] error:"],
+        "The bundled HPS_TRT plugin reported an error.",
+        "Do as the plugin's message says. HPS_PS_CONFIG tells it where ps.json is, if the repository has moved.",
+        precedes=ENGINE_FAILURE,
+    ),
+    # Ensembles
+    Row(
+        "ensemble-wiring",
+        [
+            _IN_ENSEMBLE
+            + r"[^\n]{1,400}? (?:non-existing (?:in|out)put|is not mapped to any|mapped to (?:multiple|the))",
+            r"for ensemble '?(?P<model>[^'\n]{1,200})' is not (?:used|written)",
+            rf"(?:is unused in|only once for) ensemble {_MODEL}",
+        ],
+        "Its steps are not connected properly.",
+        advice.CORRECT_MAPS,
+    ),
+    Row(
+        "ensemble-type",
+        [_IN_ENSEMBLE + r"[^\n]{1,300}? inconsistent data type"],
+        "Two steps give one tensor different types.",
+        advice.ALIGN_TYPES,
+    ),
+    Row(
+        "ensemble-shape",
+        [_IN_ENSEMBLE + r"[^\n]{1,300}? inconsistent shape"],
+        "Two steps give one tensor different shapes.",
+        advice.ALIGN_DIMS,
+    ),
+    Row(
+        "ensemble-batch-size",
+        [r"ensemble (?P<model>[\w.-]{1,200}?) allows maximum batch size"],
+        "It takes larger batches than one of its steps.",
+        advice.ALIGN_BATCHES,
+    ),
+    # NVIDIA's HPS
+    Row(
+        "ps-invalid",
+        [r"cannot find the model (?P<entry>[\w-]{1,120}?) in hps"],
+        f"The ps.json that HPS read has no entry for '{{entry}}'. {advice.UNWRITTEN}",
+        "Add the entry. One file holds the entries of all of a server's models.",
+    ),
+    Row(
+        "ps-invalid",
+        [r"fuse_embedding_table must be false", r"table_id for [\w-]{1,120}? should be from"],
+        f"ps.json doesn't describe the engine's tables. {advice.UNWRITTEN}",
+        "List each of the engine's tables in the model's entry, and leave fuse_embedding_table false.",
+    ),
+    Row(
+        "ps-width",
+        [r"emb_vec_size must be equal to"],
+        f"The engine and ps.json differ on a table's width. {advice.UNWRITTEN}",
+        "Set embedding_vecsize_per_table to each table's trained width.",
+    ),
+    Row(
+        "ps-key-limit",
+        [r"num_keys must be no larger than"],
+        f"A batch had more keys than ps.json allows. {advice.UNWRITTEN}",
+        "Raise max_batch_size or maxnum_catfeature_query_per_table_per_sample in ps.json.",
+    ),
+    Row(
+        "ps-devices",
+        [r"is not deployed on the device"],
+        f"An instance runs on a GPU that ps.json lacks. {advice.UNWRITTEN}",
+        "Add the GPU to deployed_device_list, or take it out of the gpus of instance_group.",
+    ),
+    Row(
+        "ps-key-type",
+        [r"i64_input_key must be false", r"dtype should be consistent with hps configuration"],
+        f"The key type in ps.json is not the model's. {advice.UNWRITTEN}",
+        "supportlonglong must be true for INT64 keys, and false for INT32 keys, which Merlin's plugin needs.",
+    ),
+    Row(
+        "ps-redis-settings",
+        [r"num_partitions >= params\.num_node_connections", r"num_node_connections > 0"],
+        "HPS aborted, as num_node_connections (5 by default) is not between 1 and num_partitions.",
+        advice.SET_NODE_CONNECTIONS,
+    ),
+    Row(
+        "ps-redis-settings",
+        [r"failed to create tls context"],
+        "HPS could not load its certificates for Redis.",
+        advice.WRITE_TLS_KEYS,
+    ),
+    # The configuration against the model. TensorRT's backend calls the engine's type the unexpected one.
+    Row(
+        "config-against-model",
+        [
+            rf"unexpected datatype type_(?P<real>\w{{1,8}}) for inference (?:in|out)put {_TENSOR},"
+            r" expecting type_(?P<declared>\w{1,8}?) for",
+            rf"configuration expects datatype type_(?P<declared>\w{{1,8}}) for (?:in|out)put {_TENSOR},"
+            r" model provides type_(?P<real>u?int(?:8|16|32|64)|[bf][fp](?:16|32|64)|bool|bytes|string)",
+        ],
+        "The model has '{tensor}' as {real}, and config.pbtxt says {declared}.",
+        "Set its data_type to TYPE_{real} and send that type, or build the model again for {declared}.",
+    ),
+    Row(
+        "config-against-model",
+        [
+            rf"tensor {_TENSOR}: the model expects \d{{1,2}} dimensions \(shape (?P<real>{_SHAPE})\) but the model"
+            rf" configuration specifies [^\n]{{1,200}}? shape (?P<declared>{_SHAPE})"
+        ],
+        "The model has '{tensor}' with the shape {real}, and config.pbtxt makes it {declared}.",
+        advice.ALIGN_DIMS,
+    ),
+    Row(
+        "config-against-model",
+        [rf"failed to set binding dimension to (?P<shape>{_SHAPE}) for input {_TENSOR}"],
+        "The shape {shape} of '{tensor}' is outside the engine's profile.",
+        f"Keep max_batch_size and dims within the profile, which polygraphy inspect model shows, or {_WIDEN_PROFILE}.",
+    ),
+    Row(
+        "config-against-model",
+        [rf"configuration specified invalid shape for input {_TENSOR}"],
+        "The dims of '{tensor}' in config.pbtxt are outside the engine's profile.",
+        f"Set max_batch_size and dims to what the message allows, or {_WIDEN_PROFILE}.",
+    ),
+    Row(
+        "config-against-model",
+        [r"configuration specified max-batch \d{1,12} but tensorrt engine only supports"],
+        "Its max_batch_size is above the engine's profile.",
+        f"Lower it, or {_WIDEN_PROFILE}.",
+    ),
+    Row(
+        "config-against-model",
+        [
+            r"for the model to support batching,? the shape should have",
+            r"model does not support batching while non-zero",
+        ],
+        "config.pbtxt has a max_batch_size above 0, and the model's first dimension is not free.",
+        "Set max_batch_size: 0 and give the whole shape in dims, or export the model with a free first dimension.",
+    ),
+    Row(
+        "config-against-model",
+        [rf"unexpected inference (?P<side>input|output) {_TENSOR}, allowed"],
+        "config.pbtxt declares the {side} '{tensor}', which the model doesn't have.",
+        "Use the model's own tensor names, which the message lists.",
+    ),
+    Row(
+        "config-against-model",
+        [r"configuration expects (?P<declared>\d{1,6}) inputs, model provides"],
+        "config.pbtxt declares {declared} inputs, and the model has another number.",
+        "Declare exactly the model's inputs.",
+    ),
+    Row(
+        "gpu-unavailable",
+        [
+            r"of model (?P<model>[\w.-]{1,200}?) has kind kind_gpu but (?:no gpus are available|server does not support)",
+            r"of model (?P<model>[\w.-]{1,200}?) specifies invalid or unsupported gpu id",
+        ],
+        "It asks for a GPU that Triton can't see.",
+        "Give the container the GPU (docker run --gpus), and check nvidia-smi in it and the gpus of instance_group.",
+    ),
+    # Requests
+    Row(
+        "request-type",
+        [
+            rf"inference input {_TENSOR} data-type is '(?P<sent>\w{{1,12}})', (?:but)? model (?:{_MODEL})?"
+            r" expects '(?P<wanted>\w{1,12})'"
+        ],
+        "The client sends '{tensor}' as {sent}, and the model takes {wanted}.",
+        "Convert the array to {wanted} in the client, and name that type in the request. Triton never casts.",
+        is_symptom=True,
+    ),
+    Row(
+        "request-shape",
+        [
+            rf"unexpected shape for input {_TENSOR} for model {_MODEL}\. expected (?P<wanted>{_SHAPE}),"
+            rf" got (?P<sent>{_SHAPE})"
+        ],
+        "The client sends '{tensor}' with the shape {sent}, and the model takes {wanted}.",
+        "Send that shape, in which -1 is any size. With a max_batch_size above 0, the first dimension is the batch.",
+        is_symptom=True,
+    ),
+    Row(
+        "request-shape",
+        [rf"input byte size mismatch for input {_TENSOR} for model {_MODEL}"],
+        "The data sent for '{tensor}' doesn't have the size that its shape and type give.",
+        "Check that the array's type and shape are those that the request names.",
+        is_symptom=True,
+    ),
+    Row(
+        "request-too-large",
+        [rf"inference request batch-size must be <= (?P<most>\d{{1,12}}) for {_MODEL}"],
+        "A request has more rows than the model's max_batch_size of {most}.",
+        "Send at most {most} rows at a time, or raise max_batch_size (for a converted model, with --max-batch-size).",
+        is_symptom=True,
+    ),
+    Row(
+        "request-outside-profile",
+        [rf"request specifies invalid shape for input {_TENSOR} {_RANGE}"],
+        "A request is outside the engine's profile, which allows {least} to {most} in dimension {axis} of '{tensor}'.",
+        f"Keep requests and max_batch_size within that, or {_WIDEN_PROFILE}.",
+        is_symptom=True,
+    ),
+    Row(
+        "request-tensor-names",
+        [rf"unexpected inference (?P<side>input|output) {_TENSOR} for model {_MODEL}"],
+        "A request names the {side} '{tensor}', which the model doesn't have.",
+        f"Correct the name in the client. {_SEE_THE_MODEL}",
+        is_symptom=True,
+    ),
+    Row(
+        "request-tensor-names",
+        [rf"expected (?P<wanted>\d{{1,6}}) inputs but got (?P<sent>\d{{1,6}}) inputs for model {_MODEL}"],
+        "The model takes {wanted} inputs, and a request has {sent}.",
+        f"Send each input once. {_SEE_THE_MODEL}",
+        is_symptom=True,
+    ),
+    Row(
+        "request-unknown-model",
+        [rf"request for unknown model: {_MODEL}"],
+        "A request names a model or version that the server doesn't have ready.",
+        "Check the name and the version. If they are right, the server's log says why it didn't load.",
+        is_symptom=True,
+    ),
+    Row(
+        "server-unreachable",
+        [r"failed to connect to all addresses", r"connectionrefusederror", r"couldn't connect to server"],
+        "The client could not connect.",
+        "Check that the server is up, and the address. By default HTTP is on port 8000 and gRPC on 8001.",
+        is_symptom=True,
+    ),
+    # Crashes
+    Row(
+        "python-process-died",
+        [r"stub process (?:'[^'\n]{1,200}')? is (?:not|un) healthy", r"stub process exited unexpectedly"],
+        "A Python model's process died or stopped answering. This message doesn't say why.",
+        "Read the lines before it. If there are none, look for a lack of memory (dmesg) or of space in /dev/shm, and "
+        "run the model's code outside Triton.",
+        is_symptom=True,
+    ),
+    Row(
+        "process-crashed",
+        [r"\d\# [^\n]{0,400}? in /[\w/.-]{1,200}/lib(?:triton_hugectr|huge_?ctr\w{0,20})\.so"],
+        "The server crashed inside HugeCTR's code. The stack doesn't say why.",
+        advice.CONVERT_INSTEAD,
+        convert_command,
+        is_symptom=True,
+    ),
+    Row(
+        "process-crashed",
+        [r"signal \((?:[4678]|11)\) received", r"segmentation fault", r"\(core dumped\)"],
+        "The process crashed. This message doesn't say why.",
+        "Read the error before it, if there is one, and the stack after it, which names the library that was running.",
+        is_symptom=True,
+    ),
+    # Profilers
+    Row(
+        "profiler-needs-shapes",
+        [r"contains dynamic shape, provide shapes"],
+        "An input has a variable dimension, so perf_analyzer can't make a request up.",
+        "Give it --shape NAME:DIMS, or input data with shapes.",
+        export_command,
+        is_symptom=True,
+    ),
+    Row(
+        "profiler-unstable",
+        [r"no valid requests recorded within", r"failed to obtain stable measurement"],
+        "perf_analyzer's windows held too few requests, or differed too much, to give a measurement.",
+        "Lengthen --measurement-interval, use --measurement-mode count_windows, or raise --stability-percentage.",
+        severity="warning",
+        is_symptom=True,
+    ),
+    Row(
+        "profiler-rate",
+        [r"not able to keep up with the desired request rate"],
+        "perf_analyzer sent its requests later than planned, so the figures show the load generator's limit, and "
+        "not the server's.",
+        "Use --async or a higher --max-threads, give perf_analyzer cores of its own, or lower the rate.",
+        severity="warning",
+        is_symptom=True,
+    ),
+)
