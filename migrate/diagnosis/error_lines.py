@@ -14,7 +14,8 @@ _FAILURE = re.compile(
     r"""
     (?<=[A-Za-z])(?:Error|Exception)(?::|\(['"]) | \bException: | Traceback\ \(most\ recent | \[StatusCode\.(?!OK)[A-Z]
     | UNAVAILABLE:\ (?!unload)\S | Not\ loaded:\ \S | terminate\ called | Segmentation\ fault | core\ dumped
-    | Signal\ \((?:[4678]|11)\)\ received | OOMKilled | Infer\ failed:
+    | Signal\ \((?:[4678]|11)\)\ received | OOMKilled | Infer\ failed: | Process\ received\ signal
+    | Signal:\ (?:Bus|Abort|Floating|Illegal) | Caught\ signal\ (?:[4678]|11)\b
     """,
     re.VERBOSE,
 )
@@ -25,6 +26,7 @@ _ERROR = re.compile(
     | Error\ response\ from | error\ while\ loading | Assertion\ .{1,300}\ failed | ^Killed$ | \d\ +Killed\b
     | ^(?:Aborted|Bus\ error|Illegal\ instruction)\b | exited\ with\ code\ (?!0|130|143)\d | :\ unrecognized\ option
     | :\ command\ not\ found | ^(?:Internal|Invalid\ argument|Not\ found|Unavailable|Unsupported):\ \S
+    | &&&&\ FAILED | failed\ with\ exit\ (?:status|code) | \]\ (?:INTERNAL|INVALID_ARG|NOT_FOUND|UNAVAILABLE)\ -
     """,
     re.VERBOSE,
 )

@@ -1,7 +1,7 @@
 """Searching a log's messages, wherever their lines were broken."""
 
 import re
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,6 +22,7 @@ _FAILED_VERSION = re.compile(r"failedtoload'[^']{1,200}'version(\d+)")
 _LOADING = re.compile(r"loading:(?=(?P<name>[^'\n]{1,200}?):(?P<version>\d+))")
 _OUTCOME = re.compile(r"(?P<outcome>successfullyloaded|failedtoload)'(?P<name>[^']{1,200})'")
 _SHOWN = 400
+_BLOCK = 1024
 _GAP = "..."
 _PYTHON_STACK = re.compile(r" At: (?:<frozen [^>]{1,60}>\(\d+\): \S+ ){0,40}\S+ \S+")
 
@@ -62,6 +63,7 @@ class Log:
         self._text = "\n".join(texts)
         self._matched: dict[str, set[str]] = {}
         self._errors: dict[int, str] = {}
+        self._blocks: dict[int, list[int]] = {}
 
     def find(self, *patterns: str, most: int = 200) -> Iterator[Hit]:
         for pattern in patterns:
@@ -128,20 +130,21 @@ class Log:
         number = bisect_right(self._starts, match.start()) - 1
         start, end = self._starts[number], self._starts[number + 1] - 1
         message = self.messages[number]
-        quote = excerpt(message, _unsqueezed(message, match.start() - start))
+        quote = excerpt(message, self._place(number, match.start()))
         self._matched.setdefault(quote, set()).add(match[0])
         if number not in self._errors:
             self._errors[number] = squeezed("\n".join(message.errors))
-        subjects = [name for position, name in self._failures if start <= position <= match.start()]
+        after = bisect_left(self._failures, (match.start() + 1,))
+        subject = self._failures[after - 1][1] if after and self._failures[after - 1][0] >= start else None
         return Hit(
             groups={name: self._original(*match.span(name)) for name in match.re.groupindex},
             position=match.start(),
-            model=subjects[-1] if subjects else None,
+            model=subject,
             quote=quote,
             before=self._original(max(start, match.start() - _SHOWN), match.start()),
             rest=self._original(match.end(), min(end, match.end() + _SHOWN)),
             has_header=message.has_header,
-            is_warning=message.level is not None and not subjects and match[0] not in self._errors[number],
+            is_warning=message.level is not None and not subject and match[0] not in self._errors[number],
         )
 
     def _original(self, start: int, end: int) -> str:
@@ -149,9 +152,17 @@ class Log:
         if start >= end:
             return ""
         number = bisect_right(self._starts, start) - 1
-        message, base = self.messages[number], self._starts[number]
-        first = _unsqueezed(message, start - base)
-        return message[first : first + _unsqueezed(message[first : first + 2 * (end - start)], end - start - 1) + 1]
+        return self.messages[number][self._place(number, start) : self._place(number, end - 1) + 1]
+
+    def _place(self, number: int, position: int) -> int:
+        """Where a position of the squeezed text is in its message, which can be a whole log on one line."""
+        message, index = self.messages[number], position - self._starts[number]
+        if number not in self._blocks:
+            counts = (_BLOCK - message.count(" ", at, at + _BLOCK) for at in range(0, len(message), _BLOCK))
+            self._blocks[number] = [0, *accumulate(counts)]
+        block = bisect_right(self._blocks[number], index) - 1
+        start = block * _BLOCK
+        return start + _unsqueezed(message[start : start + _BLOCK], index - self._blocks[number][block])
 
 
 def excerpt(message: str, focus: int = 0) -> str:

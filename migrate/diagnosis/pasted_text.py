@@ -30,7 +30,7 @@ _GLOG = r"[IWEF]\d{4} \d\d:\d\d:\d\d\.\d+"
 _DATE = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d"
 # A copy made with the mouse often loses the first letter.
 _CLIPPED_GLOG = r"\d{4} \d\d:\d\d:\d\d\.\d+(?= +\d+ \S+:\d+\])"
-_HEADER = re.compile(rf"(?:{_GLOG}|{_CLIPPED_GLOG}|{_DATE}\S* [IWEF]) +\d+ \S+:\d+\] ?")
+_HEADER = re.compile(rf"(?:{_GLOG}|{_CLIPPED_GLOG}|{_DATE}\S* [IWEF]) +(?:\d+ )?\S+:\d+\] ?")
 _PREFIX = re.compile(
     r"""(?:\s*(?:
         >+ | \*(?=\ ) | \[pod/[^\]]*\] | \[\d+,\d+\]<std(?:out|err)>: | \#\d+\ \d+\.\d+(?=\ )

@@ -106,6 +106,16 @@ NO_LIBRARY = "Not found: unable to load shared library: "
 # Words that the finding should have, the rule, the model that it should name, and a log.
 EXPLAINED = [
     (
+        "version of nvtabular",
+        "python-module-missing",
+        "ranker",
+        failure("ImportError: No module named 'nvtabular.old'"),
+    ),
+    ("ir_version", "onnx-too-new", "ranker", failure("onnx runtime error 2: Unknown model file format version")),
+    ("Git LFS", "onnx-damaged", "ranker", failure("Load model from /m/model.onnx failed:Protobuf parsing failed.")),
+    ("still up", "server-unreachable", None, "[StatusCode.UNAVAILABLE] Socket closed\n"),
+    ("doesn't say why", "process-crashed", None, "[node:41] Signal: Bus error (7)\n"),
+    (
         'backend is "onnxruntime"',
         "platform-as-backend",
         "ranker",

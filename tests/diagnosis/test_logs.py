@@ -198,6 +198,11 @@ def test_a_long_run_of_anything_hides_no_failure(unit):
     assert ("backend-api-version", "ranker") in named(text)
 
 
+def test_names_are_read_from_anywhere_in_one_long_line():
+    text = "".join(f"{'some words ' * 97}failed to load 'm{number}' version 1: no. " for number in range(1500))
+    assert named(text) == [("load-failed", f"m{number}") for number in range(1500)]
+
+
 @pytest.mark.parametrize("digits", ["9" * 5000, "9 " * 5000], ids=["whole", "wrapped"])
 def test_a_number_of_any_length(digits):
     for _, _, text in FAILING:

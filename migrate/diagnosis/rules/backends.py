@@ -95,6 +95,10 @@ def python_module_missing(case: Case) -> Iterator[Problem]:
             subject = "Its code" if model else "A Python model"
             cause = f"{subject} imports {hit.word('module')}, which the server's Python doesn't have."
             fix = f"Install {what} for the first python3 on the server's PATH, or in the model's EXECUTION_ENV_PATH."
+            # Python names the first part of the path that it can't find.
+            if package != hit.word("module"):
+                cause += f" It does find {package}, which may be another version than the model was made with."
+                fix = f"Give the server the version of {package} that the model was made with, or export it again."
             yield Problem(model, cause, fix, evidence=hit.quote)
 
 

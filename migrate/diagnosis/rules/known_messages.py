@@ -283,6 +283,18 @@ KNOWN_MESSAGES = (
         not_in_warnings=True,
     ),
     Row(
+        "onnx-too-new",
+        [r"unknown model file format version"],
+        "The ONNX file's format is newer than this server's ONNX Runtime reads.",
+        "Save it with a lower ir_version, or use a newer Triton image.",
+    ),
+    Row(
+        "onnx-damaged",
+        [r"failed: protobuf parsing failed"],
+        "The file is not a whole ONNX model. It may be cut short, or a Git LFS pointer.",
+        "Compare its size with the original's, and copy it again (git lfs pull, for a pointer).",
+    ),
+    Row(
         "engine-missing",
         [
             r"unable to find '[^'\n]{1,300}\.(?:plan|trt|engine)'",
@@ -469,7 +481,8 @@ KNOWN_MESSAGES = (
     Row(
         "gpu-unavailable",
         [
-            r"of model (?P<model>[\w.-]{1,200}?) has kind kind_gpu but (?:no gpus are available|server does not support)",
+            r"of model (?P<model>[\w.-]{1,200}?) has kind kind_gpu but"
+            r" (?:no gpus are available|server does not support)",
             r"of model (?P<model>[\w.-]{1,200}?) specifies invalid or unsupported gpu id",
         ],
         "It asks for a GPU that Triton can't see.",
@@ -545,6 +558,13 @@ KNOWN_MESSAGES = (
         "Check that the server is up, and the address. By default HTTP is on port 8000 and gRPC on 8001.",
         is_symptom=True,
     ),
+    Row(
+        "server-unreachable",
+        [r"unavailable\] (?:socket closed|connection reset)"],
+        "The connection broke during a request. This message doesn't say why.",
+        "Check that the server is still up, and give doctor its log.",
+        is_symptom=True,
+    ),
     # Crashes
     Row(
         "python-process-died",
@@ -564,7 +584,12 @@ KNOWN_MESSAGES = (
     ),
     Row(
         "process-crashed",
-        [r"signal \((?:[4678]|11)\) received", r"segmentation fault", r"\(core dumped\)"],
+        [
+            r"signal \((?:[4678]|11)\) received",
+            r"signal: (?:bus error|aborted)",
+            r"segmentation fault",
+            r"\(core dumped\)",
+        ],
         "The process crashed. This message doesn't say why.",
         "Read the error before it, if there is one, and the stack after it, which names the library that was running.",
         is_symptom=True,

@@ -22,7 +22,9 @@ _ECHO = re.compile(
     """,
     re.VERBOSE,
 )
-_ENGINE_ECHO = re.compile(r"error code \d+: | engine deserialization failed | invalid_(?:config|state)", re.VERBOSE)
+_ENGINE_ECHO = re.compile(
+    r"error code \d+: | engine deserialization failed | invalid_(?:config|state) | invalid engine", re.VERBOSE
+)
 _FROM_HUGECTR = re.compile(r"\[(?:HCTR|HUGECTR|HCDEBUG)\]|HugeCTR::")
 
 
