@@ -38,8 +38,9 @@ if(NOT nlohmann_json_FOUND)
 endif()
 
 # Whatever links the store also links one implementation of hps/device.hpp.
-add_library(hps_store STATIC hps/cached_table.cpp hps/config.cpp hps/file.cpp hps/index.cpp hps/local_table.cpp
-                             hps/placement.cpp hps/scanned_rows.cpp hps/store.cpp hps/table_files.cpp)
+add_library(hps_store STATIC hps/cached_table.cpp hps/config.cpp hps/file.cpp hps/identity.cpp hps/index.cpp
+                             hps/local_table.cpp hps/placement.cpp hps/scanned_rows.cpp hps/store.cpp
+                             hps/table_files.cpp)
 target_link_libraries(hps_store PUBLIC Threads::Threads PRIVATE nlohmann_json::nlohmann_json)
 if(HPS_REDIS)
   include(cmake/redis.cmake)

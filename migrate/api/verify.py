@@ -82,7 +82,7 @@ def verify(
     try:
         if (store := store_to_read(version)).addresses:
             notes.append(f"Its tables are in the Redis Cluster at {listing(store.addresses)}.")
-        with open_runner(version, device, url) as runner:
+        with open_runner(version, device, url, allow_changes=bool(changed)) as runner:
             if recorded:
                 comparison = compare_with_recorded(store, runner, recorded, tolerance)
             else:

@@ -1,7 +1,7 @@
 """Gives a model version its engine, which is verified before it is published."""
 
 import shutil
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -12,7 +12,7 @@ from migrate.common.checksums import checksum
 from migrate.common.files import locked, temporary_beside
 from migrate.engine import trtexec
 from migrate.engine.builder import build_engine, timing_cache_path
-from migrate.engine.plugin_build import build_plugin, plugin_tensorrt_major
+from migrate.engine.plugin_build import build_plugin, checks_tables, plugin_tensorrt_major
 from migrate.engine.toolkit import (
     EngineUnavailableError,
     Gpu,
@@ -24,9 +24,9 @@ from migrate.engine.toolkit import (
     import_rtx,
     load_plugin,
 )
-from migrate.errors import CheckError, InputError, MachineError
+from migrate.errors import InputError, MachineError
 from migrate.graph.onnx_errors import onnx_errors
-from migrate.graph.plugin_nodes import plugin_calls, set_ps_config_file, with_stand_ins
+from migrate.graph.plugin_nodes import plugin_calls, set_ps_config_file, set_table_identities, with_stand_ins
 from migrate.options import Options
 from migrate.repository.history import changing, promote, waiting_version
 from migrate.repository.manifest import EngineRecord
@@ -128,17 +128,17 @@ def add_engine(version: Version, tools: BuildTools, serve_root: Path, scratch: P
     plugin = tools.plugin
     if version.target.runs_hps:
         _prepare_for_merlin(version, serve_root)
-    onnx_path, plan = _checked_onnx(version), scratch / PLAN_FILE
+    store, onnx_path, plan = _checked_store(version), version.folder / ONNX_FILE, scratch / PLAN_FILE
     if plugin:
         with onnx_errors(version):
             model = onnx.load(onnx_path)
         set_ps_config_file(model, str(serve_root / PS_FILE))
+        if version.target.ships_plugin:
+            set_table_identities(model, store.identities())
         onnx.save(model, onnx_path := scratch / ONNX_FILE)
     tools.build(version, onnx_path, plan)
 
-    # Tables for Redis may not have been pushed yet. A host without their files does need the cluster.
-    has_files = all((version.folder / table.folder).is_dir() for table in version.manifest.tables)
-    with closing(tools.open(file_store(version) if has_files else store_to_read(version), plan)) as runner:
+    with closing(tools.open(store, plan)) as runner:
         comparison = compare(version, runner, read_probe(version.folder / PROBE_FILE), "the checkpoint's answers")
     comparison.require(f"The engine of {version}")
 
@@ -164,7 +164,8 @@ def build_with_rtx(version: Version, scratch: Path) -> tuple[str, int, int]:
 
     Only a whole engine is saved, and never as model.plan, which Triton would try to load.
     """
-    rtx, options, onnx_path = import_rtx(), version.manifest.options, _checked_onnx(version)
+    rtx, options, onnx_path = import_rtx(), version.manifest.options, version.folder / ONNX_FILE
+    _checked_store(version)
     with onnx_errors(version):
         model = onnx.load(onnx_path, load_external_data=False)
     if calls := plugin_calls(model):
@@ -176,16 +177,26 @@ def build_with_rtx(version: Version, scratch: Path) -> tuple[str, int, int]:
     return rtx.__version__, engine_bytes, len(calls)
 
 
-def _checked_onnx(version: Version) -> Path:
-    path = version.folder / ONNX_FILE
-    if not path.is_file() or checksum(path) != version.manifest.checksums[ONNX_FILE]:
-        raise CheckError(f"{path} is missing or has changed since it was verified. Convert the model again.")
-    return path
+def _checked_store(version: Version) -> TableStore:
+    """Where an engine's check reads the rows. What goes into the engine must be what was verified."""
+    # Tables for Redis may not have been pushed yet. A host without their files does need the cluster.
+    has_files = all((version.folder / table.folder).is_dir() for table in version.manifest.tables)
+    store = file_store(version) if has_files else store_to_read(version)
+    store.check_network(ONNX_FILE)
+    store.check_files(thorough=True)
+    return store
 
 
 def _bundled_plugin(toolkit: Toolkit, repository: Path, scratch: Path, named: Path | None) -> Path:
     present = repository / PLUGIN_FILE
     if named is None and present.is_file() and plugin_tensorrt_major(present) == toolkit.major:
+        # One that doesn't check its tables is replaced where that can be done. Otherwise doctor says so.
+        with suppress(MachineError):
+            return (
+                present
+                if checks_tables(present)
+                else _bundled_plugin(toolkit, repository, scratch, build_plugin(scratch))
+            )
         return present
     try:
         library = named or build_plugin(scratch)

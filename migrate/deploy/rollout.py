@@ -72,6 +72,7 @@ class Rollout:
                 f"pushed. To go on, run: {command}"
             ) from error
         if not new.lacks_engine:
+            open_store(new).check()
             promote(new)
             self.loaded = change_over(self.connection, self.old, new, self.notes)
         elif not new.target.can_reload:
@@ -95,6 +96,7 @@ class Rollout:
         for version in (versions := [only] if only else [*served, *filter(None, [unfinished])]):
             self.pushed += open_store(version).push()
         if unfinished and unfinished in versions and not unfinished.lacks_engine:
+            open_store(unfinished).check()
             promote(unfinished)
             self.notes.append(f"The repository now serves {unfinished}. A running Triton follows on a reload.")
         return versions[-1]

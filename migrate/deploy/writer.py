@@ -16,6 +16,7 @@ from migrate.repository.ps_config import merged, ps_document, read_ps, write_ps
 from migrate.repository.versions import MANIFEST_FILE, PROBE_FILE, PS_FILE, Version
 from migrate.runners.cpu import CpuRunner
 from migrate.sources.base import SourceModel
+from migrate.tables.integrity import fingerprinted
 from migrate.tables.store import file_store
 from migrate.triton.config import write_config
 from migrate.verification.comparison import Comparison, compare, with_rounding
@@ -73,7 +74,8 @@ def _write_files(
         tables=tuple(tables),
         checksums=checksums,
     )
-    write_manifest(folder / MANIFEST_FILE, manifest)
+    marked = tuple(fingerprinted(manifest, table, folder / table.folder) for table in tables)
+    write_manifest(folder / MANIFEST_FILE, manifest.model_copy(update={"tables": marked}))
     config = model_config(version.name, version.number, manifest)
     add_warmup(config, manifest, model.warmup_requests(), folder.parent)
     write_config(version.config_path, config)

@@ -14,6 +14,7 @@ from migrate.common.row_formats import ROW_FORMATS, RowFormat
 from migrate.common.schema import Index, OneOrMany, Real, Size, parse
 from migrate.diagnosis.models import ExaminedModel
 from migrate.errors import InputError
+from migrate.repository.ps_binding import entry_name, has_own_entry, stands_alone
 from migrate.repository.ps_config import PsEntry, local_folder, read_ps_file
 from migrate.repository.versions import PLUGIN_FILE, Version, parse_ps_name
 
@@ -84,7 +85,7 @@ class PsUses:
 
 
 def read_lookups(path: Path, models: dict[str, ExaminedModel]) -> PsUses:
-    converted = {v.ps_name: (model, v) for model in models.values() for v in model.converted if v.needs_ps_entry}
+    converted = {v.ps_name: (model, v) for model in models.values() for v in model.converted if _reads_ps(v)}
     found = PsUses()
     if not path.exists():
         found.faults = [(model.name, f"{path} is missing.") for model, _ in converted.values()]
@@ -94,8 +95,9 @@ def read_lookups(path: Path, models: dict[str, ExaminedModel]) -> PsUses:
     except InputError as error:
         return PsUses(faults=[(None, str(error))])
     names = [str(entry.get("model")) for entry in document["models"]]
-    for name, (model, _) in converted.items():
-        if (count := names.count(name)) != 1:
+    for name, (model, own) in converted.items():
+        # An engine under another name is left to ps-other-tables.
+        if (count := names.count(name)) != 1 and not (own.target.has_engine and entry_name(own) != name):
             found.faults.append((model.name, f"{path} has {count or 'no'} entries for {name!r}; it needs one."))
     others = [name for name in names if not _is_of_a_conversion(name, models)]
     for name, raw in zip(names, document["models"], strict=True):
@@ -106,6 +108,13 @@ def read_lookups(path: Path, models: dict[str, ExaminedModel]) -> PsUses:
             except InputError as error:
                 found.faults.append((model_or_none.name if model_or_none else name, str(error)))
     return found
+
+
+def _reads_ps(version: Version) -> bool:
+    try:
+        return version.needs_ps_entry and (not stands_alone(version) or has_own_entry(version))
+    except InputError:
+        return True
 
 
 def _lookup(

@@ -62,6 +62,12 @@ def plugin_tensorrt_major(library: Path) -> int | None:
     return int(mark[1]) if mark else None
 
 
+def checks_tables(library: Path) -> bool:
+    """False for the first release's plugin, which loads whichever tables ps.json names."""
+    with os_errors_as(InputError, "read the plugin library"):
+        return b"table_identity" in library.read_bytes()
+
+
 def plugin_sources() -> Path:
     package = Path(__file__).resolve().parents[1]
     for folder in (package / "_plugins", package.parent / "plugins"):

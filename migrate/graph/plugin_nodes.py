@@ -85,3 +85,10 @@ def set_ps_config_file(model: onnx.ModelProto, path: str) -> None:
         for attribute in node.attribute if node.op_type == OP_TYPE else ():
             if attribute.name == "ps_config_file":
                 attribute.s = path.encode()
+
+
+def set_table_identities(model: onnx.ModelProto, identities: list[str]) -> None:
+    """An attribute of our plugin's own, with which an engine refuses any tables but these."""
+    nodes = [node for node in model.graph.node if node.op_type == OP_TYPE]
+    for node, call in zip(nodes, plugin_calls(model), strict=True):
+        node.attribute.append(onnx.helper.make_attribute("table_identity", identities[call.table_id]))

@@ -42,6 +42,8 @@ class TableRecord(Record):
     stamps: dict[str, FileStamp] | None = None
     spot_checksum: str | None = None
     """These two tell whether a table left in the checkpoint has changed."""
+    fingerprints: dict[str, str] = {}  # noqa: RUF012
+    """Of each file in the folder, by name. The first release recorded none."""
     default: float = 0.0
     """Each value in the vector of a key that isn't stored."""
     keys_per_row: int = 0

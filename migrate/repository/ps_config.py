@@ -15,7 +15,7 @@ from migrate.common.row_formats import Rows
 from migrate.common.schema import OneOrMany, Real, Schema, Size, parse
 from migrate.errors import InputError
 from migrate.options import Options
-from migrate.repository.manifest import Manifest
+from migrate.repository.manifest import Manifest, TableRecord
 from migrate.repository.new_files import match_repository
 from migrate.repository.versions import PS_FILE, Version, model_names, parse_ps_name, versions_of
 from migrate.repository.volatile_db import (
@@ -42,6 +42,7 @@ class PsEntry(Schema):
     embedding_table_names: OneOrMany[str] = ()
     redis_table_ids: OneOrMany[str] = ()
     row_format: Rows = "fp32"
+    table_identities: OneOrMany[str] = ()
     gpucache: bool = True
     gpucacheper: Real = 0.2
 
@@ -75,6 +76,7 @@ def ps_document(version: Version) -> PsDocument:
         "hit_rate_threshold": 1.0,
         # With no GPU cache, HPS would read keys that the engine hasn't finished computing.
         "use_context_stream": options.gpu_cache > 0,
+        "table_identities": table_identities(manifest),
     }
     if options.row_format.rounds:
         entry["row_format"] = options.rows
@@ -90,15 +92,26 @@ def ps_document(version: Version) -> PsDocument:
     return with_enough_partitions(document | {"models": [entry]})
 
 
+def table_identities(manifest: Manifest) -> list[str]:
+    return [table_identity(manifest, table) for table in manifest.tables]
+
+
+def table_identity(manifest: Manifest, table: TableRecord) -> str:
+    """DIGEST:FINGERPRINT, by which our plugin knows a table. Only the second can be checked against the files."""
+    fingerprints = (table.fingerprints.get(name, "") for name in ("key", manifest.options.row_format.file))
+    return f"{_table_id(manifest, table)}:{''.join(fingerprints)}"
+
+
 def table_ids(manifest: Manifest) -> list[str]:
-    """A digest of each table's content; for one left in the checkpoint, of what tells whether it has changed."""
-    ids = []
-    for table in manifest.tables:
-        copied = sorted(item for item in manifest.checksums.items() if item[0].startswith(f"{table.folder}/"))
-        stamps = sorted((name, stamp.bytes, stamp.mtime_ns) for name, stamp in (table.stamps or {}).items())
-        facts = [table.rows, table.width, manifest.options.target.key_dtype, copied, stamps, table.spot_checksum]
-        ids.append(xxhash.xxh3_128_hexdigest(json.dumps(facts).encode()))
-    return ids
+    return [_table_id(manifest, table) for table in manifest.tables]
+
+
+def _table_id(manifest: Manifest, table: TableRecord) -> str:
+    """A digest of a table's content; for one left in the checkpoint, of what tells whether it has changed."""
+    copied = sorted(item for item in manifest.checksums.items() if item[0].startswith(f"{table.folder}/"))
+    stamps = sorted((name, stamp.bytes, stamp.mtime_ns) for name, stamp in (table.stamps or {}).items())
+    facts = [table.rows, table.width, manifest.options.target.key_dtype, copied, stamps, table.spot_checksum]
+    return xxhash.xxh3_128_hexdigest(json.dumps(facts).encode())
 
 
 def _wanted_block(options: Options) -> PsDocument | None:

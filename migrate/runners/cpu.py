@@ -1,4 +1,4 @@
-"""Runs the very model.onnx that TensorRT gets, with ONNX Runtime, answering its HPS_TRT nodes from ps.json."""
+"""Runs the very model.onnx that TensorRT gets, with ONNX Runtime, answering its HPS_TRT nodes itself."""
 
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -10,10 +10,10 @@ from migrate.errors import InputError
 from migrate.graph.onnx_errors import onnx_errors
 from migrate.graph.plugin_nodes import PluginCall, plugin_calls
 from migrate.graph.stages import StagedGraph
-from migrate.repository.ps_config import check_row_format, find_entry
-from migrate.repository.versions import ONNX_FILE, PS_FILE, Version
+from migrate.repository.ps_binding import entry_for
+from migrate.repository.versions import ONNX_FILE, Version
 from migrate.tables.host_table import HostTable
-from migrate.tables.store import OpenTable, TableStore, store_to_read
+from migrate.tables.store import OpenTable, TableStore
 
 _FEWEST_ROWS, _MOST_ROWS = 32, 256
 
@@ -22,7 +22,6 @@ class CpuRunner:
     description = "model.onnx on the CPU"
 
     def __init__(self, version: Version, store: TableStore, *, threads: int | None = None) -> None:
-        store.check_files()
         self._version, self._threads = version, threads or len(os.sched_getaffinity(0))
         self._outputs = [spec.name for spec in version.manifest.outputs]
         self._guard = version.manifest.guard
@@ -31,7 +30,11 @@ class CpuRunner:
         with onnx_errors(self._version):
             self._model = onnx.load(version.folder / ONNX_FILE, load_external_data=False)
             self._calls = plugin_calls(self._model)
-        self._tables = {call.table_id: open_table(version, call, store) for call in self._calls}
+        store.check_network(ONNX_FILE)
+        embedded = version.manifest.tables if version.target.embeds_tables else ()
+        # ONNX Runtime maps these itself.
+        self._embedded = store.watch({n: version.folder / table.folder for n, table in enumerate(embedded)})
+        self._tables = open_tables(store, self._calls)
 
     def prepare_to_serve(self) -> None:
         """Index the tables, and from now on share each batch's rows among the threads.
@@ -74,7 +77,7 @@ class CpuRunner:
         return outputs
 
     def _run(self, graph: StagedGraph, inputs: Tensors) -> Tensors:
-        with onnx_errors(self._version, "can't answer this request"):
+        with self._embedded.reading(), onnx_errors(self._version, "can't answer this request"):
             return graph.run(inputs, self._vectors)
 
     def _vectors(self, call: PluginCall, keys: Array) -> Array:
@@ -85,18 +88,19 @@ class CpuRunner:
         return self._staged([*self._outputs, *guard], 1 if self._pool else self._threads)
 
     def _staged(self, outputs: list[str], threads: int) -> StagedGraph:
-        with onnx_errors(self._version):
+        with self._embedded.reading(by_name=True), onnx_errors(self._version):
             return StagedGraph(self._model, outputs, threads, self._version.folder)
 
 
-def open_table(version: Version, call: PluginCall, store: TableStore | None = None) -> OpenTable:
-    """The table behind an HPS_TRT node, found through ps.json as the plugin finds it."""
-    entry = find_entry(version.repository, call.model_name)
-    widths = entry.embedding_vecsize_per_table
-    if call.table_id >= min(len(entry.sparse_files), len(widths)) or widths[call.table_id] != call.width:
-        raise InputError(
-            f"{version.repository / PS_FILE} gives {call.model_name!r} {len(entry.sparse_files)} tables of widths "
-            f"{list(widths)}, but {ONNX_FILE} looks up {call.width} floats in table {call.table_id}."
-        )
-    check_row_format(version, entry)
-    return (store or store_to_read(version)).open(call.table_id, entry)
+def open_tables(store: TableStore, calls: list[PluginCall]) -> dict[int, OpenTable]:
+    """Those behind HPS_TRT nodes, found as the version's server finds them."""
+    version, by_table = store.version, {call.table_id: call for call in calls}
+    widths = [table.width for table in version.manifest.tables]
+    for call in calls:
+        if widths[call.table_id : call.table_id + 1] != [call.width]:
+            raise InputError(
+                f"{version} has tables of widths {widths}, but its {ONNX_FILE} looks up {call.width} floats in table "
+                f"{call.table_id}. Convert the model again."
+            )
+    entries = {name: entry_for(version, name) for name in {call.model_name for call in calls}}
+    return {number: store.open(number, entries[call.model_name]) for number, call in by_table.items()}

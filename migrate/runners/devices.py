@@ -13,7 +13,9 @@ Device = Literal["cpu", "gpu"]
 
 
 @contextmanager
-def open_runner(version: Version, device: Device = "cpu", url: str | None = None) -> Iterator[Runner]:
+def open_runner(
+    version: Version, device: Device = "cpu", url: str | None = None, *, allow_changes: bool = False
+) -> Iterator[Runner]:
     runner: Runner
     if device not in ("cpu", "gpu"):
         raise InputError(f"--device should be cpu or gpu, not {device!r}.")
@@ -30,6 +32,8 @@ def open_runner(version: Version, device: Device = "cpu", url: str | None = None
     else:
         from migrate.runners.cpu import CpuRunner
 
-        runner = CpuRunner(version, store_to_read(version))
+        store = store_to_read(version)
+        store.allows_changes = allow_changes
+        runner = CpuRunner(version, store)
     with closing(runner):
         yield runner

@@ -32,11 +32,13 @@ def open_published_engine(version: Version, store: TableStore) -> Runner:
             f"{plan} was built by TensorRT {manifest.engine.tensorrt}, and this machine has {toolkit.version}. "
             "Run hps-migrate build again."
         )
+    store.check_network(PLAN_FILE)
     return open_engine(toolkit, store, plan, version.plugin_library)
 
 
 def open_engine(toolkit: Toolkit, store: TableStore, plan: Path, plugin: Path | None) -> Runner:
-    store.check_files()
+    if not store.version.target.embeds_tables:
+        store.check_files()
     return (EngineRunner if toolkit.bindings else TrtexecRunner)(toolkit, store, plan, plugin)
 
 

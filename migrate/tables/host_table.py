@@ -6,9 +6,11 @@ import numpy as np
 
 from migrate.common.arrays import Array
 from migrate.common.row_formats import FLOAT32, RowFormat
+from migrate.tables.file_watch import FileWatch
 from migrate.tables.key_index import KeyIndex, index_keys
+from migrate.tables.mapped_rows import take_mapped
 from migrate.tables.scan import SCANS_WORTH_AN_INDEX, ScanningLookup
-from migrate.tables.table import open_folder
+from migrate.tables.table import KEY_FILE, open_folder
 
 _SMALL_BYTES = 32 << 20
 _KEYS_WORTH_AN_INDEX = 1 << 21
@@ -17,35 +19,58 @@ _KEYS_WORTH_AN_INDEX = 1 << 21
 class HostTable:
     """A large table answers its first few lookups by scanning, so one-off use never pays for an index."""
 
-    def __init__(self, folder: Path, width: int, default: float = 0.0, *, rows: RowFormat = FLOAT32) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        width: int,
+        default: float = 0.0,
+        watch: FileWatch | None = None,
+        *,
+        rows: RowFormat = FLOAT32,
+        shared: bool = False,
+    ) -> None:
+        """`shared` files are another program's too, which may cut them short in the middle of a lookup."""
         self._table = open_folder(folder, width, rows)
+        self._watch = watch or FileWatch([folder / KEY_FILE, folder / rows.file])
         self._default = default
         self._scanner = ScanningLookup(self._table)
         self._indexed: tuple[KeyIndex, Array] | None = None
-        if self._table.records * (8 + self._table.vectors.row_bytes) <= _SMALL_BYTES:
+        self._small = self._table.records * (8 + self._table.vectors.row_bytes) <= _SMALL_BYTES
+        self._shared = shared
+        if self._small:
             self.build_index()
 
     def build_index(self) -> None:
-        """Index every key, at 4 to 20 bytes each, and map the vectors."""
+        """Index every key, at 4 to 20 bytes each, and map the vectors. A small table's are read."""
         if self._indexed is None:
             table = self._table
-            keys = np.concatenate([block.keys for block in table.key_blocks()])
-            vectors = np.memmap(
-                table.vectors.path, table.vectors.dtype, "r", shape=(table.records, table.vectors.width)
-            )
+            with self._watch.reading(by_name=True):
+                keys = np.concatenate([block.keys for block in table.key_blocks()])
+                if self._small:
+                    vectors = table.vectors.read(0, table.records)
+                else:
+                    shape = table.records, table.vectors.width
+                    vectors = np.memmap(table.vectors.path, table.vectors.dtype, "r", shape=shape)
             self._indexed = index_keys(keys), np.asarray(vectors)
             self._scanner = ScanningLookup(table)
 
     def holds(self, keys: Array) -> Array:
         indexed = self._index_for(keys)
-        return (indexed[0] if indexed else self._scanner).find(keys) >= 0
+        with self._watch.reading(by_name=not indexed):
+            return (indexed[0] if indexed else self._scanner).find(keys) >= 0
 
     def lookup(self, keys: Array) -> Array:
         if not (indexed := self._index_for(keys)):
-            return self._scanner.lookup(keys, self._default)
+            with self._watch.reading(by_name=True):
+                return self._scanner.lookup(keys, self._default)
         index, stored = indexed
         rows = index.find(keys)
-        vectors = self._table.row_format.decode(stored.take(rows, axis=0, mode="clip"))
+        with self._watch.reading():
+            if self._shared and not self._small:
+                taken = take_mapped(stored, rows, self._table.vectors.path)
+            else:
+                taken = stored.take(rows, axis=0, mode="clip")
+        vectors = self._table.row_format.decode(taken)
         vectors[rows < 0] = self._default
         return vectors
 

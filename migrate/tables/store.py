@@ -4,13 +4,17 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from migrate.errors import CheckError, InputError
+from migrate.common.checksums import checksum
+from migrate.errors import CheckError, InputError, os_errors_as
 from migrate.options import Options
 from migrate.repository.manifest import TableRecord
-from migrate.repository.ps_config import PsEntry, local_folder
-from migrate.repository.versions import Version
+from migrate.repository.ps_binding import entry_for, foreign_entry, is_in_place, is_own, table_folder
+from migrate.repository.ps_config import PsEntry, table_identities
+from migrate.repository.versions import ONNX_FILE, PLAN_FILE, Version
 from migrate.tables import integrity
+from migrate.tables.file_watch import FileWatch
 from migrate.tables.host_table import HostTable
+from migrate.tables.integrity import file_names
 from migrate.tables.redis.push import PushedTable, push_version
 from migrate.tables.redis.removal import has_readers, remove_tables
 from migrate.tables.redis.seals import check_pushed
@@ -30,6 +34,10 @@ class TableStore:
 
     addresses: tuple[str, ...] = ()
     """Of the database that holds the rows, if one does."""
+    allows_changes = False
+    """For `verify`, which has found changed files and goes on to show what they do to the answers."""
+    _shared = False
+    _remedy = "Restore the version's files from a copy, or convert the checkpoint again."
 
     def __init__(self, version: Version, options: Options | None = None) -> None:
         self.version, self.rows = version, (options or version.manifest.options).row_format
@@ -49,19 +57,70 @@ class TableStore:
 
     def open(self, number: int, entry: PsEntry | None = None) -> OpenTable:
         """As `entry` describes the table, or else as the manifest does."""
-        record = self.version.manifest.tables[number]
-        if entry is None:
-            return HostTable(self.version.folder / record.folder, record.width, record.default, rows=self.rows)
+        folder, record = table_folder(self.version, number, entry), self.version.manifest.tables[number]
+        default = entry.default(number) if entry else record.default
         return HostTable(
-            local_folder(self.version, entry.sparse_files[number]), record.width, entry.default(number), rows=self.rows
+            folder, record.width, default, self.watch({number: folder}), rows=self.rows, shared=self._shared
         )
 
-    def check_files(self) -> None:
-        """Cheap enough for every load."""
+    def watch(self, folders: dict[int, Path]) -> FileWatch:
+        """Check these tables' files, and hold them to that from now on."""
+        manifest = self.version.manifest
+        paths = [each / name for n, each in folders.items() for name in file_names(manifest, manifest.tables[n])]
+        with os_errors_as(InputError, "read a table"):
+            watch = FileWatch(filter(Path.is_file, paths))
+            for number, folder in folders.items():
+                self._check_table(number, folder, thorough=False)
+        return watch
+
+    def check_files(self, *, thorough: bool = False) -> None:
+        """Cheap enough for every load. `thorough` reads in full any large file that has no fingerprint."""
+        entry = entry_for(self.version) if self.version.needs_ps_entry else None
+        with os_errors_as(InputError, "read a table"):
+            for number in range(len(self.version.manifest.tables)):
+                self._check_table(number, table_folder(self.version, number, entry), thorough=thorough)
+
+    def check_network(self, name: str) -> None:
+        """The dense weights, in model.onnx or model.plan, are the other half of the pair."""
+        manifest, path = self.version.manifest, self.version.folder / name
+        recorded = manifest.engine.checksum if manifest.engine and name == PLAN_FILE else manifest.checksums.get(name)
+        with os_errors_as(InputError, "read a model"):
+            if recorded and not self.allows_changes and not (path.is_file() and checksum(path) == recorded):
+                remedy = "Run hps-migrate build" if name == PLAN_FILE else "Convert the model"
+                raise CheckError(f"{path} is missing or has changed since it was verified. {remedy} again.")
 
     def check(self) -> None:
-        """Raise unless a server could load the rows now."""
-        self.check_files()
+        """Raise unless a server could load the version now, with its own rows."""
+        version = self.version
+        if not version.lacks_engine:
+            self.check_network(PLAN_FILE if version.target.has_engine else ONNX_FILE)
+        if not (version.target.has_engine and version.target.embeds_tables) or version.lacks_engine:
+            self.check_files(thorough=True)
+
+    def _check_table(self, number: int, folder: Path, *, thorough: bool) -> None:
+        version, in_place = self.version, is_in_place(self.version, number, folder)
+        if self.allows_changes and in_place:
+            return
+        # Another model's folder may hold a table that nothing cheap tells from this one.
+        if (fault := self._fault(number, folder, thorough=thorough or not in_place)) is None:
+            return
+        if not in_place:
+            raise foreign_entry(version, fault)
+        raise CheckError(
+            f"Table {number} of {version} no longer belongs with its dense weights: {fault}. {self._remedy}"
+        )
+
+    def _fault(self, number: int, folder: Path, *, thorough: bool) -> str | None:
+        manifest = self.version.manifest
+        return integrity.copy_fault(manifest, manifest.tables[number], folder, thorough=thorough)
+
+    def identities(self) -> list[str]:
+        """For an engine to know its tables by. A version with no fingerprints gets them from the files it has."""
+        manifest, tables = self.version.manifest, []
+        for table in manifest.tables:
+            folder = self.version.folder / table.folder
+            tables.append(integrity.fingerprinted(manifest, table, folder) if folder.is_dir() else table)
+        return table_identities(manifest.model_copy(update={"tables": tuple(tables)}))
 
     def changed_files(self) -> list[Path]:
         """Any of the version's, read in full."""
@@ -81,6 +140,9 @@ class TableStore:
 class ReferencedStore(TableStore):
     """Rows left in the checkpoint."""
 
+    _shared = True
+    _remedy = "Restore it with its modification times, or convert again."
+
     def space_needed(self, source: SurveyedTable) -> int:
         return 0
 
@@ -88,12 +150,9 @@ class ReferencedStore(TableStore):
         marks = {"stamps": integrity.stamps(source.table.path), "spot_checksum": spot_check(source.table)}
         return _record(source, str(source.table.path.resolve())).model_copy(update=marks)
 
-    def check_files(self) -> None:
-        for table in filter(integrity.has_changed, self.version.manifest.tables):
-            raise CheckError(
-                f"{table.folder} has changed or gone since {self.version} was converted with --tables reference, so "
-                "it no longer belongs with the dense weights. Restore it with its modification times, or convert again."
-            )
+    def _fault(self, number: int, folder: Path, *, thorough: bool) -> str | None:
+        changed = integrity.has_changed(self.version.manifest.tables[number], folder)
+        return f"{folder} has changed or gone since it was converted with --tables reference" if changed else None
 
 
 class RedisStore(TableStore):
@@ -107,15 +166,21 @@ class RedisStore(TableStore):
     def open(self, number: int, entry: PsEntry | None = None) -> OpenTable:
         if entry is None:
             return RedisTable(self._tables, number, self.version.manifest.tables[number].default)
+        self._check_entry(entry)
         share = min(1.0, max(0.0, entry.gpucacheper)) if entry.gpucache else 0.0
         return RedisTable(self._tables, number, entry.default(number), share)
 
-    def check_files(self) -> None:
+    def check_files(self, *, thorough: bool = False) -> None:
+        self._check_entry(entry_for(self.version))
         if self._needs_files:
-            file_store(self.version).check_files()
+            file_store(self.version).check_files(thorough=thorough)
+
+    def _check_entry(self, entry: PsEntry) -> None:
+        if not is_own(self.version, entry):
+            raise foreign_entry(self.version)
 
     def check(self) -> None:
-        self.check_files()
+        super().check()
         check_pushed(self._tables)
 
     def changed_files(self) -> list[Path]:
@@ -144,7 +209,9 @@ def file_store(version: Version, options: Options | None = None) -> TableStore:
 
 
 def open_store(version: Version) -> TableStore:
-    """The one that ps.json names."""
+    """The one that ps.json names. The CPU backend reads a model's files wherever its folder has been put."""
+    if not (version.target.has_engine or version.manifest.options.redis):
+        return file_store(version)
     return RedisStore(tables) if (tables := redis_tables(version)) else file_store(version)
 
 

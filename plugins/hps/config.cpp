@@ -306,8 +306,22 @@ std::optional<Setting> find_redis(const Setting& root) {
   return type == "redis_cluster" || type == "redis" ? database : std::nullopt;
 }
 
+// A model's folder may have replaced another of its name, whose entry then leads to the right files. The
+// fingerprint settles that, unless both tables have the same. Rows in Redis have only their digest.
+void bind_to_engine(TableConfig& config, const std::string& name, const TableIdentity& listed,
+                    const TableIdentity& wanted) {
+  config.fingerprint = wanted.fingerprint.empty() ? listed.fingerprint : wanted.fingerprint;
+  const std::string& digest = config.redis ? config.redis->table_id : listed.digest;
+  if (wanted.digest.empty() || digest.empty() || digest == wanted.digest) return;
+  if (config.redis || config.fingerprint == listed.fingerprint) {
+    throw Error("the entry \"", name,
+                "\" is for other tables than this engine was built for. The model's folder ",
+                "has been copied, or this is another repository's ps.json: check HPS_PS_CONFIG.");
+  }
+}
+
 TableConfig read_table(const Setting& root, const fs::path& ps_config, const std::string& name,
-                       size_t table_id) {
+                       size_t table_id, const TableIdentity& wanted) {
   const Setting model = find_model(root.member("models"), name);
   refuse_other_sources(root, model);
 
@@ -347,6 +361,8 @@ TableConfig read_table(const Setting& root, const fs::path& ps_config, const std
     config.redis->tag = text("hps_et.", read_redis_name(model.member("model")), '.', read_redis_name(table));
     read_table_id(*id, *config.redis);
   }
+  const auto listed = optional_item("table_identities");
+  bind_to_engine(config, name, TableIdentity::parse(listed ? listed->string() : ""), wanted);
   if (!config.redis || from_files) config.folder = resolve(folders.item(table_id), ps_config);
   if (const auto hot_keys = optional_item("hot_key_files")) config.hot_keys = resolve(*hot_keys, ps_config);
   return config;
@@ -356,11 +372,12 @@ TableConfig read_table(const Setting& root, const fs::path& ps_config, const std
 
 fs::path ps_config_path(const std::string& in_engine) { return from_environment("HPS_PS_CONFIG", in_engine); }
 
-TableConfig read_table_config(const fs::path& ps_config, const std::string& model, size_t table_id) {
+TableConfig read_table_config(const fs::path& ps_config, const std::string& model, size_t table_id,
+                              const TableIdentity& wanted) {
   const std::string content = read_text(ps_config);
   try {
     const Json root = parse(content);
-    return read_table(Setting(root, ""), ps_config, model, table_id);
+    return read_table(Setting(root, ""), ps_config, model, table_id, wanted);
   } catch (const Error& error) {
     throw Error("In ", ps_config, ": ", error.what());
   }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "hps/file.hpp"
+#include "hps/identity.hpp"
 #include "hps/row_format.hpp"
 
 namespace hps {
@@ -54,6 +55,7 @@ struct TableConfig {
   double gpu_share = 1;
   std::optional<std::filesystem::path> hot_keys;
   std::optional<TableStamps> stamps;
+  std::string fingerprint;           // that the files must have, if one is known
   std::optional<RedisConfig> redis;  // with a folder too, the files stand in for the cluster
 
   uint64_t row_bytes() const { return hps::row_bytes(format, width); }
@@ -68,8 +70,8 @@ struct TableConfig {
 // HPS_PS_CONFIG if it is set, otherwise the path that the engine holds.
 std::filesystem::path ps_config_path(const std::string& in_engine);
 
-// Looks at no other model's entry, and at no other table's files.
+// Looks at no other model's entry, and at no other table's files. `wanted` is the engine's own table.
 TableConfig read_table_config(const std::filesystem::path& ps_config, const std::string& model,
-                              size_t table_id);
+                              size_t table_id, const TableIdentity& wanted = {});
 
 }  // namespace hps

@@ -63,6 +63,11 @@ TableFiles::TableFiles(TableConfig config)
                 rows() * row_bytes(), " bytes), but has ", vectors_.bytes(),
                 " bytes. Check embedding_vecsize_per_table, and that the table was copied whole.");
   }
+  if (!config_.fingerprint.empty() && config_.fingerprint != fingerprint(keys_) + fingerprint(vectors_)) {
+    throw Error(config_.folder,
+                " is not the table that the model was converted with. Put the original back, ",
+                "and check that HPS_PS_CONFIG and sparse_files lead to this model's own tables.");
+  }
   if (config_.hot_keys) check_whole_keys(hot_keys_.emplace(*config_.hot_keys));
 }
 

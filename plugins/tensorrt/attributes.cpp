@@ -15,12 +15,19 @@ constexpr char kPsConfigFile[] = "ps_config_file";
 constexpr char kModelName[] = "model_name";
 constexpr char kTableId[] = "table_id";
 constexpr char kEmbVecSize[] = "emb_vec_size";
+// hps-migrate finds this in the file, to tell that a library knows the attribute.
+constexpr char kTableIdentity[] = "table_identity";
 
-const PluginField& find(const PluginFieldCollection* fields, const char* name) {
+const PluginField* find_optional(const PluginFieldCollection* fields, const char* name) {
   for (int32_t at = 0; fields && fields->fields && at < fields->nbFields; ++at) {
     const PluginField& field = fields->fields[at];
-    if (field.name && field.data && std::strcmp(field.name, name) == 0) return field;
+    if (field.name && field.data && std::strcmp(field.name, name) == 0) return &field;
   }
+  return nullptr;
+}
+
+const PluginField& find(const PluginFieldCollection* fields, const char* name) {
+  if (const PluginField* field = find_optional(fields, name)) return *field;
   throw Error("The attribute ", name, " is missing. An HPS_TRT node needs ", kPsConfigFile, ", ", kModelName,
               ", ", kTableId, " and ", kEmbVecSize, ".");
 }
@@ -33,6 +40,12 @@ std::string read_string(const PluginFieldCollection* fields, const char* name) {
     throw Error("The attribute ", name, " should be a string that isn't empty.");
   }
   return {characters, strnlen(characters, static_cast<size_t>(field.length))};
+}
+
+std::string read_optional_string(const PluginFieldCollection* fields, const char* name) {
+  const PluginField* field = find_optional(fields, name);
+  const bool empty = !field || field->length <= 0 || *static_cast<const char*>(field->data) == '\0';
+  return empty ? "" : read_string(fields, name);
 }
 
 // TensorRT doesn't promise to align serialized fields.
@@ -65,7 +78,8 @@ PluginField string_field(const char* name, const std::string& value) {
 
 Attributes Attributes::parse(const PluginFieldCollection* fields) {
   return {read_string(fields, kPsConfigFile), read_string(fields, kModelName),
-          read_integer(fields, kTableId, 0), read_integer(fields, kEmbVecSize, 1)};
+          read_integer(fields, kTableId, 0), read_integer(fields, kEmbVecSize, 1),
+          read_optional_string(fields, kTableIdentity)};
 }
 
 Attributes::Fields Attributes::schema() {
@@ -77,7 +91,8 @@ Attributes::Fields Attributes::schema() {
 Attributes::Fields Attributes::fields() const {
   return {string_field(kPsConfigFile, ps_config_file), string_field(kModelName, model_name),
           PluginField(kTableId, &table_id, PluginFieldType::kINT32, 1),
-          PluginField(kEmbVecSize, &emb_vec_size, PluginFieldType::kINT32, 1)};
+          PluginField(kEmbVecSize, &emb_vec_size, PluginFieldType::kINT32, 1),
+          string_field(kTableIdentity, table_identity)};
 }
 
 }  // namespace hps::tensorrt

@@ -13,7 +13,8 @@ using namespace nvinfer1;
 std::shared_ptr<const Table> load_table(const Attributes& attributes, const std::string& label) {
   const auto path = ps_config_path(attributes.ps_config_file);
   const TableConfig config =
-      read_table_config(path, attributes.model_name, static_cast<size_t>(attributes.table_id));
+      read_table_config(path, attributes.model_name, static_cast<size_t>(attributes.table_id),
+                        TableIdentity::parse(attributes.table_identity));
   if (config.width != static_cast<uint32_t>(attributes.emb_vec_size)) {
     throw Error("The engine expects vectors of ", attributes.emb_vec_size, " floats, but ", path, " gives ",
                 label, " vectors of ", config.width, ". Use the ps.json that the engine was built for.");

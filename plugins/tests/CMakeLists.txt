@@ -18,7 +18,7 @@ if(TENSORRT_INCLUDE)
   # The same adapter over host memory, so that its run-time half can be tested without a GPU.
   add_plugin_library(hps_host_plugin hps_host_device)
 
-  add_executable(adapter_test adapter_test.cpp)
+  add_executable(adapter_test adapter_test.cpp ../hps/file.cpp ../hps/identity.cpp)
   target_include_directories(adapter_test SYSTEM PRIVATE ${TENSORRT_INCLUDE}
                                                          ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
   target_link_libraries(adapter_test PRIVATE test_main ${CMAKE_DL_LIBS})

@@ -187,6 +187,7 @@ TEST_CASE("the creator has NVIDIA's name, version and attributes") {
   CHECK(types == decltype(types){{"ps_config_file", PluginFieldType::kCHAR},
                                  {"model_name", PluginFieldType::kCHAR},
                                  {"table_id", PluginFieldType::kINT32},
+                                 {"table_identity", PluginFieldType::kCHAR},
                                  {"emb_vec_size", PluginFieldType::kINT32}});
 }
 
@@ -305,6 +306,18 @@ TEST_CASE_FIXTURE(Node, "bad attributes are refused") {
     words = "model_name should be a string";
   }
   CHECK(refused(TensorRTPhase::kBUILD, words));
+}
+
+TEST_CASE_FIXTURE(Node, "an engine remembers its table, and loads no other") {
+  const std::string own =
+      fingerprint(File(folder / "table/key")) + fingerprint(File(folder / "table/emb_vector"));
+  fields.put("table_identity", "digest:" + own);
+  const PluginPointer built = fields.create(TensorRTPhase::kBUILD);
+  fields = Fields(*running(built).getFieldsToSerialize());
+  CHECK(run(fields.create(TensorRTPhase::kRUNTIME), Keys{5}) == sample.expected({5}));
+
+  write_file(folder / "table/emb_vector", Vectors(12, 7));
+  CHECK(refused(TensorRTPhase::kRUNTIME, "is not the table that the model was converted with"));
 }
 
 TEST_CASE_FIXTURE(Node, "an engine that doesn't match ps.json fails to load") {

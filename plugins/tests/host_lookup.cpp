@@ -8,11 +8,12 @@
 #include "hps/store.hpp"
 
 int main(int count, char** arguments) try {
-  if (count != 5) {
-    std::cerr << "usage: host_lookup PS_JSON MODEL TABLE_ID KEY_FILE\n";
+  if (count != 5 && count != 6) {
+    std::cerr << "usage: host_lookup PS_JSON MODEL TABLE_ID KEY_FILE [TABLE_IDENTITY]\n";
     return 2;
   }
-  const auto config = hps::read_table_config(arguments[1], arguments[2], std::stoul(arguments[3]));
+  const auto wanted = hps::TableIdentity::parse(count == 6 ? arguments[5] : "");
+  const auto config = hps::read_table_config(arguments[1], arguments[2], std::stoul(arguments[3]), wanted);
   const hps::File key_file(arguments[4]);
   std::vector<int64_t> keys(key_file.bytes() / sizeof(int64_t));
   key_file.read(keys.data(), 0, keys.size() * sizeof(int64_t));

@@ -5,13 +5,13 @@ import subprocess
 from pathlib import Path
 from urllib.parse import urlsplit
 
-import numpy as np
 import pytest
 
 import migrate
 from migrate.deploy.launch import tritonserver_command
 from migrate.repository.manifest import EngineRecord
 from migrate.repository.versions import open_version
+from tests.diagnosis.repositories import edit_ps
 from tests.support.cases import COMMAND
 from tests.support.converting import convert, refusal
 from tests.support.triton import require_triton, serving
@@ -70,7 +70,7 @@ def test_a_hung_load_ends_at_the_deadline(cpu_repo):
 
 
 def test_wrong_answers_stop_the_server(cpu_repo):
-    np.memmap(cpu_repo / "m/1/tables/0/emb_vector", "<f4", "r+")[:] = 1
+    edit_ps(cpu_repo, default_value_for_each_table=[1.0])
     with pytest.raises(migrate.CheckError, match="answers wrongly"):
         serving(cpu_repo)
 

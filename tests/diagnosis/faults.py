@@ -103,6 +103,12 @@ def other_table(repo):
     edit_ps(repo, sparse_files=["m/retrained"])
 
 
+def renumbered(repo):
+    (repo / "m/1").rename(repo / "m/5")
+    edit(repo / "m/config.pbtxt", "versions: [1]", "versions: [5]")
+
+
+FIRST_PLUGIN = "\x7fELF hps-migrate plugin for TensorRT 10\0"
 E, W = "error", "warning"
 SLOW_FLOW = (
     logs.metrics("flow", 99, 99, 0, 160) + logs.metrics("prep", 99, 30, 100, 50) + logs.metrics("net", 99, 99, 0, 9)
@@ -169,20 +175,23 @@ FAULTS = [
     ("ensemble-type", E, "flow", "foreign", config("net", "FP32", "FP16"), "TYPE_FP16 as x of net"),
     ("ensemble-shape", E, "flow", "foreign", config("net", "[4]", "[5]"), "[-1, 5] as x of net"),
     ("ensemble-batch-size", E, "flow", "foreign", config("flow", "size: 8", "size: 16"), "only 8"),
-    ("ps-invalid", E, "m", "cpu", removed("ps.json"), "missing"),
+    ("ps-invalid", E, "m", "bundled", removed("ps.json"), "missing"),
     ("ps-invalid", E, None, "cpu", written("ps.json", "{"), "not valid JSON"),
     ("ps-invalid", E, None, "cpu", written("ps.json", "[]"), "list of"),
-    ("ps-invalid", E, "m", "cpu", ps(model="m-v9"), "'m-v1'"),
+    ("ps-invalid", E, "m", "bundled", ps(model="m-v9"), "'m-v1'"),
     ("ps-invalid", E, "m", "cpu", ps(embedding_vecsize_per_table=[None]), "embedding_vecsize_per_table"),
     ("ps-invalid", E, "m", "bundled", ps(embedding_vecsize_per_table=["8"]), "quoted"),
     ("ps-invalid", E, "m", "bundled", lambda r: edit(r / "ps.json", "\n  ]\n}", "],}"), "strict"),
     ("ps-invalid", E, "m", "merlin", ps(top={"fuse_embedding_table": True}), "fuse"),
-    ("ps-table-path", E, "m", "cpu", ps(sparse_files=["gone"]), "gone"),
-    ("ps-table-path", E, "m", "cpu", other_table, "trained with"),
-    ("ps-table-path", E, "m", "cpu", ps(sparse_files=[]), "0 tables"),
+    ("ps-table-path", E, "m", "bundled", ps(sparse_files=["gone"]), "gone"),
+    ("ps-table-path", E, "m", "bundled", other_table, "trained with"),
+    ("ps-table-path", E, "m", "bundled", ps(sparse_files=[]), "0 tables"),
     ("ps-table-path", W, "m", "merlin", ps(sparse_files=["m/1/tables/0"]), "working directory"),
     ("ps-table-path", W, "hps", "foreign", ps(sparse_files=["/mnt/elsewhere"]), "this machine"),
     ("ps-table-path", E, "hps", "foreign", removed("hps/1/table/key"), "lacks the file key"),
+    ("ps-other-tables", W, "m", "cpu", ps(table_identities=["0" * 32 + ":"]), "from the model's folder"),
+    ("ps-other-tables", E, "m", "bundled", renumbered, "for 'm-v1'"),
+    ("plugin-outdated", W, "m", "bundled", written("libhps_plugin.so", FIRST_PLUGIN), "first release"),
     ("ps-width", E, "m", "bundled", ps(embedding_vecsize_per_table=[99]), "[99]"),
     ("ps-width", E, "hps", "foreign", ps(embedding_vecsize_per_table=[2]), "vectors of 4 floats"),
     ("ps-key-limit", E, "m", "merlin", ps(max_batch_size=32), "64 x 3"),

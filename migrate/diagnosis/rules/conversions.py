@@ -8,8 +8,11 @@ from migrate.diagnosis.case import Case
 from migrate.diagnosis.findings import Problem
 from migrate.diagnosis.models import manifest_error
 from migrate.diagnosis.rules.base import Rules
-from migrate.repository.versions import PLAN_FILE
-from migrate.tables.store import changed_files
+from migrate.errors import MigrateError
+from migrate.repository.ps_binding import entry_name, has_own_entry, stands_alone
+from migrate.repository.ps_config import read_ps
+from migrate.repository.versions import PLAN_FILE, PS_FILE
+from migrate.tables.store import changed_files, open_store
 from migrate.triton.config import CONFIG_FILE, data_type
 from migrate.triton.models import type_name
 
@@ -25,6 +28,29 @@ def files_changed(case: Case) -> Iterator[Problem]:
                 yield Problem(model.name, error, fix)
             elif changed := changed_files(version):
                 yield Problem(model.name, f"Missing or changed since the conversion: {listing(changed)}.", fix)
+
+
+@rules.add("ps-other-tables", "error")
+def ps_other_tables(case: Case) -> Iterator[Problem]:
+    explained = {
+        finding.model
+        for finding in case.found
+        if finding.rule.startswith(("ps-", "files-")) and finding.severity == "error"
+    }
+    fix = "Convert the checkpoint into this repository, under the name that you want, rather than copying its folder."
+    for model, version in case.converted:
+        if not version.needs_ps_entry or explained & {model.name, None}:
+            continue
+        try:
+            open_store(version).check_files()
+            if stands_alone(version) and read_ps(version.repository) and not has_own_entry(version):
+                cause = f"{PS_FILE} has no entry for its tables. The CPU backend reads them from the model's folder, "
+                yield Problem(model.name, cause + "but hps-migrate's first release may read another's.", fix, mild=True)
+            elif version.target.has_engine and (name := entry_name(version)) != version.ps_name:
+                cause = f"Its engine reads its tables through the entry {name!r}, which goes when that version does."
+                yield Problem(model.name, cause, fix, mild=True)
+        except MigrateError as error:
+            yield Problem(model.name, str(error), fix)
 
 
 @rules.add("engine-unverified", "warning")

@@ -10,6 +10,7 @@ from migrate.diagnosis.log import ENGINE_FAILURE
 from migrate.diagnosis.releases import tensorrt_of
 from migrate.diagnosis.rules.base import Rules
 from migrate.diagnosis.rules.known_messages import MISSING_PLUGIN
+from migrate.engine.plugin_build import checks_tables, plugin_tensorrt_major
 from migrate.engine.toolkit import EngineUnavailableError, find_gpu, installed_version
 from migrate.repository.manifest import EngineRecord
 from migrate.repository.versions import PLAN_FILE, PLUGIN_FILE, Version
@@ -62,6 +63,16 @@ def engine_other_gpu(case: Case) -> Iterator[Problem]:
                 f"machine has {gpu.name} ({gpu.compute_capability})."
             )
             yield Problem(version.name, cause, REBUILD, build_command(case, version.name))
+
+
+@rules.add("plugin-outdated", "warning")
+def plugin_outdated(case: Case) -> Iterator[Problem]:
+    for version, _ in _engines(case):
+        library = version.plugin_library if version.target.ships_plugin else None
+        if library and library.is_file() and plugin_tensorrt_major(library) and not checks_tables(library):
+            cause = f"{library} is from the first release, and doesn't check that the tables it loads are the engine's."
+            fix = "Build the engine again where the plugin can be compiled, or with a new --plugin-library."
+            yield Problem(version.name, cause, fix, build_command(case, version.name))
 
 
 @rules.add("plugin-not-loaded", "error")

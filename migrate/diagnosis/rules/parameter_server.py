@@ -13,6 +13,7 @@ from migrate.diagnosis.findings import Problem
 from migrate.diagnosis.ps_entries import PsUse
 from migrate.diagnosis.rules.base import Rules
 from migrate.errors import InputError, MigrateError
+from migrate.repository.ps_binding import stands_alone
 from migrate.repository.ps_config import MOST_BUFFERS, ps_document
 from migrate.tables.store import open_store
 from migrate.tables.table import KEY_FILE, open_folder
@@ -40,6 +41,8 @@ def ps_table_path(case: Case) -> Iterator[Problem]:
                 open_store(version).check()
             except MigrateError as error:
                 yield Problem(lookup.name, str(error), "Make the cluster reachable, and run hps-migrate tables push.")
+            continue
+        if version and stands_alone(version):
             continue
         for number, path in enumerate(listed):
             folder, subject = lookup.folder(path), f"{lookup.place}: table {number} is at {path}"

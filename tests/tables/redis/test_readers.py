@@ -16,7 +16,8 @@ from migrate.common.row_formats import ROW_FORMATS
 from migrate.graph.plugin_nodes import PluginCall
 from migrate.repository import volatile_db
 from migrate.repository.versions import open_version
-from migrate.runners.cpu import open_table
+from migrate.runners.cpu import open_tables
+from migrate.tables.store import store_to_read
 from tests.plugin.tools import run, without_address_randomisation
 from tests.support.checkpoints import write_table
 from tests.support.converting import TABLE, convert
@@ -46,7 +47,7 @@ ASKED = np.array([*range(-3, 1000), 3, 3, *WIDE_KEYS, 2**32 + 3])
 class PythonReader:
     def __init__(self, repository, number=1):
         call = PluginCall(model_name=f"m-v{number}", table_id=0, width=4, keys="keys", vectors="vectors")
-        self.lookup = open_table(open_version(repository, "m", number), call).lookup
+        self.lookup = open_tables(store_to_read(open_version(repository, "m", number)), [call])[0].lookup
 
 
 class StoreReader:
