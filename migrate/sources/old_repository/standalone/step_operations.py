@@ -32,13 +32,11 @@ def fill(values: Array, *, value: float | str) -> Array:
     return filled
 
 
-def clip(values: Array, *, low: float | None, high: float | None) -> Array:
-    for bound, beyond in (low, np.less), (high, np.greater):
-        if bound is not None:
-            values = values.astype(np.float64 if values.dtype.kind != "f" and bound % 1 else values.dtype)
-            if (places := beyond(values, bound)).any():
-                values[places] = bound
-    return values
+def clip(values: Array, *, bound: float, upper: bool, widen: bool) -> Array:
+    clipped = values.astype(np.float64 if widen else values.dtype)
+    if (places := values > bound if upper else values < bound).any():
+        clipped[places] = bound
+    return clipped
 
 
 def log(values: Array) -> Array:

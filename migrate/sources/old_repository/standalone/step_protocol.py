@@ -43,6 +43,7 @@ def read_settings(folder: Path) -> dict[str, Any]:
 class RequestReader:
     def __init__(self, settings: Mapping[str, Any]) -> None:
         self.columns = [RawColumn(**column) for column in settings["inputs"]]
+        self._lists_last = sorted(self.columns, key=lambda column: column.is_list)
         # Triton wants one first dimension for all inputs, so beside a run of list values the others are [1, N].
         self._takes_rows = any(column.is_list and column.tensor != column.name for column in self.columns)
 
@@ -50,7 +51,7 @@ class RequestReader:
         """The columns in training's types, and the number of samples."""
         found: dict[str, Values] = {}
         samples = None
-        for column in sorted(self.columns, key=lambda column: column.is_list):
+        for column in self._lists_last:
             array = _tensor(tensors, column.tensor)
             if column.is_list:
                 array, lengths = _lists(column, array, tensors, samples)
@@ -70,7 +71,8 @@ class RequestReader:
 def _tensor(tensors: Mapping[str, Array], name: str) -> Array:
     if name not in tensors:
         raise RequestError(f"The request has no {name}.")
-    return np.atleast_1d(tensors[name])
+    array = np.asarray(tensors[name])
+    return array if array.ndim else array.reshape(1)
 
 
 def _lists(column: RawColumn, array: Array, tensors: Mapping[str, Array], samples: int | None) -> tuple[Array, Array]:
@@ -85,7 +87,7 @@ def _lists(column: RawColumn, array: Array, tensors: Mapping[str, Array], sample
     # NVTabular's own client put offsets into NAME__nnzs, and its data loaders put lengths there.
     if name.endswith("__nnzs") and samples is None and spans_all and column.tensor != column.name:
         if lengths.sum() == array.size:
-            raise RequestError(f"{name} could hold lengths or offsets. Send lengths, with a longer list first.")
+            raise RequestError(f"{name} could hold lengths or offsets. Rename it to end in __lengths or __offsets.")
         samples = len(lengths) - 1
     if name.endswith("__offsets") or (name.endswith("__nnzs") and len(lengths) - 1 == samples):
         if not spans_all:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 
+import numpy as np
 from tritonclient.grpc import model_config_pb2 as pb
 from tritonclient.utils import triton_to_np_dtype
 
@@ -73,16 +74,16 @@ def _request_column(name: str, trained: ColumnSchema, declared: dict[str, int]) 
     tensor = name if name in declared else f"{name}__values"
     kind = pb.DataType.Name(declared[tensor])
     numpy_type = triton_to_np_dtype(kind.removeprefix("TYPE_"))
-    dtype = TEXT if kind == "TYPE_STRING" else getattr(numpy_type, "__name__", None)
+    dtype = TEXT if kind == "TYPE_STRING" else numpy_type and np.dtype(numpy_type).name
     # Early releases record a pandas column of lists as one of objects, like strings.
     objects = trained.dtype == TEXT and dtype != TEXT
-    is_list = trained.is_list or tensor != name
+    lengths = [name + suffix for suffix in (LENGTHS_SUFFIX, "__lengths", "__offsets") if name + suffix in declared]
+    is_list = trained.is_list or tensor != name or bool(lengths)
     if dtype is None or (trained.dtype and (trained.dtype == TEXT) != (dtype == TEXT) and not (objects and is_list)):
         raise NotServableError(
             f"Its input {tensor} is {kind}, and the workflow was fitted on {trained.dtype} values. Correct the type in "
             "the step and in its ensemble."
         )
-    lengths = [name + suffix for suffix in (LENGTHS_SUFFIX, "__lengths", "__offsets") if name + suffix in declared]
     if tensor != name and not lengths:
         raise NotServableError(f"It has the input {tensor}, but no {name}{LENGTHS_SUFFIX} or {name}__offsets. Add one.")
     lengths_tensor = next(iter(lengths), name + LENGTHS_SUFFIX) if is_list else None

@@ -9,6 +9,7 @@ from typing import Any
 
 from migrate.common.json_files import read_json
 from migrate.errors import InputError
+from migrate.sources.old_repository.standalone.step_protocol import TEXT
 from migrate.sources.old_repository.workflow.records import Pickle, Record, read_pickle
 from migrate.sources.old_repository.workflow.refusals import NotCompilableError, known_form
 from migrate.sources.old_repository.workflow.saved_values import dtype_name, mapping
@@ -171,8 +172,12 @@ def _column_schema(fields: dict[str, Any]) -> ColumnSchema:
 def _raw_columns(root: Record, nodes: list[Node]) -> dict[str, ColumnSchema]:
     """As they were in training."""
     raw = {name: schema for node in nodes if not node.upstream for name, schema in node.outputs.items()}
+    results = mapping(root.fields.get("output_dtypes") or {})
+    encoded = {name for node in nodes if node.operator == "Categorify" for name in node.outputs}
     for name, dtype in mapping(root.fields.get("input_dtypes") or {}).items():
         if name in raw and raw[name].dtype is None:
+            # Without schemas, lists show only in cuDF's type for them, or in ids that pandas holds as objects.
             in_lists = isinstance(dtype, Record) and dtype.kind == "ListDtype"
+            in_lists |= name in encoded and dtype_name(results.get(name)) == TEXT
             raw[name] = ColumnSchema(dtype_name(dtype), raw[name].is_list or in_lists)
     return raw

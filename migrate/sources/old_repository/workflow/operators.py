@@ -1,5 +1,6 @@
 """Compiles the operators that work on one column and need no table."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -10,7 +11,7 @@ import numpy as np
 from migrate.sources.old_repository.standalone import step_operations as do
 from migrate.sources.old_repository.standalone.old_protocol import Array
 from migrate.sources.old_repository.standalone.step_protocol import TEXT
-from migrate.sources.old_repository.workflow.graph import SavedWorkflow
+from migrate.sources.old_repository.workflow.graph import SavedWorkflow, release_of
 from migrate.sources.old_repository.workflow.program import Operand, Program
 from migrate.sources.old_repository.workflow.refusals import NotCompilableError
 from migrate.sources.old_repository.workflow.saved_values import (
@@ -37,12 +38,12 @@ class Use:
     output: str
     operand: Operand
 
-    def apply(self, operation: Callable[..., Array], dtype: str | None = None, **constants: Any) -> Operand:
-        """For operations on numbers."""
+    def apply(self, operation: Callable[..., Array], result: str | None = None, /, **constants: Any) -> Operand:
+        """For operations on numbers. `result` is the type that it gives, where that changes."""
         if self.operand.dtype == TEXT:
             raise NotCompilableError(f"{self.operator} is applied to strings")
         name = self.program.add(operation, self.operand.name, **constants)
-        return Operand(name, dtype or self.operand.dtype, self.operand.lengths)
+        return Operand(name, result or self.operand.dtype, self.operand.lengths)
 
     def fitted(self, statistic: str) -> Any:
         return mapping(self.settings[statistic])[self.column]
@@ -72,14 +73,34 @@ def _fill(use: Use) -> Operand:
         value = value[use.column]
     if isinstance(value, str) != (use.operand.dtype == TEXT):
         raise NotCompilableError(f"{use.operator} mixes strings and numbers")
-    name = use.program.add(do.fill, use.operand.name, value=value if isinstance(value, str) else number(value))
-    return replace(use.operand, name=name)
+    operand, value = use.operand, value if isinstance(value, str) else number(value)
+    if _outgrows_float32(use, value):
+        operand = use.apply(do.cast, "float64", dtype="float64")
+    return replace(operand, name=use.program.add(do.fill, operand.name, value=value))
 
 
 def _clip(use: Use) -> Operand:
-    low, high = (None if use.settings[key] is None else number(use.settings[key]) for key in ("min_value", "max_value"))
-    widened = not use.operand.dtype.startswith("float") and any(bound % 1 for bound in (low or 0, high or 0))
-    return use.apply(do.clip, "float64" if widened else None, low=low, high=high)
+    for key in "min_value", "max_value":
+        if use.settings[key] is not None:
+            bound = number(use.settings[key])
+            fractional = not use.operand.dtype.startswith("float") and bound % 1 > 0
+            widen = fractional or _outgrows_float32(use, bound)
+            clipped = use.apply(
+                do.clip, "float64" if widen else None, bound=bound, upper=key == "max_value", widen=widen
+            )
+            use = replace(use, operand=clipped)
+    return use.operand
+
+
+def _outgrows_float32(use: Use, value: Any) -> bool:
+    """From 1.5, pandas makes a column float64 to put in a value that float32 would round."""
+    pandas = release_of(use.workflow.versions.get("pandas")) or (0, 0)
+    return use.operand.dtype == "float32" and pandas >= (1, 5) and not _fits_float32(value)
+
+
+def _fits_float32(value: float) -> bool:
+    with np.errstate(over="ignore"):
+        return math.isnan(value) or float(np.float32(value)) == value
 
 
 def _log(use: Use) -> Operand:
@@ -121,7 +142,7 @@ def _bucketize(use: Use) -> Operand:
         raise ValueError
     # Without np.digitize, it counted the boundaries at or under a value, in the column's own type.
     digitized = bool(use.settings.get("use_digitize"))
-    exact = use.operand.dtype != "float32" or all(float(np.float32(each)) == each for each in boundaries)
+    exact = use.operand.dtype != "float32" or all(map(_fits_float32, boundaries))
     if not digitized and not (rising and exact):
         raise NotCompilableError("Bucketize compared its boundaries in a type that isn't recorded")
     return use.apply(do.bucketize, "int32", boundaries=boundaries, takes_nulls=digitized)
