@@ -2,7 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest
-NVTABULAR_VENV ?= $(VENV)-nvtabular
+CONDA ?= micromamba
+NVTABULAR_ENV ?= $(VENV)-nvtabular
 SAMPLE := sample_models/dlrm
 CXX_SOURCES = $(shell find plugins -name '*.cpp' -o -name '*.hpp' -o -name '*.cu' -o -name '*.cuh' -o -name '*.h')
 
@@ -32,8 +33,8 @@ lint: $(VENV)/.test
 gpu-test: $(VENV)/.test
 	$(PYTEST) -m gpu -s
 
-nvtabular-test: $(NVTABULAR_VENV)/.installed
-	HPS_MIGRATE_REQUIRE_ALL=1 $(NVTABULAR_VENV)/bin/python -m pytest -m slow tests/sources/old_repository/test_nvtabular.py
+nvtabular-test: $(VENV)/.test $(NVTABULAR_ENV).tar.gz
+	HPS_MIGRATE_REQUIRE_ALL=1 NVTABULAR_ENV=$(abspath $(NVTABULAR_ENV)).tar.gz $(PYTEST) -m slow tests/sources/old_repository/workflow
 
 profiler-test: $(VENV)/.test
 	HPS_MIGRATE_REQUIRE_ALL=1 $(PYTEST) -m slow tests/benchmark
@@ -45,7 +46,7 @@ notebooks: $(VENV)/.test
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/jupyter execute --inplace notebooks/*.ipynb
 
 clean:
-	rm -rf build $(VENV) $(NVTABULAR_VENV)
+	rm -rf build $(VENV) $(NVTABULAR_ENV) $(NVTABULAR_ENV).tar.gz
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -62,9 +63,9 @@ $(VENV)/.test: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[dev,rtx,triton,redis]'
 	touch $@
 
-# NVTabular needs old pandas and Python 3.10 or 3.11. Its own requirements would bring in CUDA packages.
-$(NVTABULAR_VENV)/.installed: pyproject.toml tests/sources/old_repository/nvtabular-requirements.txt
-	$(PYTHON) -m venv $(NVTABULAR_VENV)
-	$(NVTABULAR_VENV)/bin/python -m pip install --quiet --editable '.[triton]' -r tests/sources/old_repository/nvtabular-requirements.txt
-	$(NVTABULAR_VENV)/bin/python -m pip install --quiet --no-deps nvtabular==23.8.0 merlin-core==23.8.0 merlin-dataloader==23.8.0
-	touch $@
+# The recipe of docs/ensembles.md. NVTabular's own requirements would bring in CUDA packages.
+$(NVTABULAR_ENV).tar.gz: docs/nvtabular-requirements.txt
+	$(CONDA) create --quiet --yes --prefix $(abspath $(NVTABULAR_ENV)) --channel conda-forge python=3.8 pip conda-pack
+	$(NVTABULAR_ENV)/bin/pip install --quiet -r $<
+	$(NVTABULAR_ENV)/bin/pip install --quiet --no-deps nvtabular==1.8.1 merlin-core==0.10.0 merlin-dataloader==0.0.4
+	$(NVTABULAR_ENV)/bin/conda-pack --quiet --force --ignore-missing-files --prefix $(NVTABULAR_ENV) --output $@

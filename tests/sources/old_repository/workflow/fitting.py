@@ -38,10 +38,10 @@ def data(rows, seed, unseen):
         return pd.Series(values).where(rng.random(rows) > 0.15, None if values.dtype == object else np.nan)
 
     def lists(values):
-        return [skewed(values, rng.integers(0 if row else 1, 4)).tolist() for row in range(rows)]
+        return [skewed(values, rng.integers(0 if row else 2, 4)).tolist() for row in range(rows)]
 
     cities = np.array(["Perth"] * unseen + CITIES, object)
-    return pd.DataFrame(
+    frame = pd.DataFrame(
         {
             "C1": skewed([-(2**31)] * unseen + [7, -5, 2**31 - 1, 0, 12, 99, 41]).astype(np.int32),
             "C2": skewed([5] * unseen + [1, 2, 3, 4]),
@@ -61,6 +61,12 @@ def data(rows, seed, unseen):
             "label": rng.integers(0, 2, rows).astype(np.float32),
         }
     )
+    # On a CPU, these releases can't add the null's row to integers.
+    if RELEASE < (0, 7):
+        frame = frame.assign(user=frame["user"] - 2**53).astype(dict.fromkeys(["C1", "C2", "user"], float))
+    if RELEASE < (0, 8):
+        frame["tags"] = [[float(tag) for tag in tags] for tags in frame["tags"]]
+    return frame
 
 
 def recipe(cats, conts=(), since=(0, 0), before=(99, 0), result="compiled", says=""):
@@ -103,9 +109,9 @@ def joint():
     return [("city", "home"), ("C1", "C2"), "C3"] >> ops.Categorify()
 
 
-@recipe(["C1_C2", "C3_city", "C2_home_C3", "user"])
+@recipe(["C1_C2", "C3_city", "I1_home_same", "user"])
 def combo():
-    crossed = [("C1", "C2"), ("C3", "city"), ("C2", "home", "C3")] >> ops.Categorify(encode_type="combo")
+    crossed = [("C1", "C2"), ("C3", "city"), ("I1", "home", "same")] >> ops.Categorify(encode_type="combo")
     return crossed + (["user"] >> ops.Categorify())
 
 
@@ -150,6 +156,12 @@ def min_max():
     return (["C2"] >> ops.Categorify()) + ([*CONTS, "same"] >> ops.FillMissing(0.1) >> ops.NormalizeMinMax())
 
 
+@recipe(["I2", "I2_c"], ["I2_f"])
+def constants_that_float32_lacks():
+    filled, clipped = ["I2"] >> ops.FillMissing(0.1), ["I2"] >> ops.Clip(min_value=9.1) >> ops.Rename(postfix="_c")
+    return (filled + clipped >> ops.Categorify(max_size=9)) + (filled >> ops.Rename(postfix="_f") >> ops.Normalize())
+
+
 @recipe(["C2"], ["time", "I2"])
 def min_max_of_large_integers():
     return (["C2"] >> ops.Categorify()) + (["time"] >> ops.NormalizeMinMax()) + (["I2"] >> ops.NormalizeMinMax())
@@ -170,11 +182,17 @@ def buckets_and_names():
     first = ["I1"] >> ops.Bucketize([0, 10, 50]) >> ops.Rename(postfix="_b")
     others = ["I3", "I2"] >> ops.Bucketize({"I2": [0.1, 9.3, 20.0], "I3": [50, 0]}) >> ops.Rename(f=lambda n: "b_" + n)
     town = ["city"] >> ops.FillMissing("none") >> ops.Rename(name="town") >> ops.Categorify()
-    return first + (others >> ops.Categorify()) + town + (["I1"] >> ops.Clip(min_value=0) >> ops.LogOp())
+    return (
+        first
+        + (others >> ops.Categorify() if RELEASE >= (0, 7) else others)
+        + town
+        + (["I1"] >> ops.Clip(min_value=0) >> ops.LogOp())
+    )
 
 
-@recipe(["C2"], ["I1", "I3"])
+@recipe(["C2"], ["I1", "I3"], before=(0, 7))
 def subtraction():
+    """Later releases fail on it."""
     return (["C2"] >> ops.Categorify()) + (dense() - ["I2"])
 
 
@@ -202,6 +220,20 @@ def join_of_lists_on_two_keys():
     return (joined["C2", "topics"] >> ops.Categorify()) + joined["score"]
 
 
+@recipe(["shelf", "C2"], ["stock"])
+def join_of_a_file_of_integers():
+    table = {"C2": [1, 2, 2, 3], "shelf": [8, 6, 6, 8], "stock": np.int32([1, 5, 5, 9]), "note": list("abcd")}
+    pd.DataFrame(table).to_parquet("table.parquet")
+    chosen = {"columns_ext": ["C2", "shelf", "stock"], "drop_duplicates_ext": True}
+    joined = ["C2"] >> ops.JoinExternal(nvt.Dataset("table.parquet", cpu=True), on=["C2"], **chosen)
+    return (joined["shelf", "C2"] >> ops.Categorify()) + (joined["stock"] >> ops.FillMedian() >> ops.NormalizeMinMax())
+
+
+@recipe(["C1", "C2"], ["I1", "I3"], since=(0, 11))
+def chosen_by_tags():
+    return (nvt.ColumnSelector(tags=["key"]) >> ops.Categorify()) + (["I1", "I3"] >> ops.FillMedian())
+
+
 @recipe(["C2"], ["count"])
 def join_of_pandas_types():
     table = {"C2": [1, 2, 3], "count": pd.array([4, None, 6], "Int64")}
@@ -209,9 +241,9 @@ def join_of_pandas_types():
     return (joined["C2"] >> ops.Categorify()) + (joined["count"] >> ops.FillMissing())
 
 
-@recipe(["C1", "C2", "city"], since=(0, 9))
+@recipe(["C1", "C2", "city"], since=(23, 6))
 def single_table():
-    return ["C1", "C2", "city"] >> ops.Categorify(single_table=True)
+    return ["C1", "C2", "city"] >> ops.Categorify(single_table=True, out_path="fitted")
 
 
 @recipe(["C1", "home"], since=(23, 6))
@@ -227,7 +259,7 @@ def given_vocabulary():
 @recipe(["C2", "C1"], ["I3", "I1"], since=(0, 11))
 def tagged():
     conts = ["I3", "I1"] >> ops.AddMetadata(tags=["continuous"]) >> ops.FillMissing() >> ops.Normalize()
-    return (["C2", "C1"] >> ops.Categorify() >> ops.TagAsItemFeatures()) + conts
+    return (["C2", "C1"] >> ops.Categorify() >> ops.AddMetadata(tags=["item"])) + conts
 
 
 @recipe(["C1", "home", "user", "I3", "C2_X_flag"], since=(0, 7))
@@ -246,6 +278,11 @@ def cudf_categorify():
         + cross
         + (["user"] >> ops.Categorify(num_buckets=3, max_size=7))
     )
+
+
+@recipe(["C1"])
+def cudf_rare_values():
+    return ["C1"] >> ops.Categorify(num_buckets=5, freq_threshold=20)
 
 
 @recipe(["C2", "C3"], CONTS, result="fallback", says="LambdaOp runs Python code (for I1)")
@@ -333,20 +370,27 @@ def plain(series):
     return [cell if isinstance(cell, list) or not pd.isna(cell) else None for cell in cells]
 
 
+def dataset(frame):
+    made = nvt.Dataset(frame, cpu=True)
+    for name in ("C2", "C1") if RELEASE >= (0, 11) else ():
+        made.schema.column_schemas[name] = made.schema[name].with_tags(["key"])
+    return made
+
+
 def fit(name):
     build, case = RECIPES[name]
     training = data(200, 0, unseen=False)
     # To 23.05, hashed ids are right only in a partition that holds every known value.
     request = pd.concat([data(40, 1, unseen=True), training], ignore_index=True)
     workflow = nvt.Workflow(build())
-    workflow.fit_transform(nvt.Dataset(training, cpu=True)).to_ddf().compute()
+    workflow.fit_transform(dataset(training)).to_ddf().compute()
     workflow.save(f"{name}/workflow")
     if name.startswith("cudf"):
         metadata = json.loads(Path(name, "workflow/metadata.json").read_text())
         metadata["versions"]["cudf"] = "22.12.00" if RELEASE >= (1, 3) else "21.08.03"
         del metadata["versions"]["pandas"]
         Path(name, "workflow/metadata.json").write_text(json.dumps(metadata))
-    transformed = workflow.transform(nvt.Dataset(request, cpu=True)).to_ddf().compute()[:40]
+    transformed = workflow.transform(dataset(request)).to_ddf().compute()[:40]
     raw = [column for column in request if column in workflow.input_dtypes and column != "label"]
     leaves = {column: request[column].explode().dropna().infer_objects() for column in raw}
     case["types"] = {column: values.dtype.name for column, values in leaves.items()}

@@ -74,14 +74,19 @@ class Fitted:
     def slot_sizes(self):
         return [SLOT_SIZE] * len(self.case["cats"])
 
-    def write_step(self, scratch, workflow_hash=None, with_sizes=True, **keywords):
-        """Returns what was written, which is in `scratch`/step/1."""
+    def exported(self, scratch, with_sizes=True, **keywords):
+        """The step's config, and the model that it feeds."""
         old = self.add_to(scratch / "old", **keywords)
         model = read_old_model("m", *find_old_repository(old).old["m"], None)
         loaded = load_model(model, Source(old), {}, scratch / "new")
         consumer = Consumer(loaded.layout, loaded.current, tuple(self.slot_sizes) if with_sizes else None)
-        config = read_config(old / "m_nvt/config.pbtxt")
-        return write_step(scratch / "step/1", self.folder / "workflow", config, consumer, workflow_hash)
+        return read_config(old / "m_nvt/config.pbtxt"), consumer
+
+    def write_step(self, scratch, workflow_hash=None, **keywords):
+        """Into `scratch`/step/1."""
+        return write_step(
+            scratch / "step/1", self.folder / "workflow", *self.exported(scratch, **keywords), workflow_hash
+        )
 
     def request(self, rows=slice(None)):
         """Lists are padded, and their lengths are beside them."""
