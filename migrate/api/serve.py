@@ -14,6 +14,7 @@ from migrate.common.reports import Block, Grid, Report
 from migrate.deploy.changeover import check_answers
 from migrate.deploy.launch import check_loadable, launcher_for
 from migrate.errors import MachineError, os_errors_as
+from migrate.repository.history import settle_if_possible
 from migrate.repository.versions import converted_names, served_version
 from migrate.triton.process import TritonProcess, free_ports
 
@@ -64,6 +65,7 @@ def serve(
 ) -> Server:
     """Start Triton, and return once every converted model has answered a request. Port 0 picks a free one."""
     root = absolute(repository)
+    settle_if_possible(root)
     check_utf8(root, "Triton's settings")
     versions = [served_version(root, name) for name in converted_names(root)]
     for version in versions:

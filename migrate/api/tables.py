@@ -47,7 +47,7 @@ def push_tables(repository: StrPath, *, name: str | None = None, model_version: 
 
     pushed, notes, commands, served = list[PushedTable](), list[str](), list[str](), dict[str, int]()
     for model in (store.version for store in in_redis):
-        with rollout_of(model) as rollout:
+        with rollout_of(model, "push") as rollout:
             commands.append(serving_command(rollout.push(model if model_version else None)))
             served[model.name] = served_version(root, model.name).number
         pushed += rollout.pushed

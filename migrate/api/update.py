@@ -33,8 +33,15 @@ class Update(Report):
     """The tables of both versions, which a running Triton holds together while it changes over."""
     notes: tuple[str, ...]
     next_commands: tuple[str, ...]
+    changed: bool = True
+    """False where the source is what was being served already."""
 
     def blocks(self) -> Iterator[Block]:
+        if not self.changed:
+            yield f"Nothing has changed: {self.model.name} version {self.model.version} is the same, and is served."
+            yield from self.data.blocks() if self.data else ()
+            yield from noted(self.notes)
+            return
         yield f"Added {self.model.name} version {self.model.version} to {self.repository}"
         yield from self.model.blocks()
         yield from self.data.blocks() if self.data else ()
@@ -92,7 +99,7 @@ def update(
     """Add a retrained checkpoint as a model's next version, with the options of the last.
 
     It is served only once it is verified, has passed `min_auc`, has any Redis tables pushed in full and, for
-    TensorRT, has its engine.
+    TensorRT, has its engine. The checkpoint that is being served changes nothing.
     """
     check_local(plugin_library)
     files, model = Source.of(locals()), open_version(repository, name)
@@ -101,7 +108,7 @@ def update(
     data_set = DataSet.of(data, min_auc, label_columns, dense_columns, key_columns)
     if keep is not None and keep < 1:
         raise InputError(f"--keep should be 1 or more, not {keep}.")
-    with rollout_of(model, url, timeout) as rollout:
+    with rollout_of(model, "update", url, timeout) as rollout:
         written = rollout.add(files, data_set, engine, plugin_library)
         rollout.serve(new := written.version)
         overlap = rollout.overlap_bytes(new)
@@ -117,12 +124,13 @@ def update(
         overlap_bytes=overlap,
         notes=tuple(rollout.notes),
         next_commands=(serving_command(new),) if new.lacks_engine else (),
+        changed=rollout.changed,
     )
 
 
 def rollback(repository: StrPath, *, name: str | None = None, url: str | None = None, timeout: float = 300) -> Rollback:
     """Serve again the version that was served before the present one."""
-    with rollout_of(open_version(repository, name), url, timeout) as rollout:
+    with rollout_of(open_version(repository, name), "rollback", url, timeout) as rollout:
         earlier = rollout.roll_back()
     return Rollback(
         name=earlier.name,

@@ -4,8 +4,9 @@ import time
 from contextlib import closing, suppress
 
 from migrate.errors import CheckError, MachineError, MigrateError
-from migrate.repository.history import adapter_folder, put_in_service
-from migrate.repository.versions import PROBE_FILE, Version
+from migrate.repository.followers import adapter_folder
+from migrate.repository.history import put_in_service
+from migrate.repository.versions import PROBE_FILE, Version, served_versions
 from migrate.runners.triton import TritonRunner
 from migrate.triton.client import Connection, TritonError
 from migrate.verification.comparison import compare
@@ -28,6 +29,8 @@ def change_over(connection: Connection | None, old: Version, new: Version, notes
         load_version(connection, new)
         check_answers(new, connection.url)
     except MigrateError as error:
+        if old == new:
+            raise
         put_in_service(old)
         with suppress(MigrateError):
             load_version(connection, old)
@@ -45,6 +48,7 @@ def check_answers(version: Version, url: str) -> None:
 
 def load_version(connection: Connection, version: Version) -> None:
     """Return once the version answers and no other does. Triton keeps the old one serving until then."""
+    wanted = {str(each.number) for each in served_versions(version.repository, version.name)}
     deadline = time.monotonic() + connection.deadline
     try:
         connection.call("load_model", version.name)
@@ -54,7 +58,7 @@ def load_version(connection: Connection, version: Version) -> None:
         # The same words come from a server that polls its repository and one that never looks again.
         if "explicit model load / unload is not allowed" not in str(error):
             raise
-    while (ready := _ready_versions(connection, version.name)) != {str(version.number)}:
+    while (ready := _ready_versions(connection, version.name)) != wanted:
         if time.monotonic() > deadline:
             raise MachineError(
                 f"Triton at {connection.url} was serving version {', '.join(sorted(ready)) or 'none'} of "

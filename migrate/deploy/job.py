@@ -33,19 +33,32 @@ class Job:
 
     def write(self, name: str, number: int, model: SourceModel) -> Version:
         """Write and verify one version in the stage."""
+        version = self.draft(name, number, model)
+        self.complete()
+        return version
+
+    def draft(self, name: str, number: int, model: SourceModel) -> Version:
+        """The same, but with no engine until `complete`."""
         options = model.options
         check_room(self._repository, name, options, has_tables=bool(model.tables))
         tools, notes = build_tools_for(self._engine, options, self._repository, self._scratch, self._plugin_library)
         self.notes += [note for note in notes if note not in self.notes]
         version = Version(self._stage, name, number)
         comparison = write_version(version, model, self._serve_root, serve_root_given=self._serve_root_given)
-        written = Written(version, comparison)
-        if tools and not options.target.runs_hps:
-            self._plugin_library = tools.plugin or self._plugin_library
-            written = replace(written, engine_comparison=add_engine(version, tools, self._serve_root, self._scratch))
-            tools = None
-        self._written.append((written, tools))
+        self._written.append((Written(version, comparison), tools))
         return version
+
+    def complete(self) -> None:
+        written, tools = self._written[-1]
+        if tools and not written.version.target.runs_hps:
+            self._plugin_library = tools.plugin or self._plugin_library
+            comparison = add_engine(written.version, tools, self._serve_root, self._scratch)
+            self._written[-1] = replace(written, engine_comparison=comparison), None
+
+    def drop_draft_for(self, published: Version, *, may_build: bool) -> None:
+        """The repository has the same already."""
+        written, tools = self._written[-1]
+        self._written[-1] = replace(written, version=published), tools if may_build and published.lacks_engine else None
 
     def finish(self) -> list[Written]:
         """Call once the stage is published. Only then can Merlin's plugin find the tables, which its build loads."""

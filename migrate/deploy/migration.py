@@ -12,6 +12,7 @@ from migrate.deploy.job import Job
 from migrate.errors import InputError
 from migrate.options import make_options
 from migrate.repository.ps_config import read_ps, write_ps
+from migrate.repository.staging import clear_abandoned
 from migrate.repository.versions import PS_FILE
 from migrate.repository.volatile_db import with_enough_partitions
 from migrate.sources.base import Source
@@ -59,7 +60,8 @@ class Migration:
 def plan_migration(
     found: OldRepository, repository: Path, name: str | None, ps: Path | None, files: Source, given: Mapping[str, Any]
 ) -> Migration:
-    """`files` and `given` are the files and options that the user chose. Nothing is written."""
+    """`files` and `given` are the files and options that the user chose. Nothing new is written."""
+    clear_abandoned(repository)
     old = [read_old_model(each, *found.old[each], ps) for each in _chosen_names(found, name, files, given)]
     others = others_to_copy(found, [model.name for model in old], repository)
     _check_names(found, old, others, repository)

@@ -9,7 +9,9 @@ from migrate.common.reports import command_line
 from migrate.deploy.changeover import RESTART_NOTE, change_over
 from migrate.deploy.engines import EngineMode
 from migrate.deploy.job import Job, Written
+from migrate.deploy.repeats import repeated_version
 from migrate.errors import CheckError, InputError, MachineError, MigrateError, os_errors_as
+from migrate.repository.followers import forget_removed
 from migrate.repository.history import (
     changing,
     next_number,
@@ -38,6 +40,9 @@ class Rollout:
     old: Version
     """What was being served when it began."""
     connection: Connection | None
+    resumed_from: int | None = None
+    """The version that the same command had already switched away from, when it was killed."""
+    changed: bool = True
     notes: list[str] = field(default_factory=list)
     scored: DataScore | None = None
     pushed: list[PushedTable] = field(default_factory=list)
@@ -51,12 +56,17 @@ class Rollout:
         model, notes = load_successor(last, files)
         with staging(root, name) as stage:
             job = Job(stage, root, last.serve_root if last.manifest.serve_root_given else None, engine, plugin_library)
-            staged = job.write(name, next_number(root, name), model)
+            staged = job.draft(name, next_number(root, name), model)
             self.scored = _gate(staged, data) if data else None
-            if pin_served_versions(root, name):
-                notes.append("version_policy now names versions, so that Triton serves none before it is ready.")
-                self.old = served_version(root, name)
-            publish_version(staged, root)
+            if same := repeated_version(staged, self.old):
+                job.drop_draft_for(same, may_build=same != self.old)
+                self.changed = same != self.old or self.resumed_from is not None
+            else:
+                job.complete()
+                if pin_served_versions(root, name):
+                    notes.append("version_policy now names versions, so that Triton serves none before it is ready.")
+                    self.old = served_version(root, name)
+                publish_version(staged, root)
             (written,) = job.finish()
         self.notes += [*notes, *job.notes]
         return written
@@ -71,7 +81,11 @@ class Rollout:
                 f"{error}\n{new} is converted, but version {self.old.number} stays in service until its tables are "
                 f"pushed. To go on, run: {command}"
             ) from error
-        if not new.lacks_engine:
+        if new == self.old:
+            self._resume()
+            if self.connection and not new.lacks_engine:
+                self.loaded = change_over(self.connection, self.old, new, self.notes)
+        elif not new.lacks_engine:
             open_store(new).check()
             promote(new)
             self.loaded = change_over(self.connection, self.old, new, self.notes)
@@ -79,6 +93,7 @@ class Rollout:
             self.notes.append(RESTART_NOTE)
 
     def roll_back(self) -> Version:
+        self._resume()
         if (earlier := predecessor(self.old)) is None:
             raise InputError(
                 f"{self.old} is being served, and the repository has no version that was served before it."
@@ -103,7 +118,10 @@ class Rollout:
 
     def remove_surplus(self, keep: int) -> Iterator[int]:
         """Yield the number of each version that goes."""
-        for version in surplus_versions(self.old.repository, self.old.name, keep):
+        if not self.changed:
+            return
+        root, name = self.old.repository, self.old.name
+        for version in surplus_versions(root, name, keep):
             if version == self.old and self.connection and not self.loaded:
                 continue  # A Triton that couldn't be told still serves it.
             try:
@@ -115,19 +133,30 @@ class Rollout:
             else:
                 remove_version(version)
                 yield version.number
+        forget_removed(served_version(root, name), spared=() if self.loaded else [self.old.number])
 
     def overlap_bytes(self, new: Version) -> int:
         return file_store(self.old).bytes + file_store(new).bytes
 
+    def _resume(self) -> None:
+        versions = versions_of(self.old.repository, self.old.name)
+        self.old = next((version for version in versions if version.number == self.resumed_from), self.old)
+
 
 @contextmanager
-def rollout_of(model: Version, url: str | None = None, timeout: float = 0) -> Iterator[Rollout]:
+def rollout_of(model: Version, command: str, url: str | None = None, timeout: float = 0) -> Iterator[Rollout]:
+    root, name, intent = model.repository, model.name, f"{command} of {model.name} from version "
     with (
-        os_errors_as(MachineError, f"write {model.repository}"),
-        changing(model),
+        os_errors_as(MachineError, f"write {root}"),
+        changing(model) as interrupted,
         closing(Connection(url, timeout)) if url else nullcontext() as connection,
     ):
-        yield Rollout(served_version(model.repository, model.name), connection)
+        served = served_version(root, name)
+        earlier = [text.removeprefix(intent) for text in interrupted if text.startswith(intent)]
+        start = next(map(int, filter(str.isdecimal, earlier)), served.number)
+        # It stays empty. Left behind, it tells doctor and the next command that this one didn't end.
+        with staging(root, name, f"{intent}{start}"):
+            yield Rollout(served, connection, start if start != served.number else None)
 
 
 def _gate(staged: Version, data: DataSet) -> DataScore:

@@ -1,31 +1,54 @@
 """Which of a model's versions is served, which came before it, and which can go."""
 
 import os
-import shutil
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
 from migrate.common.files import locked
-from migrate.errors import MachineError
-from migrate.repository.new_files import install
-from migrate.repository.versions import DIRECT_SUFFIX, Version, served_version, served_versions, versions_of
-from migrate.triton.config import CONFIG_FILE, read_config, serve_versions
+from migrate.errors import MachineError, MigrateError
+from migrate.repository.followers import announce, follow
+from migrate.repository.recovery import is_unsettled, settle
+from migrate.repository.staging import clear_abandoned
+from migrate.repository.versions import Version, model_names, open_version, served_version, served_versions, versions_of
+from migrate.triton.config import read_config, serve_versions
 from migrate.triton.models import version_folders
-
-ADAPTER_FILE = "adapter.json"
 
 
 @contextmanager
-def changing(version: Version) -> Iterator[None]:
-    """Keep any other update, rollback or build away from this model."""
+def changing(version: Version) -> Iterator[list[str]]:
+    """Keep any other update, rollback or build away from this model, and first settle what a killed one left.
+
+    Yields what the killed commands meant to do.
+    """
+    interrupted = clear_abandoned(version.repository)
+    open_version(version.repository, version.name)  # It may have been part of a conversion that is now undone.
     with ExitStack() as held:
         try:
             held.enter_context(locked(version.folder.parent, wait=False))
         except BlockingIOError:
             raise MachineError(f"Another command is changing {version.name}. Try again when it has ended.") from None
-        yield
+        settle(version.repository, version.name)
+        yield interrupted
+
+
+def settle_if_possible(repository: Path) -> None:
+    """For a command that only reads, and so may have no right to write, or run beside one that does."""
+    with suppress(OSError, MigrateError):
+        clear_abandoned(repository)
+        for name in model_names(repository):
+            if is_unsettled(served := served_versions(repository, name)):
+                with changing(served[-1]):
+                    pass
+
+
+def is_being_changed(version: Version) -> bool:
+    try:
+        with locked(version.folder.parent, wait=False):
+            return False
+    except BlockingIOError:
+        return True
 
 
 def unfinished_update(repository: Path, name: str) -> Version | None:
@@ -62,29 +85,9 @@ def promote(version: Version) -> None:
 
 def put_in_service(version: Version) -> None:
     """Make it the version that is served, under a migrated model's old name too."""
+    announce(version)
     serve_versions(version.config_path, [version.number])
-    if adapter := adapter_folder(version):
-        _serve_through(adapter, version)
-
-
-def adapter_folder(version: Version) -> Path | None:
-    """The model that answers the old protocol for this one."""
-    folder = version.repository / version.name.removesuffix(DIRECT_SUFFIX)
-    return folder if version.name.endswith(DIRECT_SUFFIX) and (folder / ADAPTER_FILE).is_file() else None
-
-
-def _serve_through(adapter: Path, version: Version) -> None:
-    """An adapter's highest version follows whichever is served. Clients that name a version need its namesake."""
-    numbers = version_folders(adapter)
-    follower, own = max(numbers), adapter / str(version.number)
-    if not own.exists():
-        partial = adapter / ".new-version"
-        shutil.rmtree(partial, ignore_errors=True)
-        shutil.copytree(adapter / str(follower), partial, ignore=shutil.ignore_patterns("__pycache__"))
-        install(partial, own)
-    serve_versions(adapter / CONFIG_FILE, [version.number, follower])
-    for number in set(numbers) - {follower, *(each.number for each in versions_of(version.repository, version.name))}:
-        shutil.rmtree(adapter / str(number))
+    follow([version])
 
 
 def predecessor(version: Version) -> Version | None:

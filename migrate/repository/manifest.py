@@ -92,6 +92,15 @@ class EngineRecord(Record):
     """As the server will see it."""
 
 
+class WorkflowRecord(Record):
+    """The version of the workflow step whose ids these weights were trained on."""
+
+    step: str
+    version: int
+    fingerprint: str | None
+    """None where the workflow can't be read."""
+
+
 class Manifest(Record):
     format_version: int = 1
     written_by: str
@@ -115,6 +124,7 @@ class Manifest(Record):
     """The version that was being served before this one, which `rollback` returns to."""
     problems: tuple[str, ...] = ()
     """Why clients of this version would get wrong answers, as found when it was converted."""
+    workflow: WorkflowRecord | None = None
 
     @property
     def batch_rows(self) -> int | None:
@@ -143,6 +153,7 @@ def lowest_format(manifest: Manifest) -> int:
         bool(manifest.problems),
         manifest.options.row_format.rounds,
         manifest.source.onnx is not None,
+        manifest.workflow is not None,
     ]
     return 2 if any(needs_2) else 1
 

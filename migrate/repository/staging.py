@@ -2,6 +2,7 @@
 
 import errno
 import glob
+import json
 import os
 import shutil
 import uuid
@@ -9,14 +10,18 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from migrate.common.files import followed, locked, restored_on_error
+from migrate.common.files import followed, locked, replace_text, restored_on_error
 from migrate.errors import InputError, MachineError, MigrateError, os_errors_as
 from migrate.repository.new_files import install, match_repository
 from migrate.repository.ps_config import key_dtype, merged, read_ps, without, write_ps
-from migrate.repository.versions import MANIFEST_FILE, PS_FILE, Version, parse_ps_name
+from migrate.repository.versions import MANIFEST_FILE, PLUGIN_FILE, PS_FILE, Version, parse_ps_name
 from migrate.targets import PLUGINS, plugin_for
 
 _INSIDE = ".staging"
+_STAGE = "repository"
+_INTENT = "intent"
+_MOVES = "moves.json"
+"""The inode of each model that is being published with others, by name."""
 
 
 def check_output(repository: Path, *sources: Path) -> None:
@@ -41,8 +46,11 @@ def check_name_is_free(repository: Path, name: str) -> None:
 
 
 @contextmanager
-def staging(repository: Path, model: str | None = None) -> Iterator[Path]:
-    """Yield an empty folder on the volume of the repository, or of its `model`. It is locked while its owner lives."""
+def staging(repository: Path, model: str | None = None, intent: str | None = None) -> Iterator[Path]:
+    """Yield an empty folder on the volume of the repository, or of its `model`. It is locked while its owner lives.
+
+    If that is killed, `clear_abandoned` gives the next command the `intent`.
+    """
     repository = repository.resolve()
     new_parents = [path for path in repository.parents if not path.exists()]
     with os_errors_as(MachineError, f"write {repository}"), ExitStack() as cleanup:
@@ -60,8 +68,28 @@ def staging(repository: Path, model: str | None = None) -> Iterator[Path]:
             holder.mkdir()
             cleanup.enter_context(locked(holder))
             cleanup.callback(shutil.rmtree, holder, ignore_errors=True)
-        (stage := holder / "repository").mkdir()
+        if intent:
+            (holder / _INTENT).write_text(intent, encoding="utf-8")
+        (stage := holder / _STAGE).mkdir()
         yield stage
+
+
+def clear_abandoned(repository: Path) -> list[str]:
+    """Finish or undo the publishing that killed commands had begun, and return their intents."""
+    repository = repository.resolve()
+    if not _holders(repository):
+        return []
+    with os_errors_as(MachineError, f"write {repository}"), locked(repository.parent):
+        return _clear_abandoned(repository)
+
+
+def abandoned_stages(repository: Path) -> dict[Path, list[str]]:
+    """Each with the models that it published, if others that belong with them are still missing."""
+    found = {}
+    for holder in _holders(repository.resolve()):
+        with suppress(BlockingIOError, FileNotFoundError, PermissionError), locked(holder, wait=False):
+            found[holder] = _half_published(holder, repository)
+    return found
 
 
 def publish_models(stage: Path, repository: Path, order: list[str] | None = None) -> None:
@@ -78,6 +106,7 @@ def publish_models(stage: Path, repository: Path, order: list[str] | None = None
     with locked(repository):
         for name in names:
             check_name_is_free(repository, name)
+        replace_text(stage.with_name(_MOVES), json.dumps({name: (stage / name).stat().st_ino for name in names}))
         _move_in(stage, repository, [Path(name) for name in names])
 
 
@@ -145,19 +174,41 @@ def _same_mount(source: Path, target: Path) -> bool:
     return True
 
 
-def _clear_abandoned(repository: Path) -> None:
+def _inner_homes(repository: Path) -> list[Path]:
+    return [repository / _INSIDE, *repository.glob(f"*/{_INSIDE}")]
+
+
+def _holders(repository: Path) -> list[Path]:
     pattern = glob.escape(_prefix(repository)) + "?" * 8
-    homes = [repository.parent, repository / _INSIDE, *repository.glob(f"*/{_INSIDE}")]
-    for holder in [holder for home in homes for holder in home.glob(pattern)]:
+    return [holder for home in (repository.parent, *_inner_homes(repository)) for holder in home.glob(pattern)]
+
+
+def _clear_abandoned(repository: Path) -> list[str]:
+    intents = []
+    for holder in _holders(repository):
         with suppress(BlockingIOError, FileNotFoundError, PermissionError), locked(holder, wait=False):
             if repository.is_dir():
                 with locked(repository), suppress(MigrateError):
-                    ps_file = followed(repository / PS_FILE)
-                    for leftover in [*ps_file.parent.glob(f".{glob.escape(ps_file.name)}.*.tmp")]:
-                        leftover.unlink()
-                    _settle_entries(holder / "repository", repository)
+                    for file in followed(repository / PS_FILE), repository / PLUGIN_FILE:
+                        for leftover in [*file.parent.glob(f".{glob.escape(file.name)}.*.tmp")]:
+                            leftover.unlink()
+                    for name in reversed(_half_published(holder, repository)):
+                        (repository / name).rename(holder / _STAGE / name)
+                    _settle_entries(holder / _STAGE, repository)
+            if (holder / _INTENT).is_file():
+                intents.append((holder / _INTENT).read_text(encoding="utf-8"))
             shutil.rmtree(holder)
-    _remove_if_empty(homes[1:])
+    _remove_if_empty(_inner_homes(repository))
+    return intents
+
+
+def _half_published(holder: Path, repository: Path) -> list[str]:
+    moves = json.loads((holder / _MOVES).read_text(encoding="utf-8")) if (holder / _MOVES).is_file() else {}
+    if not any((holder / _STAGE / name).exists() for name in moves):
+        return []
+    return [
+        name for name, inode in moves.items() if (path := repository / name).is_dir() and path.stat().st_ino == inode
+    ]
 
 
 def _settle_entries(stage: Path, repository: Path) -> None:

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import time
 import uuid
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPException
@@ -16,6 +17,8 @@ from migrate.errors import InputError, MachineError
 from migrate.triton.launcher import Launcher
 
 _STOP_SECONDS = 15
+_EXPLICIT = ("--model-control-mode=explicit", "--load-model=*")
+"""Lets `update` and `rollback` ask for a load."""
 _HARMLESS = re.compile(r"CudaDriverHelper|NVML|DCGM")
 
 
@@ -50,15 +53,15 @@ def free_ports(host: str, http: int, grpc: int, metrics: int) -> Ports:
 
 
 class TritonProcess:
-    def __init__(self, launcher: Launcher, repository: Path, ports: Ports, log: Path) -> None:
+    def __init__(
+        self, launcher: Launcher, repository: Path, ports: Ports, log: Path, control: Sequence[str] = _EXPLICIT
+    ) -> None:
         self.ports, self.log = ports, log
         self._memory_prefix = f"hps_migrate_{uuid.uuid4().hex[:12]}_"
         command = [
             *launcher.command,
             f"--model-repository={repository}",
-            # Lets `update` and `rollback` ask for a load.
-            "--model-control-mode=explicit",
-            "--load-model=*",
+            *control,
             f"--backend-config=python,shm-region-prefix-name={self._memory_prefix}",
             f"--exit-timeout-secs={_STOP_SECONDS - 5}",
         ]

@@ -3,6 +3,7 @@
 import itertools
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ from migrate.triton.config import read_config
 from tests.support import graphs
 from tests.support.cases import Case, assert_same
 from tests.support.checkpoints import snapshot, writable_copy, write_checkpoint, write_table
-from tests.support.converting import SAMPLE, SAMPLE_SLOT_SIZES, TABLE, answers, convert, refusal, requests
+from tests.support.converting import DENSE, SAMPLE, SAMPLE_SLOT_SIZES, TABLE, answers, convert, refusal, requests
 from tests.support.killing import Killer
 
 
@@ -65,6 +66,33 @@ def test_a_withdrawn_version_is_never_returned_to_and_goes_first(checkpoint, ret
     assert state(repo) == (4, [4])
 
 
+@pytest.mark.parametrize("options", [{}, {"lookup": "embedded"}, {"tables": "reference"}])
+def test_a_retried_update_changes_nothing(options, checkpoint, retrained, repo, tmp_path):
+    convert(checkpoint, repo, backend="cpu", **options)
+    migrate.update(repo, retrained, keep=2)
+    before = snapshot(repo)
+    fetched_again = retrained if "tables" in options else shutil.copytree(retrained, tmp_path / "copy")
+    for keep in 2, 1:
+        again = migrate.update(repo, fetched_again, keep=keep)
+        assert (again.changed, again.served_version, again.removed_versions) == (False, 2, ())
+    assert str(again).startswith("Nothing has changed")
+    assert snapshot(repo) == before
+    assert migrate.rollback(repo).served_version == 1
+
+
+@pytest.mark.parametrize("file", [DENSE, f"{TABLE}/emb_vector"])
+def test_one_other_value_under_the_same_names_is_a_new_version(file, checkpoint, repo):
+    convert(checkpoint, repo, backend="cpu")
+    np.memmap(checkpoint / file, "<f4", "r+")[7] += 1
+    assert migrate.update(repo, checkpoint).served_version == 2
+
+
+def test_the_same_checkpoint_replaces_a_damaged_version(checkpoint, repo):
+    convert(checkpoint, repo, backend="cpu")
+    np.memmap(repo / "m/1/tables/0/emb_vector", "<f4", "r+")[7] += 1
+    assert migrate.update(repo, checkpoint).served_version == 2
+
+
 def test_a_version_with_no_engine_waits(checkpoint, retrained, repo):
     convert(checkpoint, repo, plugin="merlin")
     result = migrate.update(repo, retrained, engine="skip", keep=1)
@@ -74,6 +102,8 @@ def test_a_version_with_no_engine_waits(checkpoint, retrained, repo):
     assert migrate.verify(repo).version == 1
     assert migrate.build(repo, runtime="rtx").version == 2
     migrate.update(repo, retrained, engine="skip", keep=1)
+    assert state(repo) == (1, [1, 2])
+    migrate.update(repo, write_checkpoint(repo.with_name("third"), graphs.dlrm(), seed=2), engine="skip", keep=1)
     assert state(repo) == (1, [1, 3])
 
 
@@ -122,7 +152,7 @@ def test_keep_spares_every_version_that_is_served(checkpoint, retrained, repo):
     migrate.update(repo, retrained, engine="skip")
     config = repo / "m/config.pbtxt"
     config.write_text(config.read_text().replace("versions: [1]", "versions: [1, 2]"))
-    assert migrate.update(repo, retrained, engine="skip", keep=1).removed_versions == ()
+    assert migrate.update(repo, checkpoint, engine="skip", keep=1).removed_versions == ()
 
 
 def test_no_rollback_to_an_engine_from_another_tensorrt(checkpoint, retrained, repo):
@@ -157,7 +187,9 @@ def test_a_captured_graph_is_reused_until_its_script_changes(repo, tmp_path):
     case = Case("embedding-collection")
     case.convert(repo, "--backend", "cpu")
     newer = writable_copy(case.checkpoint, tmp_path / "newer")
-    for _ in range(2):
+    dense = newer / Path(open_version(repo).manifest.source.dense).name
+    for factor in 2, 0.5:
+        (np.fromfile(dense, "<f4") * factor).tofile(dense)
         migrate.update(repo, newer)
     case.check(migrate.predict(repo, case.inputs).outputs)
     script = newer / "train.py"
@@ -171,7 +203,8 @@ def test_no_rollback_to_referenced_tables_that_have_changed(checkpoint, retraine
     migrate.update(repo, retrained)
     shutil.copy(retrained / TABLE / "emb_vector", checkpoint / TABLE)
     assert "has changed" in refusal("rollback", repo, status=1)
-    migrate.update(repo, retrained, keep=1)
+    migrate.update(repo, write_checkpoint(repo.with_name("third"), graphs.dlrm(), seed=2), keep=1)
+    assert not (repo / "m/1").exists()
     assert (checkpoint / TABLE / "key").exists()
 
 

@@ -18,8 +18,9 @@ from tests.diagnosis.repositories import (
     write_model,
 )
 from tests.sources.old_repository.old import add_ensemble, add_old_model
+from tests.support import graphs
 from tests.support.cases import Case, cli
-from tests.support.checkpoints import snapshot
+from tests.support.checkpoints import snapshot, write_checkpoint
 from tests.support.environment import PROJECT, shared
 
 
@@ -78,15 +79,16 @@ def test_conversions_are_healthy(repo, case, options):
     assert snapshot(repo) == before
 
 
-def test_kept_and_waiting_versions_are_healthy(repo, converted, originals):
+def test_kept_and_waiting_versions_are_healthy(repo, converted, tmp_path):
+    retrained = write_checkpoint(tmp_path / "retrained", graphs.dlrm(), seed=1)
     converted("cpu")
-    migrate.update(repo, originals / "checkpoint")
+    migrate.update(repo, retrained)
     assert found(diagnose(repo)) == []
     migrate.rollback(repo)
     assert found(diagnose(repo)) == []
     shutil.rmtree(repo)
     converted("bundled")
-    migrate.update(repo, originals / "checkpoint", engine="skip")
+    migrate.update(repo, retrained, engine="skip")
     assert (repo / "m/2").is_dir()
     assert found(diagnose(repo)) == []
 
@@ -114,7 +116,7 @@ def test_an_old_ensemble_before_and_after_its_migration(tmp_path, repo):
     ]
     migrate.convert(old, repo, backend="cpu")
     assert found(migrate.doctor(repo, cores=1)) == []
-    migrate.update(repo, old / "m/1", name="m")
+    migrate.update(repo, write_checkpoint(old.with_name("retrained"), graphs.dlrm(), seed=9), name="m")
     assert found(migrate.doctor(repo, cores=1)) == []
 
 
@@ -176,6 +178,7 @@ def test_bad_usage(repo, words, message):
 
 def test_every_rule_has_a_fixture():
     in_own_tests = {"batching-changes-scores", "server-out-of-date", "model-not-loaded", "redis-hash-size"}
+    in_own_tests |= {"command-interrupted", "versions-at-odds"}
     assert {each[0] for each in (*FAULTS, *logs.FAILING)} | in_own_tests == {rule.id for rule in RULES}
 
 

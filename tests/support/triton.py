@@ -2,8 +2,13 @@
 
 import importlib.util
 import shutil
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
 
 import migrate
+from migrate.triton.launcher import find_launcher
+from migrate.triton.process import TritonProcess, free_ports
 from tests.support.environment import require
 
 
@@ -16,3 +21,20 @@ def serving(repository, timeout=120):
     """Use in a `with` block. The server has http_url, grpc_url and log."""
     require_triton()
     return migrate.serve(repository, http_port=0, grpc_port=0, metrics_port=0, timeout=timeout)
+
+
+POLLING = ("--model-control-mode=poll", "--repository-poll-secs=1")
+
+
+@contextmanager
+def started_with(repository, *control):
+    """As a user would start it, with flags for model control. Yields its HTTP address."""
+    require_triton()
+    with tempfile.TemporaryDirectory() as scratch:
+        ports = free_ports("127.0.0.1", 0, 0, 0)
+        server = TritonProcess(find_launcher(Path(scratch)), repository, ports, Path(scratch, "triton.log"), control)
+        try:
+            server.wait_until_ready(120)
+            yield f"http://127.0.0.1:{ports.http}"
+        finally:
+            server.stop(gently=False)

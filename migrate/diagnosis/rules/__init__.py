@@ -7,8 +7,8 @@ from migrate.diagnosis.rules.known_messages import KNOWN_MESSAGES
 from migrate.diagnosis.rules.message_rules import rules_of, with_messages
 
 _FAMILIES = (
-    "backends layout engines ensembles parameter_server volatile_db conversions placement consequences batching "
-    "profilers"
+    "backends layout engines ensembles parameter_server volatile_db conversions history placement consequences "
+    "batching profilers"
 )
 
 

@@ -13,7 +13,7 @@ from migrate.common.schema import Schema, parse
 from migrate.common.text import listing
 from migrate.errors import InputError
 from migrate.options import Options
-from migrate.repository.history import ADAPTER_FILE, adapter_folder
+from migrate.repository.followers import ADAPTER_FILE, adapter_folder, slot_offsets
 from migrate.repository.versions import Version
 from migrate.sources.hugectr.checkpoint import Checkpoint
 from migrate.sources.hugectr.embedding_layers import COLLECTION
@@ -52,7 +52,9 @@ def read_adapter(version: Version) -> Adapter | None:
     if (folder := adapter_folder(version)) is None:
         return None
     settings = parse(_AdapterFile, read_json(folder / ADAPTER_FILE), str(folder / ADAPTER_FILE))
-    return Adapter(folder.name, settings.key_dtype, settings.output, settings.layout)
+    return Adapter(
+        folder.name, settings.key_dtype, settings.output, settings.layout.with_offsets(slot_offsets(version))
+    )
 
 
 def layout_of(model: OldModel, checkpoint: Checkpoint, options: Options) -> Layout:
@@ -98,7 +100,7 @@ def write_adapter(stage: Path, model: OldModel, layout: Layout, options: Options
         raise InputError(f"{model.versions[max(model.versions)]} has too high a number. Give it 17 digits at most.")
     versions = [*model.served, follower]
     for number in versions:
-        write_standalone_model(folder / str(number), "adapter_model.py")
+        write_adapter_code(folder / str(number))
     settings = {
         "model": model.direct_name,
         "follower": follower,
@@ -108,6 +110,10 @@ def write_adapter(stage: Path, model: OldModel, layout: Layout, options: Options
     }
     (folder / ADAPTER_FILE).write_text(json.dumps(settings, indent=2) + "\n", encoding="utf-8")
     write_config(folder / CONFIG_FILE, _adapter_config(model, versions, options))
+
+
+def write_adapter_code(version: Path) -> None:
+    write_standalone_model(version, "adapter_model.py", "direct_model.py", "load_order.py")
 
 
 def _unknown_key(checkpoint: Checkpoint, options: Options) -> int:

@@ -206,7 +206,7 @@ def test_the_adapter_needs_only_numpy(new, tmp_path, monkeypatch):
     proof = """from importlib.util import find_spec
 assert not (found := list(filter(None, map(find_spec, ["migrate", "onnx", "pydantic"])))), found
 """
-    adapter.write_text(proof + adapter.read_text())
+    adapter.write_text(adapter.read_text() + proof)
 
     environment = launcher.environment | {"PATH": f"{tmp_path / 'bare/bin'}{os.pathsep}{os.defpath}"}
     ports = free_ports("127.0.0.1", 0, 0, 0)

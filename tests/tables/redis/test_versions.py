@@ -83,7 +83,7 @@ def test_a_referenced_table_may_go_once_it_is_pushed(cluster, checkpoint, repo):
 
 
 def test_data_is_scored_and_doctor_looks_in_redis_with_no_table_files(cluster, repo):
-    convert(SAMPLE, repo, backend="cpu", redis=cluster.addresses, slot_sizes=SAMPLE_SLOT_SIZES)
+    convert(SAMPLE, repo, backend="cpu", redis=cluster.addresses, slot_sizes=SAMPLE_SLOT_SIZES, iteration=1000)
     gate = migrate.update(repo, SAMPLE, data=SAMPLE / "heldout", keep=1).data
     shutil.rmtree(repo / "m/2/tables")
     assert migrate.verify(repo, data=SAMPLE / "heldout").data == gate
@@ -101,9 +101,9 @@ def test_on_triton(cluster, pushed, checkpoint, retrained):
             migrate.predict(pushed, requests(), url=server.http_url, model_version=1).outputs,
             answers(checkpoint, requests()),
         )
-        assert migrate.update(pushed, retrained, keep=1, url=server.http_url).removed_versions == (1, 2)
+        assert migrate.update(pushed, checkpoint, keep=1, url=server.http_url).removed_versions == (1, 2)
         assert versions_in(cluster) == {3}
-        assert_serves(pushed, retrained, server.http_url)
+        assert_serves(pushed, checkpoint, server.http_url)
 
         cluster.everywhere("FLUSHALL")
         with pytest.raises(TritonError, match="not whole in Redis"):

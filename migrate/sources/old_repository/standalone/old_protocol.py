@@ -7,7 +7,7 @@ ROWINDEX has one run of CSR pointers for each table, each from 0, with a row for
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,8 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 
 INPUTS = ("DES", "CATCOLUMN", "ROWINDEX")
+SCORES = "SCORES"
+"""The output of a workflow step that has the model's answers."""
 NOT_FINITE = "answer is NaN or infinity"
 """The converted model's own error has these words too."""
 # Within these, log1p(expm1(x)) gives x back in float32.
@@ -54,6 +56,10 @@ class Layout:
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> Layout:
         return cls(**{**fields, "tables": [TableInput(**table) for table in fields["tables"]]})
+
+    def with_offsets(self, offsets: Mapping[str, list[int]]) -> Layout:
+        """Versions differ in nothing else."""
+        return replace(self, tables=[replace(table, offsets=offsets[table.name]) for table in self.tables])
 
 
 class Translator:

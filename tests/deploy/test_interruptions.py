@@ -1,0 +1,92 @@
+"""A command on a migrated repository is killed at every step. Doctor sees it, and the same command finishes it."""
+
+import itertools
+import shutil
+from bisect import bisect_left
+
+import pytest
+
+import migrate
+from migrate.diagnosis.case import Case
+from migrate.diagnosis.log import Log
+from migrate.diagnosis.models import read_models
+from migrate.diagnosis.rules import history
+from migrate.repository.versions import open_version
+from migrate.triton.config import read_config
+from tests.sources.old_repository.old import add_old_model
+from tests.support import graphs
+from tests.support.checkpoints import write_checkpoint
+from tests.support.killing import Killer
+
+
+def signs(repo):
+    case = Case(Log(), 1, repo, read_models(repo))
+    return {rule.id for rule in history.rules for _ in rule.check(case)}
+
+
+def killed_copies(original, words, since=""):
+    """One for each step after that which makes the path `since`. None among the words stands for the repository."""
+    repo = original.with_name("killed") / "repo"
+
+    def was_killed(step):
+        shutil.rmtree(repo.parent, ignore_errors=True)
+        shutil.copytree(original, repo)
+        return killer.killed_at(step, *(repo if word is None else word for word in words))
+
+    with Killer() as killer:
+        first = since and bisect_left(range(128), True, 1, key=lambda n: not was_killed(n) or (repo / since).exists())
+        for _ in itertools.takewhile(was_killed, itertools.count(first or 1)):
+            yield repo
+
+
+@pytest.fixture
+def migrated(tmp_path):
+    old = add_old_model(tmp_path / "deployment/old", "m", versions=(1, 2, 3))
+    migrate.convert(old, tmp_path / "original", backend="cpu")
+    return tmp_path / "original"
+
+
+def test_a_conversion_into_a_repository_that_exists(checkpoint, tmp_path):
+    old = add_old_model(tmp_path / "deployment/old", "m")
+    migrate.convert(checkpoint, tmp_path / "original", name="first", backend="cpu")
+    halves = 0
+    for repo in killed_copies(tmp_path / "original", ["convert", old, "-o", None, "--backend", "cpu"], "m_direct"):
+        if (repo / "m").exists():
+            break
+        halves += 1
+        assert [each.rule for each in migrate.doctor(repo).findings if each.severity == "error"] == [
+            "command-interrupted"
+        ]
+        assert migrate.convert(old, repo, backend="cpu").passed
+        assert list(repo.parent.iterdir()) == [repo]
+        assert sorted(path.name for path in repo.iterdir()) == ["first", "m", "m_direct", "ps.json"]
+    assert halves
+
+
+def test_an_update(migrated, tmp_path):
+    retrained = write_checkpoint(tmp_path / "retrained", graphs.dlrm(), seed=9)
+    seen = set()
+    for repo in killed_copies(migrated, ["update", None, retrained, "--keep", 3], "m_direct/4"):
+        seen |= signs(repo)
+        assert signs(repo) or list(repo.parent.iterdir()) == [repo]
+        served = migrate.update(repo, retrained, keep=3).served_version
+        assert not signs(repo)
+        assert list(repo.parent.iterdir()) == [repo]
+        assert not list(repo.rglob(".*"))
+        assert read_config(repo / "m/config.pbtxt").version_policy.specific.versions == [served, 999999]
+        assert {path.name for path in (repo / "m_direct").iterdir()} == {"2", "3", str(served), "config.pbtxt"}
+        assert open_version(repo).manifest.replaces == 3
+    assert seen == {"command-interrupted", "versions-at-odds"}
+
+
+def test_a_rollback_goes_back_one_version_only(migrated):
+    finished = 0
+    for repo in killed_copies(migrated, ["rollback", None]):
+        if open_version(repo).number == 2 and not list(repo.parent.glob(".*/intent")):
+            continue  # It had ended.
+        finished += open_version(repo).number == 2
+        result = migrate.rollback(repo)
+        assert (result.withdrawn_version, result.served_version) == (3, 2)
+        assert read_config(repo / "m/config.pbtxt").version_policy.specific.versions == [2, 999999]
+        assert not signs(repo)
+    assert finished > 3
