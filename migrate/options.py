@@ -15,7 +15,7 @@ from migrate.targets import Target, choose_target
 Backend = Literal["tensorrt", "cpu"]
 LookupMode = Literal["hps", "embedded"]
 Plugin = Literal["bundled", "merlin"]
-Precision = Literal["fp32", "fp16"]
+Precision = Literal["fp32", "tf32", "fp16"]
 TableMode = Literal["copy", "reference"]
 WorkflowHash = Literal["cudf", "cudf-signed", "cudf-unsigned"]
 
@@ -39,6 +39,7 @@ class Options(Record):
     gpu_cache: Annotated[Real, Field(ge=0, le=1)] = 1.0
     tables: TableMode = "copy"
     rows: Rows = "fp32"
+    cuda_graphs: bool = False
     redis: OneOrMany[str] | None = None
     """Each HOST:PORT, after TLS_SCHEME where the cluster uses TLS."""
 
@@ -77,6 +78,11 @@ class Options(Record):
             for option, given in clashes.items():
                 if given:
                     raise ValueError(f"--lookup embedded keeps whole tables inside the model, so {option} can't apply")
+        if self.cuda_graphs and not self.target.has_engine:
+            raise ValueError("--backend cpu uses no GPU, so --cuda-graphs can't apply")
+        if self.cuda_graphs and (self.redis or self.plugin == "merlin"):
+            where = "in Redis" if self.redis else "by Merlin's plugin"
+            raise ValueError(f"a lookup {where} waits for the host, which --cuda-graphs can't capture")
         if self.row_format.rounds and self.plugin == "merlin":
             raise ValueError(f"Merlin's plugin reads only float32 rows, so --rows {self.rows} needs --plugin bundled")
         if self.row_format.rounds and self.tables == "reference":

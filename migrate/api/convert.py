@@ -156,6 +156,7 @@ def convert(
     gpus: int | Sequence[int] | None = None,
     instances: int | None = None,
     gpu_cache: float | None = None,
+    cuda_graphs: bool = False,
     tables: TableMode = "copy",
     rows: Rows = "fp32",
     redis: str | Sequence[str] | None = None,

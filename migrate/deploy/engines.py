@@ -53,17 +53,19 @@ class BuildTools:
 
     def build(self, version: Version, onnx_path: Path, plan: Path) -> None:
         toolkit, options = self.toolkit, version.manifest.options
-        half, cache = options.precision == "fp16", timing_cache_path(f"{toolkit.version}-{self.gpu.compute_capability}")
+        precision, cache = options.precision, timing_cache_path(f"{toolkit.version}-{self.gpu.compute_capability}")
         if toolkit.bindings:
             cuda(cuda_runtime().cudaSetDevice(options.gpus[0]))
             if self.plugin:
                 load_plugin(toolkit.bindings, self.plugin)
-            build_engine(toolkit.bindings, onnx_path, plan, version.manifest.profile, half=half, timing_cache=cache)
+            build_engine(
+                toolkit.bindings, onnx_path, plan, version.manifest.profile, precision=precision, timing_cache=cache
+            )
         else:
             free = {
                 spec.name: version.manifest.profile[spec.name] for spec in version.manifest.inputs if -1 in spec.dims
             }
-            arguments = trtexec.build_arguments(toolkit, onnx_path, plan, free, half=half)
+            arguments = trtexec.build_arguments(toolkit, onnx_path, plan, free, precision=precision)
             trtexec.run(toolkit, [*arguments, *trtexec.timing_cache_arguments(cache)], options.gpus[0], self.plugin, {})
 
     def open(self, store: TableStore, plan: Path) -> Runner:
@@ -171,7 +173,7 @@ def build_with_rtx(version: Version, scratch: Path) -> tuple[str, int, int]:
     if calls := plugin_calls(model):
         onnx.save(with_stand_ins(model), onnx_path := scratch / ONNX_FILE)
     target = None if calls else scratch / RTX_FILE
-    engine_bytes = build_engine(rtx, onnx_path, target, version.manifest.profile, half=options.precision == "fp16")
+    engine_bytes = build_engine(rtx, onnx_path, target, version.manifest.profile, precision=options.precision)
     if target:
         install(target, version.folder / RTX_FILE)
     return rtx.__version__, engine_bytes, len(calls)

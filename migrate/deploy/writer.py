@@ -11,7 +11,7 @@ from migrate.graph.embedded import EmbeddedLookups
 from migrate.graph.plugin_nodes import PluginLookups
 from migrate.release import __version__
 from migrate.repository.manifest import Manifest, write_manifest
-from migrate.repository.model_config import add_warmup, model_config
+from migrate.repository.model_config import add_warmup, check_cuda_graphs, model_config
 from migrate.repository.ps_config import merged, ps_document, read_ps, write_ps
 from migrate.repository.versions import MANIFEST_FILE, PROBE_FILE, PS_FILE, Version
 from migrate.runners.cpu import CpuRunner
@@ -28,6 +28,8 @@ _PYTHON_MODEL = "from migrate.serving.python_backend import TritonPythonModel  #
 
 def write_version(version: Version, model: SourceModel, serve_root: Path, *, serve_root_given: bool) -> Comparison:
     """Write everything but the engine, with a config.pbtxt that serves this version. Raise if the numbers differ."""
+    if model.options.cuda_graphs:
+        check_cuda_graphs(model.inputs, model.outputs, mixes_samples=model.mixes_samples)
     with stored_reference(version, model) as reference:
         probe = _write_files(version, model, reference, serve_root, serve_root_given)
         with closing(CpuRunner(version, store := file_store(version))) as runner:

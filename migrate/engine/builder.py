@@ -11,6 +11,7 @@ from migrate.common.files import replacing
 from migrate.common.progress import Advance, progress
 from migrate.engine.toolkit import logger
 from migrate.errors import MachineError
+from migrate.options import Precision
 from migrate.repository.interface import Profile
 
 
@@ -57,23 +58,29 @@ def optimization_profile(parsed: ParsedNetwork, shapes: Profile) -> Any:
     return profile
 
 
-def configure(trt: Any, parsed: ParsedNetwork, shapes: Profile, *, half: bool) -> Any:
+def configure(trt: Any, parsed: ParsedNetwork, shapes: Profile, *, precision: Precision) -> Any:
     config = parsed.builder.create_builder_config()
     config.add_optimization_profile(optimization_profile(parsed, shapes))
     # TF32 is on by default and costs about 1e-3. What an fp16 graph leaves in float32 needs that accuracy too.
-    if hasattr(trt.BuilderFlag, "TF32"):
+    if hasattr(trt.BuilderFlag, "TF32") and precision != "tf32":
         config.clear_flag(trt.BuilderFlag.TF32)
-    if half and not parsed.strongly_typed:
+    if precision == "fp16" and not parsed.strongly_typed:
         _hold_to_declared_types(trt, parsed.network, config)
     return config
 
 
 def build_engine(
-    trt: Any, onnx_path: Path, target: Path | None, shapes: Profile, *, half: bool, timing_cache: Path | None = None
+    trt: Any,
+    onnx_path: Path,
+    target: Path | None,
+    shapes: Profile,
+    *,
+    precision: Precision,
+    timing_cache: Path | None = None,
 ) -> int:
     """Build, save to `target` if there is one, and return the engine's size in bytes."""
     parsed = parse_network(trt, onnx_path)
-    config = configure(trt, parsed, shapes, half=half)
+    config = configure(trt, parsed, shapes, precision=precision)
     with progress("Building the engine") as advance, _timing_cache(config, timing_cache):
         if hasattr(trt, "IProgressMonitor"):
             config.progress_monitor = monitor = _monitor(trt, advance)  # noqa: F841 (keeps it alive)

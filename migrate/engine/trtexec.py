@@ -13,12 +13,15 @@ from migrate.common.arrays import Tensors
 from migrate.common.progress import progress
 from migrate.engine.toolkit import Toolkit
 from migrate.errors import InputError, MachineError
+from migrate.options import Precision
 from migrate.repository.interface import Profile, TensorSpec
 
 
-def build_arguments(toolkit: Toolkit, onnx_path: Path, target: Path, profile: Profile, *, half: bool) -> list[str]:
+def build_arguments(
+    toolkit: Toolkit, onnx_path: Path, target: Path, profile: Profile, *, precision: Precision
+) -> list[str]:
     """`profile` has only the inputs that have a free size: trtexec takes no shapes for a model that has none."""
-    if half and toolkit.major < 10:
+    if precision == "fp16" and toolkit.major < 10:
         raise MachineError(
             f"trtexec {toolkit.version} can't keep part of a model in float32. Install TensorRT's Python bindings "
             "and cuda-python, or convert with --precision fp32."
@@ -28,7 +31,8 @@ def build_arguments(toolkit: Toolkit, onnx_path: Path, target: Path, profile: Pr
         for place, bound in enumerate(("min", "opt", "max") if profile else ())
     ]
     typed = ["--stronglyTyped"] if toolkit.major >= 10 else []
-    return [f"--onnx={onnx_path}", f"--saveEngine={target}", *shapes, *typed, "--noTF32", "--skipInference"]
+    exact = [] if precision == "tf32" else ["--noTF32"]
+    return [f"--onnx={onnx_path}", f"--saveEngine={target}", *shapes, *typed, *exact, "--skipInference"]
 
 
 def timing_cache_arguments(path: Path) -> list[str]:

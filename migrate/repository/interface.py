@@ -11,11 +11,10 @@ from migrate.common.reports import Grid
 from migrate.common.schema import Record
 
 ROWS = "B"
-_USUAL_ROWS = 256
 
 Shape = tuple[int, ...]
 Profile = dict[str, tuple[Shape, Shape, Shape]]
-"""The least, usual and largest shape of each input, which is what an engine is built for."""
+"""The least shape of each input, the one to tune for, and the largest."""
 
 
 class Extent(Record):
@@ -81,13 +80,15 @@ def request_rows(specs: Sequence[TensorSpec], extents: Extents, tensors: Mapping
 
 
 def shape_profile(specs: Sequence[TensorSpec], extents: Extents, max_batch_size: int) -> Profile:
+    """Tuned for the largest batch, which is what a loaded server runs."""
     profile: Profile = {}
     for spec in specs:
         sizes = [extent_of(size, extents) for size in spec.shape]
+        largest = tuple(size.at(max_batch_size) for size in sizes)
         profile[spec.name] = (
             tuple(size.at(1) if size.least is None else size.least for size in sizes),
-            tuple(size.at(min(_USUAL_ROWS, max_batch_size)) for size in sizes),
-            tuple(size.at(max_batch_size) for size in sizes),
+            largest,
+            largest,
         )
     return profile
 

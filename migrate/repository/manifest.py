@@ -152,6 +152,8 @@ def lowest_format(manifest: Manifest) -> int:
     needs_2 = [
         bool(manifest.problems),
         manifest.options.row_format.rounds,
+        manifest.options.precision == "tf32",
+        manifest.options.cuda_graphs,
         manifest.source.onnx is not None,
         manifest.workflow is not None,
     ]

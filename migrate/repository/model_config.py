@@ -1,15 +1,20 @@
 """The config.pbtxt of a converted model."""
 
+from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 from tritonclient.grpc import model_config_pb2 as pb
 
 from migrate.common.arrays import Tensors
+from migrate.errors import InputError
+from migrate.repository.interface import TensorSpec
 from migrate.repository.manifest import Manifest
 from migrate.triton.config import ModelConfig, data_type
 
 QUEUE_DELAY_MICROSECONDS = 100
+_MOST_PADDED_ROWS = 256
 _WARMUP_FOLDER = "warmup"
 
 
@@ -35,7 +40,35 @@ def model_config(name: str, version: int, manifest: Manifest) -> ModelConfig:
         for spec in specs:
             dims = spec.dims[1:] if batching else spec.dims
             tensors.add(name=spec.name, data_type=data_type(spec.dtype), dims=dims)
+    if options.cuda_graphs:
+        _add_cuda_graphs(config, manifest)
     return config
+
+
+def check_cuda_graphs(inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec], *, mixes_samples: bool) -> None:
+    if mixes_samples or any(len(spec.dims) < 2 or -1 in spec.dims[1:] for spec in (*inputs, *outputs)):
+        raise InputError(
+            "With --cuda-graphs, Triton pads each batch to the size of a captured one. That needs a model whose rows "
+            "don't affect each other, and whose tensors are [rows, fixed sizes]. This one isn't: leave the option out."
+        )
+
+
+def _add_cuda_graphs(config: ModelConfig, manifest: Manifest) -> None:
+    """By default Triton captures only one row and a full batch, which dynamic batching seldom makes.
+
+    So each power of two serves the batches above the one before it. A large batch isn't padded: that would cost more
+    than its launches do.
+    """
+    most, cuda = config.max_batch_size, config.optimization.cuda
+    sizes = sorted({min(most, 1 << power) for power in range(_MOST_PADDED_ROWS.bit_length())})
+    ranges = {size: below + 1 for below, size in pairwise([0, *sizes])}
+    cuda.graphs = True
+    for size, least in (ranges | {most: ranges.get(most, most)}).items():
+        graph = cuda.graph_spec.add(batch_size=size)
+        graph.graph_lower_bound.batch_size = least
+        for spec in manifest.inputs:
+            for shapes in graph.input, graph.graph_lower_bound.input:
+                shapes[spec.name].dim.extend(spec.dims[1:])
 
 
 def add_warmup(config: ModelConfig, manifest: Manifest, requests: list[Tensors], model_folder: Path) -> None:

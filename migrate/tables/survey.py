@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -171,3 +172,13 @@ class SurveyedTable:
     """Each value in the vector of a key that isn't stored."""
     keys_per_row: int = 0
     """The most that one lookup asks for, for each row of a request. 0 where the model's slots tell."""
+
+    @cached_property
+    def largest_value(self) -> float:
+        """The greatest magnitude that a lookup can give. Finding it reads the whole table."""
+        largest = np.float64(abs(self.default))
+        with progress(f"Finding the range of {self.table.path.name}", self.keys.rows) as advance:
+            for keys, vectors in self.table.row_blocks():
+                largest = np.max([largest, vectors.max(initial=0), -vectors.min(initial=0)])
+                advance(len(keys))
+        return float(np.nan_to_num(largest, nan=np.inf, posinf=np.inf))

@@ -20,7 +20,7 @@ from migrate.verification.rounding import Rounding, rounding_of
 from migrate.verification.source_graph import unrounded_source
 from migrate.verification.stored_reference import stored_reference
 
-TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2}
+TOLERANCES = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2}
 _LAYER_SLACK = 10
 """Inner tensors get more room than outputs. They are checked because a saturated sigmoid hides any error."""
 _TRACED_ROWS = 64
@@ -75,7 +75,9 @@ def compare(
 ) -> Comparison:
     """With `layers` and the CPU's runner, inner tensors are compared too."""
     manifest, options = version.manifest, version.manifest.options
-    limit = TOLERANCES[options.precision] if tolerance is None else tolerance
+    on_cpu = isinstance(runner, CpuRunner) or not version.target.has_engine
+    precision = "fp32" if on_cpu and options.precision == "tf32" else options.precision
+    limit = TOLERANCES[precision] if tolerance is None else tolerance
     errors = []
     for batch in batches:
         answers = predict_in_batches(runner, batch.inputs, manifest.batch_rows)

@@ -29,25 +29,33 @@ def whole_onnx(checkpoint, repo):
 def test_profile_runs_from_one_row_to_the_maximum_with_tf32_off(whole_onnx):
     rtx = import_rtx()
     parsed = parse_network(rtx, whole_onnx)
-    config = configure(rtx, parsed, UP_TO_1000, half=False)
+    config = configure(rtx, parsed, UP_TO_1000, precision="fp32")
     assert config.num_optimization_profiles == 1
     assert not hasattr(rtx.BuilderFlag, "TF32") or not config.get_flag(rtx.BuilderFlag.TF32)
     profile = optimization_profile(parsed, UP_TO_1000)
     for name in "dense", "keys":
-        assert [tuple(shape) for shape in profile.get_shape(name)] == [(1, 3), (256, 3), (1000, 3)]
+        assert [tuple(shape) for shape in profile.get_shape(name)] == [(1, 3), (1000, 3), (1000, 3)]
+
+
+def test_tf32_is_left_on_when_asked_for(checkpoint, repo):
+    convert(checkpoint, repo, lookup="embedded", precision="tf32")
+    rtx = import_rtx()
+    config = configure(rtx, parse_network(rtx, repo / "m/1/model.onnx"), UP_TO_8, precision="tf32")
+    assert config.get_flag(rtx.BuilderFlag.TF32)
+    assert migrate.build(repo, runtime="rtx").engine_bytes
 
 
 def test_parser_errors_are_shown(checkpoint, repo):
     convert(checkpoint, repo)
     with pytest.raises(migrate.MachineError, match=r"(?s)could not parse.*Plugin not found"):
-        build_engine(import_rtx(), repo / "m/1/model.onnx", None, UP_TO_8, half=False)
+        build_engine(import_rtx(), repo / "m/1/model.onnx", None, UP_TO_8, precision="fp32")
 
 
 @pytest.mark.filterwarnings("ignore:.*Timing cache")
 def test_a_damaged_timing_cache_does_not_stop_a_build(whole_onnx, tmp_path):
     cache = tmp_path / "timing.cache"
     cache.write_bytes(b"not a cache")
-    assert build_engine(import_rtx(), whole_onnx, None, UP_TO_8, half=False, timing_cache=cache) > 1000
+    assert build_engine(import_rtx(), whole_onnx, None, UP_TO_8, precision="fp32", timing_cache=cache) > 1000
 
 
 def test_a_changed_onnx_is_not_built(whole_onnx, repo):
@@ -84,23 +92,24 @@ def test_trtexec_banner(banner, version):
 
 
 def test_trtexec_arguments():
-    def arguments(version, widths, half=False):
+    def arguments(version, widths, precision="fp32"):
         profile = shape_profile([TensorSpec.of(name, "int64", ROWS, n) for name, n in widths.items()], {}, 512)
-        return trtexec.build_arguments(Toolkit(version), Path("m.onnx"), Path("m.plan"), profile, half=half)
+        return trtexec.build_arguments(Toolkit(version), Path("m.onnx"), Path("m.plan"), profile, precision=precision)
 
     assert arguments("10.16.1", {"dense": 13, "a:b": 26}) == [
         "--onnx=m.onnx",
         "--saveEngine=m.plan",
         "--minShapes='dense':1x13,'a:b':1x26",
-        "--optShapes='dense':256x13,'a:b':256x26",
+        "--optShapes='dense':512x13,'a:b':512x26",
         "--maxShapes='dense':512x13,'a:b':512x26",
         "--stronglyTyped",
         "--noTF32",
         "--skipInference",
     ]
+    assert "--noTF32" not in arguments("10.16.1", {"dense": 1}, precision="tf32")
     assert "--stronglyTyped" not in arguments("8.6.1", {"dense": 1})
     with pytest.raises(migrate.MachineError, match="float32"):
-        arguments("8.6.1", {"dense": 1}, half=True)
+        arguments("8.6.1", {"dense": 1}, precision="fp16")
     with pytest.raises(migrate.InputError, match="comma"):
         arguments("10.0.1", {"a,b": 1})
 
@@ -114,10 +123,10 @@ def test_trtexec_takes_shapes_of_any_rank():
         "bags": Extent(per_row=1, extra=1),
     }
     files = Toolkit("10.16.1"), Path("m.onnx"), Path("m.plan")
-    arguments = trtexec.build_arguments(*files, shape_profile(specs, extents, 300), half=False)
+    arguments = trtexec.build_arguments(*files, shape_profile(specs, extents, 300), precision="fp32")
     assert "--minShapes='ids':1,'cube':1x2x1,'keys':0,'offsets':2" in arguments
     assert "--maxShapes='ids':300,'cube':300x2x50,'keys':2400,'offsets':301" in arguments
-    assert not any("Shapes" in word for word in trtexec.build_arguments(*files, {}, half=False))
+    assert not any("Shapes" in word for word in trtexec.build_arguments(*files, {}, precision="fp32"))
 
 
 def test_trtexec_outputs_are_read(tmp_path):

@@ -1,9 +1,11 @@
 """Offsets, padding and pooling around each lookup."""
 
+from functools import partial
 from itertools import groupby
 
 import numpy as np
 
+from migrate.graph.bounds import Bounds
 from migrate.graph.network import LookupBuilder, Network, Value
 from migrate.options import Options
 from migrate.sources.hugectr.model import Embedding, Lookup, TrainedModel
@@ -22,7 +24,10 @@ class EmbeddingExporter:
 
     def export(self, embedding: Embedding, inputs: dict[str, Value]) -> Value:
         net = self._net
-        parts = [self._pooled(lookup, inputs[lookup.input.name]) for lookup in embedding.lookups]
+        parts = [
+            net.bound(self._pooled(lookup, inputs[lookup.input.name]), partial(self._bounds, lookup))
+            for lookup in embedding.lookups
+        ]
         shapes = [(lookup.vectors, self._width(lookup)) for lookup in embedding.lookups]
         if len({width for _, width in shapes}) > 1:
             parts = [net.reshape(part, count * width) for part, (count, width) in zip(parts, shapes, strict=True)]
@@ -35,6 +40,12 @@ class EmbeddingExporter:
 
     def _width(self, lookup: Lookup) -> int:
         return self._model.tables[lookup.table].table.width
+
+    def _bounds(self, lookup: Lookup) -> Bounds:
+        if self._options.tables == "reference":  # Which promises not to read the whole table.
+            return Bounds()
+        summed = max(lookup.slot_widths) if lookup.combiner == "sum" else 1
+        return Bounds.within(summed * self._model.tables[lookup.table].largest_value)
 
     def _pooled(self, lookup: Lookup, ids: Value) -> Value:
         net, columns, width = self._net, lookup.input.columns(lookup.slots), self._width(lookup)

@@ -41,12 +41,24 @@ class Graph:
     snapshot_prefix: str
     training_cache_tables: tuple[str, ...]
     """Both as the training script spells them."""
+    fast_arithmetic: str | None
+    """What training used in place of float32 products, where the graph tells."""
 
 
 class _Settings(Schema):
     input_key_type: Literal["I32", "I64"] | None = None
     snapshot_prefix: str | None = Field(default=None, coerce_numbers_to_str=True)
     training_cache_tables: OneOrMany[str] = ()
+    use_mixed_precision: Any = None
+    mixed_precision: Any = None
+    """The loss scaler, in a JSON that was trained from."""
+    enable_tf32_compute: Any = None
+
+    @property
+    def fast_arithmetic(self) -> str | None:
+        if self.use_mixed_precision or self.mixed_precision:
+            return "mixed precision"
+        return "TF32" if self.enable_tf32_compute else None
 
 
 class _Header(Schema):
@@ -92,6 +104,7 @@ def read_graph(
         wiring.outputs(),
         settings.snapshot_prefix or "",
         settings.training_cache_tables,
+        settings.fast_arithmetic,
     )
 
 

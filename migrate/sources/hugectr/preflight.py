@@ -14,6 +14,8 @@ from migrate.tables.survey import holds_key
 
 _INT32_MAX = 2**31 - 1
 
+TF32_ADVICE = "Pass --precision tf32 to run its matrix products on the tensor cores of an Ampere or later GPU."
+
 
 def obstacles(checkpoint: Checkpoint, options: Options) -> Iterator[str]:
     """Why the checkpoint can't be converted with these options."""
@@ -145,6 +147,8 @@ def advice(checkpoint: Checkpoint, options: Options) -> Iterator[str]:
             else "The files don't record whether the data reader took log(x+1) of the dense values (Raw does). If so,"
         )
         yield f"{known} requests must too. To send raw counts instead, pass --dense-log1p."
+    if options.precision == "fp32" and options.target.has_engine and (trained := checkpoint.graph.fast_arithmetic):
+        yield f"Training used {trained}, so exact float32 products gain the model little. {TF32_ADVICE}"
     if options.precision == "fp16" and model.inputs.dense_width and not options.dense_log1p:
         yield "Products that read the dense values stay float32, since those may be too large for float16."
 

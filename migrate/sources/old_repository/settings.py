@@ -9,6 +9,7 @@ from migrate.common.text import commas, listing
 from migrate.errors import InputError
 from migrate.options import Options, make_options
 from migrate.sources.hugectr.checkpoint import Checkpoint
+from migrate.sources.hugectr.preflight import TF32_ADVICE
 from migrate.sources.old_repository.contents import OldModel
 from migrate.sources.old_repository.old_config import key_dtype
 from migrate.sources.old_repository.standalone.old_protocol import Layout
@@ -129,7 +130,7 @@ def _changed_answers(model: OldModel, checkpoint: Checkpoint, layout: Layout, op
             "in training, so answers change for requests that hold one."
         )
     if options.precision == "fp32" and (_setting(model, "mixed_precision") or model.entry.use_mixed_precision):
-        yield "Dropped mixed precision: the model runs in float32. For half-precision products, pass --precision fp16."
+        yield f"Dropped mixed precision: the model runs in float32. {TF32_ADVICE}"
     if (labels := _labels(checkpoint)) > 1:
         yield (
             f"The model gives {labels} scores a sample, and the old backend cut each reply down to as many values as "

@@ -10,6 +10,7 @@ from pydantic import AliasChoices, Field
 from migrate.common.arrays import Array
 from migrate.common.schema import Real, Schema
 from migrate.common.text import counted
+from migrate.graph.bounds import Bounds
 from migrate.sources.hugectr.layers.base import Layer, Shape, expect_rank, register
 
 if TYPE_CHECKING:
@@ -75,6 +76,8 @@ class LayerNorm(Layer):
 
     def export(self, net: Network, inputs: list[Value], shapes: list[Shape], weights: list[Array]) -> list[Value]:
         standard = _export_standardised(net, inputs[0], len(shapes[0]) - 1, self.ln_param.eps)
+        # The squares of n standardised values add up to n at most.
+        net.bound(standard, lambda: Bounds.within(shapes[0][-1] ** 0.5))
         return [net.op("Add", net.op("Mul", standard, weights[0]), weights[1])]
 
 

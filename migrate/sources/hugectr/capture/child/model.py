@@ -243,6 +243,7 @@ class Model:
             data["dense_log1p"] = logarithms
 
         settings: Entry = {"input_key_type": "I64" if solver.i64_input_key else "I32", "batchsize": solver.batchsize}
+        settings |= {name: True for name in ("use_mixed_precision", "enable_tf32_compute") if getattr(solver, name)}
         prefixes = self._facts["saved_prefixes"] or self._facts["fit_prefixes"]
         if len(prefixes) == 1:
             settings["snapshot_prefix"] = prefixes[0]
