@@ -68,7 +68,8 @@ Plugin::Plugin(Attributes attributes, TensorRTPhase phase)
       table_(phase == TensorRTPhase::kBUILD ? nullptr : load_table(attributes_, label_)) {
   if (table_) return;
   log_info(text(label_, ": vectors of ", attributes_.emb_vec_size, " floats, to be loaded through ",
-                attributes_.ps_config_file, " when the engine is deserialized")
+                attributes_.ps_config_file, " when the engine is deserialized",
+                attributes_.table_identity.empty() ? "" : ", if it is ", attributes_.table_identity)
                .c_str());
 }
 

@@ -18,7 +18,7 @@ LOAD = IMPORT + "ctypes.CDLL(sys.argv[1])\n"
 FIND = "creator = registry.get_creator('HPS_TRT', '1'); print(creator is not None)\n"
 CREATE = """
 from array import array
-values = dict(ps_config_file=sys.argv[2].encode(), model_name=b'm')
+values = dict(ps_config_file=sys.argv[2].encode(), model_name=b'm', table_identity=b'digest:')
 values.update(table_id=array('i', [0]), emb_vec_size=array('i', [2]))
 fields = [trt.PluginField(field.name, values[field.name], field.type) for field in creator.field_names]
 for phase in (trt.TensorRTPhase.BUILD, trt.TensorRTPhase.RUNTIME):

@@ -12,6 +12,7 @@ import onnx
 import pytest
 
 import migrate
+from migrate.graph.plugin_nodes import set_table_identities
 from migrate.tables.host_table import HostTable
 from tests.plugin.tools import run, without_address_randomisation
 from tests.support.cases import CASE_NAMES, Case
@@ -114,3 +115,9 @@ def test_a_real_parser_hands_over_the_attributes(plugin_library, tmp_path, name)
             "to be loaded through /srv/my modèles/ps.json when"
         ) in result.stderr
     assert table_ids == set(range(len(widths)))
+
+    set_table_identities(last := without_other_lookups(model, node), [f"digest:{n}" for n in range(len(widths))])
+    onnx.save(last, tmp_path / "one.onnx")
+    assert (
+        f"if it is digest:{table_id}" in run(sys.executable, "-c", PARSE, plugin_library, tmp_path / "one.onnx").stderr
+    )

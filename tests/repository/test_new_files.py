@@ -12,6 +12,7 @@ import pytest
 
 import migrate
 from migrate.common.files import replace_text, replacing, restored_on_error
+from tests.sources.old_repository.old import add_old_model
 from tests.support import graphs
 from tests.support.checkpoints import snapshot, write_checkpoint
 from tests.support.converting import convert
@@ -77,6 +78,14 @@ def test_every_command_follows_the_repository(
     migrate.build(repo, runtime="rtx")
     convert(checkpoint, repo, name="other")
     assert access(*repo.rglob("*")) == {(owner, group, folders), (owner, group, files)}
+
+
+@as_root
+def test_so_do_the_versions_of_a_migrated_model(retrained, repo, tmp_path, private_umask):
+    migrate.convert(add_old_model(tmp_path / "old", "m"), repo, backend="cpu")
+    set_access(repo, USER, GROUP, 0o750, 0o640)
+    migrate.update(repo, retrained, keep=1)
+    assert access(*repo.rglob("*")) == {(USER, GROUP, 0o750), (USER, GROUP, 0o640)}
 
 
 @pytest.mark.parametrize(("given", "folders", "files"), [(0o755, 0o755, 0o644), (0o1777, 0o775, 0o664)])

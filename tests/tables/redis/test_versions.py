@@ -112,3 +112,12 @@ def test_on_triton(cluster, pushed, checkpoint, retrained):
             serving(pushed)
         migrate.push_tables(pushed)
         assert_serves(pushed, retrained, server.http_url)
+
+
+def test_a_push_serves_no_version_whose_dense_weights_are_anothers(cluster, pushed, retrained, nowhere):
+    configure(pushed, address=nowhere, timeout_ms=100)
+    refusal("update", pushed, retrained, status=1)
+    configure(pushed, address=cluster.addresses, timeout_ms=5000)
+    shutil.copy(pushed / "m/1/model.onnx", pushed / "m/2")
+    assert "model.onnx is missing or has changed" in refusal("tables", "push", pushed, status=1)
+    assert open_version(pushed).number == 1
