@@ -82,6 +82,7 @@ def verify(
     try:
         if (store := store_to_read(version)).addresses:
             notes.append(f"Its tables are in the Redis Cluster at {listing(store.addresses)}.")
+        store.allows_changes = bool(changed)
         with open_runner(version, device, url, allow_changes=bool(changed)) as runner:
             if recorded:
                 comparison = compare_with_recorded(store, runner, recorded, tolerance)

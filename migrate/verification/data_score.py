@@ -1,6 +1,7 @@
 """Scores a model on labelled data, which exposes mistakes that the checkpoint's own pass shares."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,11 +15,13 @@ from migrate.common.reports import Block, Grid, Report, noted
 from migrate.common.schema import Schema
 from migrate.common.text import counted, listing
 from migrate.errors import CheckError, InputError
+from migrate.repository.versions import Version
 from migrate.runners.base import Runner, conforming, predict_in_batches
 from migrate.tables.store import TableStore
 from migrate.verification.data_files import DataFiles, find_files
 from migrate.verification.metrics import auc, log_loss
 from migrate.verification.slot_audit import SlotAudit, SlotScore
+from migrate.verification.source_graph import source_graph, unrounded_source
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,9 @@ class LabelScore(Schema):
     auc: float | None
     """None where the data has only one class."""
     log_loss: float | None
+    unrounded_auc: float | None = None
+    unrounded_log_loss: float | None = None
+    """With the source's float32 rows, where the model's are fp16 or int8. No gate judges these."""
 
 
 class DataScore(Report):
@@ -79,6 +85,8 @@ class DataScore(Report):
             ("output", "positives", "AUC", "log loss"),
             [(s.output, f"{s.positives:,}", _shown(s.auc, ".4f"), _shown(s.log_loss, ".4f")) for s in self.labels],
         )
+        for label in self.labels:
+            yield from _rounding_cost(label)
         if all(slot.found == 1 and not slot.suspicion for slot in self.slots):
             yield f"The table has every key of all {counted(len(self.slots), 'slot')}."
         else:
@@ -116,26 +124,20 @@ def score(store: TableStore, runner: Runner, data: DataSet) -> DataScore:
         raise InputError(f"{data.path} has no rows.")
     columns = parquet.find_columns(files, data.files.root, manifest, data.labels, data.dense, data.keys)
     audit = SlotAudit(store)
-    by_class: dict[str, tuple[list[Array], list[Array]]] = {}
-    with progress("Scoring the data", rows) as advance:
+    served, unrounded, source = _Scores(version), _Scores(version), unrounded_source(version)
+    with (
+        source_graph(version, source) if source else nullcontext() as graph,
+        progress("Scoring the data", rows) as advance,
+    ):
         for given, labels in parquet.read_batches(files, columns, manifest):
             inputs = conforming(given, manifest)
             audit.add(inputs)
-            outputs = predict_in_batches(runner, inputs, manifest.options.max_batch_size)
-            for (name, scores), label in zip(_by_label(outputs, labels.shape[1]).items(), labels.T, strict=True):
-                if not np.isfinite(scores).all():
-                    raise CheckError(f"{version} answers NaN or infinity for {name!r} on this data.")
-                positives, negatives = by_class.setdefault(name, ([], []))
-                positives.append(scores[label == 1])
-                negatives.append(scores[label == 0])
+            served.add(runner, inputs, labels)
+            if graph:
+                unrounded.add(graph, inputs, labels)
             advance(len(labels))
 
-    scored = []
-    for name, parts in by_class.items():
-        ones, zeros = map(np.concatenate, parts)
-        scored.append(
-            LabelScore(output=name, positives=len(ones), auc=auc(ones, zeros), log_loss=log_loss(ones, zeros))
-        )
+    scored = served.labels(unrounded)
     passed = data.min_auc is None or all(label.auc is not None and label.auc >= data.min_auc for label in scored)
     return DataScore(
         rows=rows,
@@ -146,6 +148,44 @@ def score(store: TableStore, runner: Runner, data: DataSet) -> DataScore:
         files=len(data.files.paths),
         notes=tuple(data.files.notes()),
     )
+
+
+class _Scores:
+    """One runner's scores, by output and by class."""
+
+    def __init__(self, version: Version) -> None:
+        self._version = version
+        self._by_class: dict[str, tuple[list[Array], list[Array]]] = {}
+
+    def add(self, runner: Runner, inputs: Tensors, labels: Array) -> None:
+        outputs = predict_in_batches(runner, inputs, self._version.manifest.options.max_batch_size)
+        for (name, scores), label in zip(_by_label(outputs, labels.shape[1]).items(), labels.T, strict=True):
+            if not np.isfinite(scores).all():
+                raise CheckError(f"{self._version} answers NaN or infinity for {name!r} on this data.")
+            positives, negatives = self._by_class.setdefault(name, ([], []))
+            positives.append(scores[label == 1])
+            negatives.append(scores[label == 0])
+
+    def labels(self, unrounded: "_Scores") -> list[LabelScore]:
+        scored = []
+        for name, (positives, _) in self._by_class.items():
+            figures = self._figures(name) | {
+                f"unrounded_{key}": value for key, value in unrounded._figures(name).items()
+            }
+            scored.append(LabelScore(output=name, positives=sum(map(len, positives)), **figures))
+        return scored
+
+    def _figures(self, name: str) -> dict[str, float | None]:
+        if name not in self._by_class:
+            return {}
+        ones, zeros = map(np.concatenate, self._by_class[name])
+        return {"auc": auc(ones, zeros), "log_loss": log_loss(ones, zeros)}
+
+
+def _rounding_cost(label: LabelScore) -> Iterator[str]:
+    pairs = {"AUC": (label.unrounded_auc, label.auc), "log loss": (label.unrounded_log_loss, label.log_loss)}
+    if changes := [f"the {what} from {a:.6f} to {b:.6f}" for what, (a, b) in pairs.items() if None not in (a, b)]:
+        yield f"For {label.output}, rounding the rows took {' and '.join(changes)}."
 
 
 def _by_label(outputs: Tensors, label_count: int) -> Tensors:
