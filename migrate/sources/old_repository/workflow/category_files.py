@@ -63,8 +63,8 @@ def _labels(file: Any, rows_before: int) -> Array:
     for index in (file.schema_arrow.pandas_metadata or {}).get("index_columns", ()):
         if not isinstance(index, dict):
             return np.asarray(file.read([index])[0]).astype(np.int64, casting="safe")
-        if len(range(index["start"], index["stop"], index["step"])) == rows:
-            return np.arange(index["start"], index["stop"], index["step"], dtype=np.int64)
+        if len(range(*(bounds := (index["start"], index["stop"], index.get("step") or 1)))) == rows:
+            return np.arange(*bounds, dtype=np.int64)
     return np.arange(rows_before, rows_before + rows, dtype=np.int64)
 
 

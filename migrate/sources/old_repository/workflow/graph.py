@@ -130,7 +130,7 @@ def _names(items: Any) -> list[str]:
 def _column_group(fields: dict[str, Any], upstream: list[Node]) -> Node:
     """To 0.6, which has no schemas."""
     outputs = _names(_flat(fields["columns"]))
-    parents = [parent for parent in fields["parents"] if parent not in (fields["dependencies"] or ())]
+    parents = [parent for parent in fields["parents"] if parent not in (fields.get("dependencies") or ())]
     given = [column for parent in parents for column in parent.fields["columns"]] if fields["op"] else fields["columns"]
     groups = [tuple(_names(column)) for column in given if isinstance(column, tuple | list)]
     inputs = _names(_flat(given))

@@ -1,6 +1,6 @@
 """Which operators made each output column in training. This follows NVTabular's executors, not its schemas."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from migrate.common.text import listing
@@ -29,20 +29,38 @@ class Column:
 Frame = dict[str, Column]
 
 
-def trace(workflow: SavedWorkflow, names: Iterable[str]) -> list[Column]:
+def trace(workflow: SavedWorkflow, names: Sequence[str]) -> list[Column]:
     """The named outputs. Raises NotServableError where training had something else under one of the names."""
     tracer = _Tracer(workflow)
     frames = [tracer.outputs(release, trimmed=True) for release in workflow.releases]
     frames += [tracer.outputs(release, trimmed=False) for release in workflow.releases if release >= (23, 4)]
     if absent := [name for name in names if name not in frames[0]]:
         raise NotServableError(f"Its workflow doesn't make {listing(absent)}. It makes {listing(frames[0], 50)}.")
-    if replaced := [name for name in names if any(frame.get(name) is not frames[0][name] for frame in frames)]:
+    columns = {name: _agreed([frame.get(name) for frame in frames]) for name in names}
+    if replaced := [name for name, column in columns.items() if column is None]:
         raise NotServableError(
             f"Two branches of its workflow give {listing(replaced)}, and in this release the raw column that one "
             "passes on replaces the other's ids, so the model was trained on raw values. Swap the two branches of the "
             "`+`, or select the combined columns after their Categorify, then refit and retrain."
         )
-    return [frames[0][name] for name in names]
+    return [column for name in names if (column := columns[name])]
+
+
+def _agreed(traced: list[Column | None]) -> Column | None:
+    """An unknown operator may or may not pass its inputs on. Only running it tells, so the column becomes its work."""
+    declared = traced[0]
+    others = [column for column in traced if column is not declared]
+    if declared is None or not others:
+        return declared
+    own = set(ancestry([declared]))
+    for column in ancestry(filter(None, others)):
+        if column not in own and column.node and not _is_known(column.node.operator):
+            return Column(declared.name, column.node, (declared, *filter(None, others)))
+    return None
+
+
+def _is_known(operator: str) -> bool:
+    return operator in {"JoinExternal", *_IN_PLACE, *_INTO_NEW_FRAME, *_OWN_COLUMNS_ONLY}
 
 
 def ancestry(columns: Iterable[Column]) -> Iterator[Column]:

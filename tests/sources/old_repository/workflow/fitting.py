@@ -229,7 +229,7 @@ def join_of_a_file_of_integers():
     return (joined["shelf", "C2"] >> ops.Categorify()) + (joined["stock"] >> ops.FillMedian() >> ops.NormalizeMinMax())
 
 
-@recipe(["C1", "C2"], ["I1", "I3"], since=(0, 11))
+@recipe(["C1", "C2"], ["I1", "I3"], since=(1, 3))
 def chosen_by_tags():
     return (nvt.ColumnSelector(tags=["key"]) >> ops.Categorify()) + (["I1", "I3"] >> ops.FillMedian())
 
@@ -326,6 +326,20 @@ def custom_operator():
         pass
 
     return (["C2"] >> ops.Categorify()) + (["I1"] >> Normalize())
+
+
+@recipe(["C2"], since=(23, 8), result="fallback", says="the custom operator Doubled")
+def custom_operator_beside():
+    """Only running it tells whether it passes C2 on, in place of the ids."""
+
+    class Doubled(ops.Operator):
+        def transform(self, selector, frame):
+            return pd.DataFrame({"twice": frame["C2"] * 2})
+
+        def column_mapping(self, selector):
+            return {"twice": ["C2"]}
+
+    return (["C2"] >> ops.Categorify()) + (["C2"] >> Doubled())
 
 
 @recipe(["C2", "home"], result="refused", says="pandas' hash")

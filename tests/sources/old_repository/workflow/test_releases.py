@@ -21,6 +21,8 @@ def test_a_workflow_is_reproduced_bit_for_bit_or_its_obstacle_is_named(archive, 
     assert written.kind == workflow.case["result"], written
     if written.kind != "compiled":
         assert has(written.problems or written.notes, workflow.case["says"]), written
+        if workflow.case["says"] == "raw column":
+            assert workflow.case["transformed"]["C1"] == workflow.case["request"]["C1"]
         return
     step = CompiledStep(tmp_path / "step/1")
     assert_same_reply(step.transform(workflow.request()), workflow.reply())
