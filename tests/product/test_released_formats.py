@@ -1,4 +1,4 @@
-"""A repository written by a release opens whole in every later one. format_1/ is never rewritten."""
+"""A repository written by a release opens whole in every later one. format_1/ and format_2/ are never rewritten."""
 
 import json
 import shutil
@@ -11,12 +11,14 @@ import migrate
 from migrate.repository.versions import open_version
 from tests.support import graphs
 from tests.support.cases import assert_same
-from tests.support.checkpoints import write_checkpoint
+from tests.support.checkpoints import snapshot, write_checkpoint
+from tests.support.converting import convert
 from tests.support.triton import serving
 
 FIXTURE = Path(__file__).with_name("format_1")
 RECORD = json.loads((FIXTURE / "answers.json").read_text())
 REQUEST = RECORD["request"]
+ROUNDED = FIXTURE.with_name("format_2") / "rows"
 
 
 @pytest.fixture
@@ -51,3 +53,27 @@ def test_a_manifest_stays_in_format_1_unless_it_needs_more(released):
     assert (version.manifest.format_version, len(version.manifest.problems)) == (2, 1)
     version.amend(problems=())
     assert version.manifest.format_version == 1
+
+
+@pytest.mark.parametrize("name", ["int8", "fp16", "embedded"])
+def test_rounded_rows_verify_answer_and_update_as_they_did(name, checkpoint, repo):
+    shutil.copytree(ROUNDED / "repository", repo)
+    rounding = (report := migrate.verify(repo, name=name)).comparison.rounding
+    assert report.passed
+    assert rounding.lookups_checked > 0 < rounding.worst_shift
+    expected = {"label": np.array(json.loads((ROUNDED / "answers.json").read_text())[name])}
+    assert_same(migrate.predict(repo, REQUEST, name=name).outputs, expected, 1e-6)
+
+    # verify rounds the source's rows again, so the same rows must always give the same bytes.
+    options = open_version(repo, name).manifest.options
+    convert(checkpoint, repo, rows=options.rows, lookup=options.lookup)
+    assert snapshot(repo / "m/1/tables") == snapshot(repo / name / "1/tables")
+    retrained = write_checkpoint(checkpoint.with_name("retrained"), graphs.dlrm(), seed=2)
+    migrate.update(repo, retrained, name=name, engine="skip")
+    assert open_version(repo, name, 2).manifest.options == options
+
+
+@pytest.mark.parametrize("option", [{}, {"rows": "fp16"}, {"precision": "tf32"}, {"cuda_graphs": True}], ids=str)
+def test_options_that_the_first_release_would_drop_need_format_2(option, checkpoint, repo):
+    convert(checkpoint, repo, **option)
+    assert open_version(repo, "m").manifest.format_version == (2 if option else 1)

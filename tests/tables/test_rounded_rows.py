@@ -8,13 +8,18 @@ import numpy as np
 import pytest
 
 import migrate
+from migrate.benchmark.keys import StoredKeys
 from migrate.common.row_formats import ROW_FORMATS
+from migrate.repository.versions import open_version
 from migrate.tables import host_table, table
+from migrate.tables.writer import write_folder
+from tests.sources.old_repository.old import add_old_model
 from tests.support import graphs
 from tests.support.cases import assert_same, cli
-from tests.support.checkpoints import write_checkpoint, write_table
+from tests.support.checkpoints import write_checkpoint, write_dump, write_table
 from tests.support.converting import TABLE, answers, convert, refusal, requests
 from tests.support.triton import serving
+from tests.tables.redis.clusters import edit_entry
 
 
 @pytest.fixture(params=["fp16", "int8"])
@@ -111,3 +116,37 @@ def test_inspect_counts_the_stored_bytes(tmp_path):
     whole, half, quarter = (migrate.inspect(folder, rows=rows) for rows in ROW_FORMATS)
     assert [each.tables[0].bytes // 30 for each in (whole, half, quarter)] == [520, 264, 144]
     assert whole.memory[1].gpu_bytes - quarter.memory[1].gpu_bytes == 30 * (512 - 136)
+
+
+def test_an_old_repository_is_migrated_with_rounded_rows(rows, tmp_path, repo):
+    add_old_model(tmp_path / "old", "m", versions=(1, 2))
+    conversion = migrate.convert(tmp_path / "old", repo, rows=rows, backend="cpu")
+    assert {model.comparison.rounding.rows for model in conversion.models} == {rows}
+    inputs = requests()
+    old_request = {"DES": inputs["dense"], "CATCOLUMN": inputs["keys"], "ROWINDEX": range(16)}
+    expected = answers(rounded_copy(tmp_path / "old/m/2", rows), inputs)["label"].ravel()
+    assert_same(migrate.predict(repo, old_request, name="m").outputs, {"OUTPUT0": expected}, 1e-6)
+
+
+def test_a_dump_and_an_empty_table_are_rounded(rows, tmp_path, repo):
+    folder = write_checkpoint(tmp_path / "checkpoint", graphs.one_table_collection(max_vocabulary_size=10))
+    vectors = np.float32([[1, 2, 3, 4.001], [0.1, 0, 0, 0]])
+    write_dump(folder / "embeddings/embedding_collection_0", [([3, 5], vectors)])
+    found = answers(folder, {"keys": [[3], [5]]}, rows=rows)
+    assert_same(found, {"out": ROW_FORMATS[rows].rounded(vectors)}, 0)
+    write_folder(table.open_folder(write_table(tmp_path / "t", [3, 5], vectors), 4), 0, repo, ROW_FORMATS[rows])
+    assert {key: row.tolist() for key, row in read_rows(repo, rows, 4).items()} == {0: [0] * 4}
+
+
+def test_bench_asks_for_stored_keys(rows, checkpoint, repo):
+    convert(checkpoint, repo, rows=rows)
+    asked = StoredKeys(open_version(repo, "m"), "uniform", np.random.default_rng(0)).rows(200)["keys"]
+    assert set(asked.ravel()) == set(range(30))
+
+
+@pytest.mark.parametrize("claimed", ["fp32", "int4", None])
+def test_a_wrong_row_format_in_ps_json_is_named(claimed, checkpoint, repo):
+    convert(checkpoint, repo, rows="int8")
+    edit_entry(repo, row_format=claimed)
+    assert "row_format" in refusal("verify", repo)
+    assert "row_format" in str(migrate.doctor(repo))
