@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 
-from migrate.api.predict import Arrays, as_arrays
+from migrate.api.predict import as_arrays
 from migrate.benchmark.client_load import ClientLoad
 from migrate.benchmark.keys import Distribution
 from migrate.benchmark.load import Plan, SharedMemory
@@ -22,6 +22,7 @@ from migrate.benchmark.sweep import (
     sweep,
 )
 from migrate.benchmark.workload import choose_model, make_workload, parts
+from migrate.common.arrays import Arrays
 from migrate.common.files import StrPath, absolute, replace_text
 from migrate.common.paths import check_local, check_output_file
 from migrate.common.reports import Block, Command, Report, noted

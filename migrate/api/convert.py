@@ -1,4 +1,4 @@
-"""`convert`: a checkpoint or an old repository becomes verified models in a Triton repository."""
+"""`convert`: a checkpoint, an ONNX model or an old repository becomes verified models in a Triton repository."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -6,6 +6,7 @@ from typing import Literal
 
 from pydantic import computed_field
 
+from migrate.common.arrays import Arrays
 from migrate.common.files import StrPath, absolute
 from migrate.common.paths import check_local, check_output_folder, check_utf8
 from migrate.common.reports import Block, Command, Grid, Report, noted
@@ -15,6 +16,7 @@ from migrate.deploy.engines import EngineMode
 from migrate.deploy.job import Job, Written
 from migrate.deploy.launch import next_command
 from migrate.deploy.migration import Migration, plan_migration
+from migrate.deploy.plugin_migration import PluginMigration, plan_plugin_migration
 from migrate.errors import InputError
 from migrate.options import (
     Backend,
@@ -31,9 +33,11 @@ from migrate.repository.interface import TensorSpec, interface_grid
 from migrate.repository.staging import check_name_is_free, check_output, publish_models, staging
 from migrate.repository.versions import PLUGIN_FILE, PS_FILE
 from migrate.sources.base import Source
+from migrate.sources.foreign_options import check_for_hugectr
 from migrate.sources.kinds import load_source
 from migrate.sources.old_repository.contents import find_old_repository
 from migrate.sources.old_repository.workflow.step_config import step_options
+from migrate.sources.onnx.plugin_repository import find_plugin_repository
 from migrate.verification.comparison import Comparison
 
 
@@ -165,8 +169,11 @@ def convert(
     serve_root: StrPath | None = None,
     workflow_hash: WorkflowHash | None = None,
     workflow_env: StrPath | None = None,
+    min_table_size: int | str | None = None,
+    max_bag_size: int | None = None,
+    inputs: Arrays | None = None,
 ) -> Conversion:
-    """Convert a checkpoint or an old repository, and add it to `output`, which appears whole or not at all.
+    """Add a checkpoint, an .onnx file or an old repository to `output`, which appears whole or not at all.
 
     The arguments are the command's options. Raises InputError for a checkpoint that can't be converted
     faithfully, CheckError if the numbers don't match, and MachineError if the disk or the builder fails.
@@ -182,14 +189,23 @@ def convert(
     files.check_recordable()
     check_output(repository, files.folder, *(files.sparse or ()))
     steps = step_options(workflow_hash, workflow_env)
-    if old := find_old_repository(files.folder, weights_named=dense is not None):
-        migration = plan_migration(old, repository, name, absolute(ps) if ps else None, files, given)
+    migration: Migration | PluginMigration | None = None
+    if graphs := find_plugin_repository(files.folder):
+        migration = plan_plugin_migration(graphs, repository, name, files, options)
+    elif old := find_old_repository(files.folder, weights_named=dense is not None):
+        check_for_hugectr(files)
+        migration = plan_migration(old, repository, name, files.ps, files, given)
+    if migration:
         with staging(repository) as stage:
             job = Job(stage, repository, root, engine, plugin_library)
             migration.write(job, stage, steps)
             publish_models(stage, repository, migration.order)
             return _migrated(migration, job.finish(), job.notes)
-    for flag, value in {"--ps": ps, "--workflow-hash": workflow_hash, "--workflow-env": workflow_env}.items():
+    for flag, value in {
+        "--ps": None if files.is_onnx else ps,
+        "--workflow-hash": workflow_hash,
+        "--workflow-env": workflow_env,
+    }.items():
         if value is not None:
             raise InputError(
                 f"{flag} is for a repository of the hugectr backend, and {files.folder} has no such model."
@@ -214,8 +230,9 @@ def convert(
     )
 
 
-def _migrated(migration: Migration, written: list[Written], notes: list[str]) -> Conversion:
-    served = {model.old.direct_name: model.old.served for model in migration.models.values()}
+def _migrated(migration: Migration | PluginMigration, written: list[Written], notes: list[str]) -> Conversion:
+    old = migration.models if isinstance(migration, Migration) else {}
+    served = migration.served
     commands = []
     for version in (each.version for each in written if each.version.number in served[each.version.name]):
         other = version.lacks_engine and version.number != served[version.name][-1]
@@ -225,7 +242,7 @@ def _migrated(migration: Migration, written: list[Written], notes: list[str]) ->
         models=tuple(map(ConvertedModel.of, written)),
         old_names=tuple(
             OldName(name=name, direct_name=model.old.direct_name, served_versions=tuple(model.old.served))
-            for name, model in migration.models.items()
+            for name, model in old.items()
         ),
         copied=tuple(migration.others),
         notes=(*migration.notes, *notes),

@@ -1,26 +1,30 @@
 """`inspect`: what a checkpoint holds, and what its files don't record."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from math import prod
 from pathlib import Path
 from typing import Literal
 
+from migrate.common.arrays import Arrays
 from migrate.common.files import StrPath, absolute
 from migrate.common.paths import check_local
 from migrate.common.reports import Block, Grid, Report, noted
 from migrate.common.row_formats import Rows
 from migrate.common.schema import Schema
-from migrate.common.text import size
+from migrate.common.text import listing, size
 from migrate.deploy.memory import MemoryEstimate, memory_estimates
 from migrate.errors import InputError
-from migrate.options import given_options, make_options
+from migrate.options import Options, given_options, make_options
 from migrate.repository.interface import TensorSpec, interface_grid
 from migrate.sources.base import Source
+from migrate.sources.foreign_options import check_for_hugectr, check_for_onnx
 from migrate.sources.hugectr.checkpoint import Checkpoint, load_checkpoint
 from migrate.sources.hugectr.dense import dense_bytes, weight_count
 from migrate.sources.hugectr.layers import show_shape
 from migrate.sources.hugectr.model import interface
 from migrate.sources.hugectr.preflight import advice, check_slot_sizes, obstacles
+from migrate.tables.survey import SurveyedTable
 
 
 class LayerSummary(Schema):
@@ -49,6 +53,19 @@ class SlotSummary(Schema):
     highest_key: int | None
 
 
+class GraphTableSummary(Schema):
+    """A constant of an ONNX graph whose rows are looked up."""
+
+    name: str
+    rows: int
+    width: int
+    dtype: str
+    bytes: int
+    readers: tuple[str, ...]
+    moves: bool
+    reason: str
+
+
 class Inspection(Report):
     name: str
     source: Path
@@ -60,6 +77,8 @@ class Inspection(Report):
     layers: tuple[LayerSummary, ...]
     dense_bytes: int
     tables: tuple[TableSummary, ...]
+    """Those that HPS will serve."""
+    graph_tables: tuple[GraphTableSummary, ...] = ()
     slots: tuple[SlotSummary, ...]
     """Those of Localized tables, whose files say which slot each row belongs to."""
     memory: tuple[MemoryEstimate, ...]
@@ -68,6 +87,9 @@ class Inspection(Report):
     """Why `convert` would refuse it with these options."""
 
     def blocks(self) -> Iterator[Block]:
+        return (block for block in self._all_blocks() if not isinstance(block, Grid) or block.rows)
+
+    def _all_blocks(self) -> Iterator[Block]:
         snapshot = "" if self.iteration is None else f", iteration {self.iteration}"
         yield f"{self.name}: {self.snapshot}{snapshot}, with {self.dense_bytes:,} bytes of dense weights."
         yield interface_grid(self.inputs, self.outputs)
@@ -84,6 +106,21 @@ class Inspection(Report):
             ],
         )
         yield Grid(
+            ("table", "rows", "width", "type", "size", "read by", ""),
+            [
+                (
+                    t.name,
+                    f"{t.rows:,}",
+                    t.width,
+                    t.dtype,
+                    size(t.bytes),
+                    listing(t.readers, 2),
+                    f"{'moves' if t.moves else 'stays'}: {t.reason}",
+                )
+                for t in self.graph_tables
+            ],
+        )
+        yield Grid(
             ("table", "rows", "width", "keys", "repeated", "size"),
             [
                 (
@@ -94,7 +131,7 @@ class Inspection(Report):
                     t.repeated_keys,
                     size(t.bytes),
                 )
-                for t in self.tables
+                for t in (() if self.graph_tables else self.tables)
             ],
         )
         if self.slots:
@@ -137,49 +174,95 @@ def inspect(
     key_bits: Literal[32, 64] | None = None,
     nnz_per_slot: int | Sequence[int] | None = None,
     rows: Rows = "fp32",
+    min_table_size: int | str | None = None,
+    max_bag_size: int | None = None,
+    inputs: Arrays | None = None,
 ) -> Inspection:
-    """Describe a checkpoint: layers, shapes, tables, memory, and what its files don't record.
+    """Describe a checkpoint or an ONNX model: layers, shapes, tables, memory, and what its files don't record.
 
     For an old repository, that is the version being served of its one model, or of `name`.
     """
     check_local(ps)
     given, files = given_options(locals()), Source.of(locals())
     options, old = make_options(**given), None
+    if files.is_onnx:
+        return _of_graph(files, options, name)
     if any(files.folder.glob("config.pbtxt")) or any(files.folder.glob("*/config.pbtxt")):
         from migrate.sources.old_repository.migrated_model import served_checkpoint
+        from migrate.sources.onnx.plugin_repository import find_plugin_repository
 
+        if graphs := find_plugin_repository(files.folder):
+            chosen = graphs.only(name)
+            return _of_graph(replace(files, folder=chosen.served_graph), options, chosen.triton.name)
         old = served_checkpoint(files, name, absolute(ps) if ps else None, given)
+    check_for_hugectr(files)
     if old is None and (name or ps):
         raise InputError(f"--name and --ps are for an old repository, and {files.folder} has no hugectr model.")
     checkpoint, options = old or (load_checkpoint(files, options), options)
     model = checkpoint.model
-    inputs, outputs = interface(model, options)
+    takes, gives = interface(model, options)
     activations = 4 * options.max_batch_size * sum(map(prod, model.shapes.values()))
     return Inspection(
         name=checkpoint.default_name,
         source=checkpoint.source.folder,
         snapshot=checkpoint.source.dense or checkpoint.source.folder,
         iteration=checkpoint.source.iteration,
-        inputs=inputs,
-        outputs=outputs,
+        inputs=takes,
+        outputs=gives,
         layers=tuple(_layers(checkpoint)),
         dense_bytes=dense_bytes(checkpoint.graph),
-        tables=tuple(
-            TableSummary(
-                path=stored.table.path,
-                rows=stored.keys.rows,
-                width=stored.table.width,
-                lowest_key=stored.keys.lowest,
-                highest_key=stored.keys.highest,
-                repeated_keys=stored.keys.repeated,
-                bytes=options.row_format.table_bytes(stored.keys.rows, stored.table.width),
-            )
-            for stored in model.tables
-        ),
+        tables=tuple(_table(stored, options) for stored in model.tables),
         slots=tuple(_slots(checkpoint)),
         memory=tuple(memory_estimates(model.tables, options.row_format, dense_bytes(checkpoint.graph), activations)),
         notes=(*checkpoint.notes, *check_slot_sizes(checkpoint, options.slot_sizes), *advice(checkpoint, options)),
         obstacles=tuple(obstacles(checkpoint, options)),
+    )
+
+
+def _of_graph(files: Source, options: Options, name: str | None) -> Inspection:
+    from migrate.sources.onnx.overview import Overview
+
+    check_for_onnx(files, options)
+    found = Overview.of(files, options)
+    return Inspection(
+        name=name or found.name,
+        source=files.folder,
+        snapshot=files.folder,
+        iteration=None,
+        inputs=found.inputs,
+        outputs=found.outputs,
+        layers=(),
+        dense_bytes=found.weight_bytes,
+        tables=tuple(_table(stored, options) for stored in found.moved),
+        graph_tables=tuple(
+            GraphTableSummary(
+                name=table.name,
+                rows=table.row_count,
+                width=table.width,
+                dtype=table.dtype,
+                bytes=table.bytes // max(1, table.shape[0]) * table.row_count,
+                readers=tuple(found.readers(table)),
+                moves=table.rows is not None,
+                reason=table.reason,
+            )
+            for table in found.export.tables
+        ),
+        slots=(),
+        memory=tuple(memory_estimates(found.moved, options.row_format, found.weight_bytes, 0)) if found.moved else (),
+        notes=tuple(found.notes),
+        obstacles=tuple(found.obstacles),
+    )
+
+
+def _table(stored: SurveyedTable, options: Options) -> TableSummary:
+    return TableSummary(
+        path=stored.table.path,
+        rows=stored.keys.rows,
+        width=stored.table.width,
+        lowest_key=stored.keys.lowest,
+        highest_key=stored.keys.highest,
+        repeated_keys=stored.keys.repeated,
+        bytes=options.row_format.table_bytes(stored.keys.rows, stored.table.width),
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 from pydantic import Field
 
-from migrate.common.arrays import NpzFile, Tensors, write_npz
+from migrate.common.arrays import Arrays, NpzFile, Tensors, write_npz
 from migrate.common.files import StrPath, absolute
 from migrate.common.paths import check_local, check_output_file
 from migrate.common.reports import Block, Grid, Report, noted
@@ -21,9 +21,6 @@ from migrate.sources.old_repository.old_request import OldRequest, is_old_reques
 from migrate.verification.slot_audit import misplaced_keys
 
 _MANY_BATCHES = 8
-
-Arrays = StrPath | Mapping[str, ArrayLike]
-"""An .npz file, or arrays by name."""
 
 
 class Prediction(Report):

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from migrate.api.convert import ConvertedModel
+from migrate.common.arrays import Arrays
 from migrate.common.files import StrPath
 from migrate.common.paths import check_local, check_utf8
 from migrate.common.reports import Block, Command, Report, noted
@@ -95,8 +96,12 @@ def update(
     plugin_library: StrPath | None = None,
     url: str | None = None,
     timeout: float = 300,
+    ps: StrPath | None = None,
+    min_table_size: int | str | None = None,
+    max_bag_size: int | None = None,
+    inputs: Arrays | None = None,
 ) -> Update:
-    """Add a retrained checkpoint as a model's next version, with the options of the last.
+    """Add a retrained checkpoint, or the next ONNX export, as a model's next version, with the options of the last.
 
     It is served only once it is verified, has passed `min_auc`, has any Redis tables pushed in full and, for
     TensorRT, has its engine. The checkpoint that is being served changes nothing.

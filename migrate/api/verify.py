@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from migrate.api.predict import Arrays, as_arrays
+from migrate.api.predict import as_arrays
+from migrate.common.arrays import Arrays
 from migrate.common.files import StrPath
 from migrate.common.paths import check_local
 from migrate.common.reports import Block, Report, noted

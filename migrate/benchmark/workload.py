@@ -10,14 +10,16 @@ from tritonclient.utils import triton_to_np_dtype
 
 from migrate.benchmark.keys import Distribution, StoredKeys
 from migrate.common.arrays import Array, Tensors, row_count
-from migrate.common.text import listing
+from migrate.common.text import counted, listing
 from migrate.diagnosis.models import ExaminedModel, manifest_error
 from migrate.errors import InputError
-from migrate.repository.versions import DIRECT_SUFFIX, Version
+from migrate.repository.interface import ROWS
+from migrate.repository.versions import DIRECT_SUFFIX, PROBE_FILE, Version
 from migrate.runners.base import conforming
 from migrate.sources.old_repository.adapter import Adapter, read_adapter
 from migrate.triton.config import ModelConfig
 from migrate.triton.models import type_name
+from migrate.verification.probe import read_probe
 
 Rows = Callable[[int], Tensors]
 
@@ -78,7 +80,11 @@ def make_workload(
     if version is None:
         return _for_any_model(model, inputs, rng)
     rows: Rows
-    if inputs is None:
+    if any(spec.shape[0] != ROWS or ROWS in spec.shape[1:] for spec in version.manifest.inputs):
+        return _one_request(model, version, inputs)
+    if inputs is None and not version.manifest.slots:
+        rows, description = _drawn_from(_saved_request(version), rng), "rows that were sampled at the conversion"
+    elif inputs is None:
         rows, description = StoredKeys(version, distribution, rng).rows, f"stored keys, {distribution}"
     else:
         rows, description = _drawn_from(conforming(inputs, version.manifest), rng), "rows of --input"
@@ -88,6 +94,18 @@ def make_workload(
         description += ", in the old protocol"
         return Workload(model, lambda count: _in_old_protocol(rows(count), adapter, batching), most, False, description)
     return Workload(model, rows, min(most, config.max_batch_size or most), batching, description)
+
+
+def _saved_request(version: Version) -> Tensors:
+    return read_probe(version.folder / PROBE_FILE)[0].inputs
+
+
+def _one_request(model: ExaminedModel, version: Version, inputs: Mapping[str, ArrayLike] | None) -> Workload:
+    """For inputs that can't be cut into rows, such as keys with offsets."""
+    request = _saved_request(version) if inputs is None else conforming(inputs, version.manifest)
+    origin = "sampled at the conversion" if inputs is None else "from --input"
+    description = f"one request of {counted(version.manifest.rows_in(request), 'row')} {origin}, which counts as one"
+    return Workload(model, lambda count: request, 1, False, description)
 
 
 def _behind(model: ExaminedModel, models: Mapping[str, ExaminedModel]) -> tuple[Adapter, Version] | None:

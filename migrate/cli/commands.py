@@ -56,7 +56,7 @@ def _until_stopped(server: "migrate.Server", as_json: bool) -> None:
 
 _command(
     "inspect",
-    "Show a checkpoint's layers, tables and open questions.",
+    "Show a model's layers, tables and open questions.",
     shared.SOURCE,
     shared.NAME,
     *shared.CHECKPOINT_FILES,
@@ -64,10 +64,11 @@ _command(
     shared.SLOT_SIZES,
     *shared.KEY_LAYOUT,
     shared.ROWS,
+    *shared.ONNX,
 )
 _command(
     "convert",
-    "Turn a checkpoint or old repository into Triton models.",
+    "Turn a checkpoint, ONNX model or old repository into Triton models.",
     shared.SOURCE,
     output("REPO", "The repository to create or add to."),
     Option("name", str, "NAME", "Default: from the checkpoint. In an old repository, the one to migrate."),
@@ -77,6 +78,7 @@ _command(
     Option("dense_log1p", bool, None, "Requests carry raw counts, and the model takes log(x+1).", False),
     *shared.KEY_LAYOUT,
     Option("padding_key", int, "KEY", "What requests pad short slots with.", -1),
+    *shared.ONNX,
     choice("backend", "tensorrt cpu", "cpu serves through Triton's Python backend, with no GPU."),
     choice("lookup", "hps embedded", "embedded puts the tables in the model, which needs no plugin."),
     choice("plugin", "bundled merlin", "merlin is NVIDIA's, for TensorRT 8.6 and INT32 keys."),
@@ -155,9 +157,11 @@ _command(
     "update",
     "Add a retrained checkpoint as the next version.",
     shared.REPOSITORY,
-    Argument("source", Path, "SOURCE", "The checkpoint folder.", REQUIRED),
+    Argument("source", Path, "SOURCE", "The checkpoint folder, or the .onnx file.", REQUIRED),
     shared.NAME,
     *shared.CHECKPOINT_FILES,
+    shared.PS,
+    *shared.ONNX,
     *shared.LABELLED_DATA,
     Option("keep", int, "N", "Remove all but N versions, never the one served."),
     shared.ENGINE,

@@ -7,7 +7,9 @@ from migrate.cli.parameters import REQUIRED, Argument, Option, choice, names, nu
 
 JSON = Option("as_json", bool, None, "Print the result as JSON.", False, flags=("--json",))
 REPOSITORY = Argument("repository", Path, "REPO", "The Triton model repository.", REQUIRED)
-SOURCE = Argument("source", Path, "SOURCE", "A checkpoint folder, or a repository for the hugectr backend.", REQUIRED)
+SOURCE = Argument(
+    "source", Path, "SOURCE", "A checkpoint folder, an .onnx file, or an old Triton repository.", REQUIRED
+)
 NAME = Option("name", str, "NAME", "The model, where the repository has several.")
 VERSION = REPOSITORY, NAME, Option("model_version", int, "N", "A version other than the one being served.")
 URL = Option("url", str, "URL", "A live Triton: http://HOST:PORT or grpc://HOST:PORT.")
@@ -21,12 +23,23 @@ CHECKPOINT_FILES = (
     Option("iteration", int, "N", "The snapshot to take. Default: the newest."),
     Option("graph", Path, "FILE", "The graph JSON."),
     Option("dense", Path, "FILE", "The dense weight file."),
-    Option("sparse", list[str], "PATH", "A table, collection dump or .npy file. Repeat it, in the graph's order."),
+    Option(
+        "sparse",
+        list[str],
+        "PATH",
+        "A table, collection dump or .npy file. Repeat it, in the graph's order. For an ONNX model, the real rows of "
+        "a stand-in table, also as TABLE=PATH.",
+    ),
     Option("ntp", Path, "FILE", "BatchNorm's .ntp.json file."),
     Option("train_script", Path, "FILE", "Run this training script to capture the graph."),
     DYNAMIC_DUMP,
 )
-PS = Option("ps", Path, "FILE", "An old repository's ps.json. Default: found.")
+PS = Option("ps", Path, "FILE", "The ps.json of an old repository or of an HPS_TRT graph. Default: found.")
+ONNX = (
+    Option("min_table_size", str, "SIZE", "ONNX: a table of this size or more moves to HPS. Default: 1MB."),
+    Option("max_bag_size", int, "N", "ONNX: the most keys in one bag, or in one row of a dimension of free length."),
+    Option("inputs", Path, "IN.npz", "ONNX: a real request to check with, besides sampled ones.", flags=("--input",)),
+)
 SLOT_SIZES = numbers("slot_sizes", "A,B,...", "The reader's slot_size_array. Requests then carry per-slot ids.")
 KEY_LAYOUT = (
     Option(

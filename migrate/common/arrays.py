@@ -8,13 +8,15 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from migrate.common.files import replacing
+from migrate.common.files import StrPath, replacing
 from migrate.errors import InputError, MachineError, os_errors_as
 
 Array = NDArray[Any]
 Tensors = dict[str, Array]
+Arrays = StrPath | Mapping[str, ArrayLike]
+"""An .npz file, or arrays by name."""
 
 _REWRITE = "Write it with numpy.savez(path, NAME=array, ...)."
 

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable
 
+from migrate.errors import InputError
+
 
 def size(count: float) -> str:
     for unit in ("bytes", "kB", "MB", "GB"):
@@ -10,6 +12,14 @@ def size(count: float) -> str:
             return f"{count:.0f} bytes" if unit == "bytes" else f"{count:.1f} {unit}"
         count /= 1000
     return f"{count:,.1f} TB"
+
+
+def parse_size(given: int | str, flag: str) -> int:
+    """Bytes, from a number or from text such as 4kB, 1.5GB or 64MiB."""
+    found = re.fullmatch(r"(\d{1,19}(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?", without_marks(str(given)).strip().lower())
+    if not found:
+        raise InputError(f"{flag} should be a size such as 4kB or 40GB, not {given!r}.")
+    return round(float(found[1]) * int((1024 if found[3] else 1000) ** " kmgt".index(found[2] or " ")))
 
 
 def counted(count: int, noun: str) -> str:

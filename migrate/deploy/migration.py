@@ -41,6 +41,10 @@ class Migration:
         """A Triton that polls the repository should meet no model before those that it calls."""
         return [*(model.old.direct_name for model in self.models.values()), *self.models, *self.others]
 
+    @property
+    def served(self) -> dict[str, list[int]]:
+        return {model.old.direct_name: model.old.served for model in self.models.values()}
+
     def write(self, job: Job, stage: Path, steps: StepOptions) -> None:
         for model in self.models.values():
             write_model(job, stage, model)
@@ -86,7 +90,8 @@ def _chosen_names(found: OldRepository, name: str | None, files: Source, given: 
         )
     if name is not None:
         return [name]
-    specific = {**vars(files), "folder": None, "allow_dynamic_dump": None, "slot_sizes": given.get("slot_sizes")}
+    general = dict.fromkeys(("folder", "allow_dynamic_dump", "sparse_names", "ps"))
+    specific = {**vars(files), **general, "slot_sizes": given.get("slot_sizes")}
     if len(found.old) > 1 and (named := [key for key, value in specific.items() if value is not None]):
         raise InputError(
             f"--{named[0].replace('_', '-')} is about one model, and the repository has several: "

@@ -21,6 +21,7 @@ from migrate.tables.store import file_store
 from migrate.triton.config import write_config
 from migrate.verification.comparison import Comparison, compare, with_rounding
 from migrate.verification.probe import Batch, make_probe, write_probe
+from migrate.verification.saved_lookups import write_lookups
 from migrate.verification.stored_reference import StoredReference, stored_reference
 
 _PYTHON_MODEL = "from migrate.serving.python_backend import TritonPythonModel  # noqa: F401\n"
@@ -55,6 +56,8 @@ def _write_files(
     else:
         model.write(folder, PluginLookups(str(serve_root / PS_FILE), version.ps_name))
     write_probe(folder / PROBE_FILE, probe := make_probe(model, reference))
+    modest = probe[max(0, len(probe) - 2)].inputs
+    write_lookups(folder, modest, reference.inner_tensors(modest))
     for path in sorted(path for path in folder.rglob("*") if path.is_file()):
         if (name := str(path.relative_to(folder))) not in checksums:
             checksums[name] = checksum(path)

@@ -72,10 +72,10 @@ def remove_where(field: Any, names: set[str], *, keep: bool = False) -> None:
             del field[place]
 
 
-def tidy(graph: onnx.GraphProto) -> None:
+def tidy(graph: onnx.GraphProto, keep: Iterable[str] = ()) -> None:
     """Put the nodes in an order in which they can run, and drop what no output needs. Inputs stay."""
     nodes = list(graph.node)
-    needed = upstream(producers(graph), (output.name for output in graph.output))
+    needed = upstream(producers(graph), [*keep, *(output.name for output in graph.output)])
     places = {name: place for place, node in enumerate(nodes) for name in node.output if name in needed}
     before = {place: [places[name] for name in reads(nodes[place]) if name in places] for place in places.values()}
     is_sorted = all(other < place for place, others in before.items() for other in others)

@@ -60,7 +60,7 @@ class OnnxRecord(Record):
     """The table that the user named for each of the `sparse` paths."""
 
 
-class Guard(Record):
+class RequestGuard(Record):
     """A boolean tensor of the graph, which is true for a request that it can't answer. Its answers are then NaN."""
 
     tensor: str
@@ -115,7 +115,7 @@ class Manifest(Record):
     mixes_samples: bool
     """Whether a request is answered whole and alone: its rows affect each other, or not all tensors have them."""
     extents: dict[str, Extent] = {}  # noqa: RUF012 (pydantic copies it)
-    guard: Guard | None = None
+    guard: RequestGuard | None = None
     tables: tuple[TableRecord, ...]
     checksums: dict[str, str]
     """By path within the version's folder."""

@@ -1,25 +1,31 @@
 """What every kind of source gives. Writing, verifying and updating a model know no more of it than this."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from migrate.common.arrays import Array, Tensors
-from migrate.common.files import absolute
+from migrate.common.files import StrPath, absolute
 from migrate.common.paths import check_utf8
+from migrate.common.text import parse_size
+from migrate.errors import InputError
 from migrate.options import Options
 from migrate.repository.interface import Extents, TensorSpec
-from migrate.repository.manifest import Guard, SlotRecord, SourceRecord
+from migrate.repository.manifest import RequestGuard, SlotRecord, SourceRecord
 from migrate.tables.survey import SurveyedTable
 
 if TYPE_CHECKING:
     from migrate.graph.network import LookupBuilder
 
+_LONGEST_BAG = 1 << 16
+
 
 @dataclass(frozen=True)
 class Source:
-    """A checkpoint folder, and the files that the user named in place of those found there."""
+    """A checkpoint folder or an ONNX file, the files that the user named with it, and how to read them."""
 
     folder: Path
     iteration: int | None = None
@@ -30,21 +36,55 @@ class Source:
     train_script: Path | None = None
     allow_dynamic_dump: bool = False
     """For `update`, which takes every other option from the last version."""
+    sparse_names: tuple[str | None, ...] = ()
+    """The table that each of `sparse` is for, where the user wrote TABLE=PATH."""
+    ps: Path | None = None
+    min_table_size: int | None = None
+    max_bag_size: int | None = None
+    request: Path | Mapping[str, Any] | None = None
+    """From --input."""
+
+    @property
+    def is_onnx(self) -> bool:
+        return self.folder.suffix.lower() == ".onnx" and not self.folder.is_dir()
+
+    @property
+    def named_tables(self) -> list[tuple[str | None, Path]]:
+        return list(zip(self.sparse_names, self.sparse or (), strict=True))
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any]) -> "Source":
         """From a public function's arguments, or a manifest's record."""
-        sparse, roles = arguments["sparse"], ("graph", "dense", "ntp", "train_script")
+        sparse, roles = arguments["sparse"], ("graph", "dense", "ntp", "train_script", "ps")
         several = sparse if isinstance(sparse, Sequence | None) and not isinstance(sparse, str) else [sparse]
         named = {role: absolute(path) for role in roles if (path := arguments.get(role)) is not None}
-        tables = tuple(map(absolute, several)) if several else None
-        folder, allowed = absolute(arguments["source"]), bool(arguments.get("allow_dynamic_dump"))
-        return cls(folder, arguments.get("iteration"), sparse=tables, allow_dynamic_dump=allowed, **named)
+        tables, request = [_named_table(each) for each in several or ()], arguments.get("inputs")
+        least, most = arguments.get("min_table_size"), arguments.get("max_bag_size")
+        if most is not None and not (isinstance(most, Integral) and 0 < int(most) <= _LONGEST_BAG):
+            raise InputError(f"--max-bag-size should be a whole number from 1 to {_LONGEST_BAG:,}, not {most}.")
+        return cls(
+            absolute(arguments["source"]),
+            arguments.get("iteration"),
+            sparse=tuple(path for _, path in tables) or None,
+            allow_dynamic_dump=bool(arguments.get("allow_dynamic_dump")),
+            sparse_names=tuple(name for name, _ in tables),
+            min_table_size=None if least is None else parse_size(least, "--min-table-size"),
+            max_bag_size=None if most is None else int(most),
+            request=request if isinstance(request, Mapping | None) else absolute(request),
+            **named,
+        )
 
     def check_recordable(self) -> None:
         """A manifest records these paths, and is written only after the tables have been copied."""
-        for path in self.folder, self.graph, self.dense, *(self.sparse or ()), self.ntp, self.train_script:
+        for path in self.folder, self.graph, self.dense, *(self.sparse or ()), self.ntp, self.train_script, self.ps:
             check_utf8(path, "a model's manifest")
+
+
+def _named_table(given: StrPath) -> tuple[str | None, Path]:
+    """A path may have "=" in it too, as those of partitioned data do."""
+    name, equals, rest = (text := os.fspath(given)).partition("=")
+    is_path = not (name and equals) or os.path.lexists(text) or Path(f"{name}={rest.partition('/')[0]}").is_dir()
+    return (None, absolute(text)) if is_path else (name, absolute(rest))
 
 
 class InnerTensor(NamedTuple):
@@ -77,7 +117,7 @@ class SourceModel(Protocol):
     slots: tuple[SlotRecord, ...]
     mixes_samples: bool
     extents: Extents
-    guard: Guard | None
+    guard: RequestGuard | None
     weight_bytes: int
     reference: Reference
 

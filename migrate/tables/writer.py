@@ -138,5 +138,5 @@ def _bytes(array: Array) -> memoryview:
 def _not_finite(table: Table, place: str) -> InputError:
     return InputError(
         f"{table.vectors.path} has NaN or infinity in {place}. Training diverged or the file is damaged: "
-        "use another snapshot (--iteration)."
+        "use another snapshot (--iteration) or export."
     )

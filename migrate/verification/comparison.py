@@ -12,11 +12,12 @@ from migrate.errors import CheckError, InputError
 from migrate.repository.versions import PROBE_FILE, Version
 from migrate.runners.base import Runner, predict_in_batches
 from migrate.runners.cpu import CpuRunner
-from migrate.sources.base import Reference
+from migrate.sources.base import InnerTensor, Reference
 from migrate.sources.kinds import reload_source
 from migrate.tables.store import TableStore
 from migrate.verification.probe import Batch, make_probe, read_probe
 from migrate.verification.rounding import Rounding, rounding_of
+from migrate.verification.saved_lookups import read_lookups
 from migrate.verification.source_graph import unrounded_source
 from migrate.verification.stored_reference import stored_reference
 
@@ -87,7 +88,9 @@ def compare(
     if layers and isinstance(runner, CpuRunner):
         inputs = batches[0 if passed else np.argmax(errors)].inputs
         inputs = take_rows(inputs, 0, _TRACED_ROWS) if passed and manifest.batch_rows else inputs
-        layer = _first_divergent_layer(runner, layers, inputs, limit * _LAYER_SLACK if passed else limit)
+        layer = _first_divergent_layer(
+            runner, inputs, layers.inner_tensors(inputs), limit * (_LAYER_SLACK if passed else 1)
+        )
     return Comparison(
         runner=runner.description,
         against=against,
@@ -99,8 +102,9 @@ def compare(
     )
 
 
-def _first_divergent_layer(runner: CpuRunner, reference: Reference, inputs: Tensors, limit: float) -> str | None:
-    expected = reference.inner_tensors(inputs)
+def _first_divergent_layer(
+    runner: CpuRunner, inputs: Tensors, expected: dict[str, InnerTensor], limit: float
+) -> str | None:
     for name, found in runner.trace(inputs, list(expected)).items():
         place, values, unit = expected[name]
         if (error := error_between(found, values, unit)) > limit:
@@ -130,12 +134,16 @@ def compare_with_source(
             batches = given or make_probe(model, reference)
             found = compare(version, runner, batches, reference.description, tolerance=tolerance, layers=reference)
         return with_rounding(found, store, runner, batches)
-    absent = f"The checkpoint at {version.manifest.source.folder} is gone or has been overwritten"
+    absent = f"The source at {version.manifest.source.folder} is gone or has been overwritten"
     if inputs:
         raise InputError(f"{absent}, so --input needs --expected.")
     notes.append(f"{absent}, so the answers that it gave at conversion stand in for it.")
     probe = read_probe(version.folder / PROBE_FILE)
-    found = compare(version, runner, probe, "the checkpoint's saved answers", tolerance=tolerance)
+    found = compare(version, runner, probe, "the source's saved answers", tolerance=tolerance)
+    if isinstance(runner, CpuRunner) and (
+        layer := _first_divergent_layer(runner, *read_lookups(version.folder), found.tolerance * _LAYER_SLACK)
+    ):
+        found = found.model_copy(update={"first_divergent_layer": layer, "passed": False})
     return with_rounding(found, store, runner, probe)
 
 

@@ -119,6 +119,11 @@ def score(store: TableStore, runner: Runner, data: DataSet) -> DataScore:
     from migrate.verification import parquet
 
     version = store.version
+    if version.manifest.source.onnx:
+        raise InputError(
+            f"--data reads HugeCTR's dense columns and slots, so it can't apply to {version}, which was made from an "
+            "ONNX model. Check it on real requests with verify --input IN.npz."
+        )
     manifest, files = version.manifest, parquet.open_files(data.files)
     if not (rows := sum(file.rows for file in files)):
         raise InputError(f"{data.path} has no rows.")

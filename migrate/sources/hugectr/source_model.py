@@ -13,7 +13,7 @@ from migrate.errors import InputError
 from migrate.graph.network import LookupBuilder
 from migrate.options import Options
 from migrate.repository.interface import Extents
-from migrate.repository.manifest import Guard, SlotRecord, SourceRecord
+from migrate.repository.manifest import RequestGuard, SlotRecord, SourceRecord
 from migrate.repository.versions import GRAPH_FILE, ONNX_FILE, Version
 from migrate.sources.base import Reference, Source
 from migrate.sources.hugectr.checkpoint import Checkpoint, load_checkpoint
@@ -34,7 +34,7 @@ class HugeCtrModel:
         self.slots = _slot_records(self._model, options)
         self.weight_bytes = sum(weight.nbytes for _, weights in self._model.steps for weight in weights)
         self.extents: Extents = {}
-        self.guard: Guard | None = None
+        self.guard: RequestGuard | None = None
         self._runner = ReferenceRunner(self._model, options)
         self.reference: Reference = self._runner
 

@@ -1,0 +1,1 @@
+"""Recommenders that were exported to ONNX, from any framework."""
