@@ -9,6 +9,7 @@ from pydantic import Field, field_validator, model_validator
 from migrate.common.addresses import redis_option
 from migrate.common.row_formats import ROW_FORMATS, RowFormat, Rows
 from migrate.common.schema import Index, Integer, OneOrMany, Real, Record, Size, parse
+from migrate.common.text import parse_size
 from migrate.errors import InputError
 from migrate.targets import Target, choose_target
 
@@ -37,6 +38,8 @@ class Options(Record):
     gpus: Annotated[OneOrMany[Annotated[Index, Field(lt=1024)]], Field(min_length=1)] = (0,)
     instances: Annotated[Size, Field(le=1024)] = 1
     gpu_cache: Annotated[Real, Field(ge=0, le=1)] = 1.0
+    gpu_memory: Annotated[Integer, Field(ge=0, lt=2**63)] | None = None
+    """The bytes that the tables may take on each GPU. It stands in for `gpu_cache`."""
     tables: TableMode = "copy"
     rows: Rows = "fp32"
     cuda_graphs: bool = False
@@ -59,6 +62,11 @@ class Options(Record):
             return values | {"redis": redis_option(values["redis"])}
         return values
 
+    @field_validator("gpu_memory", mode="before")
+    @classmethod
+    def _in_bytes(cls, given: Any) -> Any:
+        return parse_size(given, "--gpu-memory") if isinstance(given, str) else given
+
     @field_validator("gpus")
     @classmethod
     def _each_gpu_once(cls, gpus: tuple[int, ...]) -> tuple[int, ...]:
@@ -73,6 +81,7 @@ class Options(Record):
                 "--plugin merlin": self.plugin == "merlin",
                 "--tables reference": self.tables == "reference",
                 "--gpu-cache": self.gpu_cache != 1,
+                "--gpu-memory": self.gpu_memory is not None,
                 "--redis": self.redis is not None,
             }
             for option, given in clashes.items():
@@ -83,6 +92,8 @@ class Options(Record):
         if self.cuda_graphs and (self.redis or self.plugin == "merlin"):
             where = "in Redis" if self.redis else "by Merlin's plugin"
             raise ValueError(f"a lookup {where} waits for the host, which --cuda-graphs can't capture")
+        if self.gpu_memory is not None and self.gpu_cache != 1:
+            raise ValueError("--gpu-memory and --gpu-cache both say how much goes on the GPU; give one of them")
         if self.row_format.rounds and self.plugin == "merlin":
             raise ValueError(f"Merlin's plugin reads only float32 rows, so --rows {self.rows} needs --plugin bundled")
         if self.row_format.rounds and self.tables == "reference":
@@ -106,6 +117,13 @@ def make_options(**values: Any) -> Options:
     """Validate options, naming a bad one as the command line does."""
     plain = {key: value.tolist() if hasattr(value, "tolist") else value for key, value in values.items()}
     return parse(Options, plain, "Bad options", lambda field: "--" + field.split("[")[0].replace("_", "-"))
+
+
+def with_gpu_memory(options: Options, gpu_memory: int | str | None) -> Options:
+    """A new budget replaces the old one, or the old share."""
+    if gpu_memory is None:
+        return options
+    return make_options(**options.model_dump() | {"gpu_memory": gpu_memory, "gpu_cache": 1.0})
 
 
 def check_name(name: str) -> str:

@@ -16,6 +16,7 @@ from migrate.deploy.engines import EngineMode
 from migrate.deploy.job import Job, Written
 from migrate.deploy.launch import next_command
 from migrate.deploy.migration import Migration, plan_migration
+from migrate.deploy.placement import HotKeys, Placement
 from migrate.deploy.plugin_migration import PluginMigration, plan_plugin_migration
 from migrate.errors import InputError
 from migrate.options import (
@@ -39,6 +40,7 @@ from migrate.sources.old_repository.contents import find_old_repository
 from migrate.sources.old_repository.workflow.step_config import step_options
 from migrate.sources.onnx.plugin_repository import find_plugin_repository
 from migrate.verification.comparison import Comparison
+from migrate.verification.traffic import Traffic
 
 
 class ConvertedModel(Report):
@@ -55,6 +57,8 @@ class ConvertedModel(Report):
     engine_comparison: Comparison | None
     servable: bool
     """False until a model for the tensorrt backend has its engine."""
+    placement: Placement | None = None
+    """Which rows are on the GPU, where --gpu-memory or --hot-keys has decided that."""
 
     @classmethod
     def of(cls, written: Written) -> "ConvertedModel":
@@ -76,6 +80,7 @@ class ConvertedModel(Report):
             comparison=written.comparison,
             engine_comparison=written.engine_comparison,
             servable=not version.lacks_engine,
+            placement=written.placement,
         )
 
     def blocks(self) -> Iterator[Block]:
@@ -84,6 +89,7 @@ class ConvertedModel(Report):
         yield interface_grid(self.inputs, self.outputs)
         for comparison in filter(None, (self.comparison, self.engine_comparison)):
             yield from comparison.blocks()
+        yield from self.placement.blocks() if self.placement else ()
 
 
 class OldName(Report):
@@ -160,6 +166,9 @@ def convert(
     gpus: int | Sequence[int] | None = None,
     instances: int | None = None,
     gpu_cache: float | None = None,
+    gpu_memory: int | str | None = None,
+    hot_keys: StrPath | None = None,
+    key_columns: Sequence[str] | None = None,
     cuda_graphs: bool = False,
     tables: TableMode = "copy",
     rows: Rows = "fp32",
@@ -182,12 +191,15 @@ def convert(
     given, files = given_options(locals()), Source.of(locals())
     options = make_options(**given)
     repository, root = absolute(output), absolute(serve_root) if serve_root else None
-    check_local(ps, plugin_library)
+    check_local(ps, hot_keys, plugin_library)
     check_output_folder(repository, "--output")
     for path in repository, root, plugin_library:
         check_utf8(path, "a model's settings")
     files.check_recordable()
     check_output(repository, files.folder, *(files.sparse or ()))
+    if key_columns and hot_keys is None:
+        raise InputError("--key-columns needs --hot-keys.")
+    ranking = HotKeys(Traffic.of(hot_keys, key_columns))
     steps = step_options(workflow_hash, workflow_env)
     migration: Migration | PluginMigration | None = None
     if graphs := find_plugin_repository(files.folder):
@@ -196,9 +208,11 @@ def convert(
         check_for_hugectr(files)
         migration = plan_migration(old, repository, name, files.ps, files, given)
     if migration:
+        migration.notes += ranking.migration_notes(migration.options)
         with staging(repository) as stage:
-            job = Job(stage, repository, root, engine, plugin_library)
+            job = Job(stage, repository, root, engine, plugin_library, ranking)
             migration.write(job, stage, steps)
+            job.place_rows()
             publish_models(stage, repository, migration.order)
             return _migrated(migration, job.finish(), job.notes)
     for flag, value in {
@@ -218,8 +232,10 @@ def convert(
     check_name_is_free(repository, name)
     notes = model.preflight()
     with staging(repository) as stage:
-        job = Job(stage, repository, root, engine, plugin_library)
-        job.write(name, 1, model)
+        job = Job(stage, repository, root, engine, plugin_library, ranking)
+        job.draft(name, 1, model)
+        job.place_rows()
+        job.complete()
         publish_models(stage, repository)
         written = job.finish()
     return Conversion(

@@ -17,6 +17,7 @@ from migrate.repository.versions import open_version, served_version
 from migrate.sources.base import Source
 from migrate.tables.redis.push import PushedTable
 from migrate.verification.data_score import DataScore, DataSet
+from migrate.verification.traffic import Traffic
 
 
 class Update(Report):
@@ -91,6 +92,8 @@ def update(
     label_columns: Sequence[str] | None = None,
     dense_columns: Sequence[str] | None = None,
     key_columns: Sequence[str] | None = None,
+    gpu_memory: int | str | None = None,
+    hot_keys: StrPath | None = None,
     keep: int | None = None,
     engine: EngineMode = "auto",
     plugin_library: StrPath | None = None,
@@ -106,15 +109,16 @@ def update(
     It is served only once it is verified, has passed `min_auc`, has any Redis tables pushed in full and, for
     TensorRT, has its engine. The checkpoint that is being served changes nothing.
     """
-    check_local(plugin_library)
+    check_local(hot_keys, plugin_library)
     files, model = Source.of(locals()), open_version(repository, name)
     files.check_recordable()
     check_utf8(model.folder, "a model's settings")
-    data_set = DataSet.of(data, min_auc, label_columns, dense_columns, key_columns)
+    traffic = Traffic.of(hot_keys, key_columns)
+    data_set = DataSet.of(data, min_auc, label_columns, dense_columns, key_columns if data or not traffic else None)
     if keep is not None and keep < 1:
         raise InputError(f"--keep should be 1 or more, not {keep}.")
     with rollout_of(model, "update", url, timeout) as rollout:
-        written = rollout.add(files, data_set, engine, plugin_library)
+        written = rollout.add(files, data_set, engine, plugin_library, gpu_memory, traffic)
         rollout.serve(new := written.version)
         overlap = rollout.overlap_bytes(new)
         removed = tuple(rollout.remove_surplus(keep)) if keep else ()

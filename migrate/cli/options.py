@@ -52,6 +52,11 @@ KEY_LAYOUT = (
     numbers("nnz_per_slot", "N[,N...]", "Keys that each slot holds. Default: the graph's."),
 )
 ROWS = choice("rows", "fp32 fp16 int8", "How table rows are stored. fp16 takes half the room, int8 about a quarter.")
+PLACEMENT = (
+    Option("gpu_memory", str, "SIZE", "What the tables may take on each GPU, such as 20GB. Small ones are whole."),
+    Option("hot_keys", Path, "DATA", "Sample requests, as Parquet or .npz. The busiest rows go on the GPU."),
+)
+KEY_COLUMNS = names("key_columns", "A,B,...", "One for each slot. Default: from _metadata.json.")
 
 ENGINE = choice("engine", "auto required skip", "auto builds the engine where TensorRT and a GPU exist.")
 PLUGIN_LIBRARY = Option("plugin_library", Path, "FILE", "The HPS_TRT library. Default: found or built.")
@@ -71,5 +76,5 @@ LABELLED_DATA = (
     Option("min_auc", float, "AUC", "Fail if the AUC on --data is lower."),
     names("label_columns", "A,B,...", "Default: from _metadata.json."),
     names("dense_columns", "A,B,...", "Default: from _metadata.json."),
-    names("key_columns", "A,B,...", "One for each slot. Default: from _metadata.json."),
+    KEY_COLUMNS,
 )

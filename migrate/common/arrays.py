@@ -3,6 +3,7 @@
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import zip_longest
 from math import prod
 from pathlib import Path
 from typing import IO, Any
@@ -32,10 +33,26 @@ class NpzFile(Mapping[str, Array]):
     def __getitem__(self, name: str) -> Array:
         member = self._members[name]
         with self._opened(f"the array {name!r}") as archive, archive.open(member) as file:
-            _check_length(file, archive.getinfo(member).file_size)
+            _checked_header(file, archive.getinfo(member).file_size)
             file.seek(0)
             array: Array = np.load(file, allow_pickle=False)
             return array
+
+    def batches(self, names: Sequence[str], rows: int) -> Iterator[Tensors]:
+        """These arrays, so many of their rows at a time. One that has fewer rows than another ends in empty parts."""
+        for parts in zip_longest(*(self._row_blocks(name, rows) for name in names), fillvalue=np.empty(0)):
+            yield dict(zip(names, parts, strict=True))
+
+    def _row_blocks(self, name: str, rows: int) -> Iterator[Array]:
+        member = self._members[name]
+        with self._opened(f"the array {name!r}") as archive, archive.open(member) as file:
+            shape, by_columns, dtype = _checked_header(file, archive.getinfo(member).file_size)
+            if shape and 0 not in shape and not (by_columns or dtype.hasobject):
+                while block := file.read(rows * prod(shape[1:]) * dtype.itemsize):
+                    yield np.frombuffer(block, dtype).reshape(-1, *shape[1:])
+                return
+        whole = np.atleast_1d(self[name])
+        yield from (whole[start : start + rows] for start in range(0, max(1, len(whole)), rows))
 
     def __contains__(self, name: object) -> bool:
         return name in self._members
@@ -67,13 +84,14 @@ def read_npz(path: Path) -> Tensors:
     return dict(NpzFile(path))
 
 
-def _check_length(file: IO[bytes], length: int) -> None:
+def _checked_header(file: IO[bytes], length: int) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     """Before any memory is set aside, so that a damaged header isn't taken for a lack of it."""
     npy: Any = np.lib.format
     read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-    shape, _, dtype = read_header(file)
+    shape, by_columns, dtype = read_header(file)
     if not dtype.hasobject and prod(shape) * dtype.itemsize > length - file.tell():
         raise ValueError(f"its header promises the shape {list(shape)}, but only {length - file.tell():,} bytes follow")
+    return shape, by_columns, dtype
 
 
 def write_npz(path: Path, tensors: Mapping[str, Array]) -> None:

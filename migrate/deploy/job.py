@@ -5,6 +5,7 @@ from pathlib import Path
 
 from migrate.common.files import StrPath, absolute
 from migrate.deploy.engines import BuildTools, EngineMode, add_engine, build_tools_for
+from migrate.deploy.placement import HotKeys, Placement, place
 from migrate.deploy.writer import write_version
 from migrate.errors import MachineError, MigrateError
 from migrate.repository.ps_config import check_room
@@ -18,17 +19,25 @@ class Written:
     version: Version
     comparison: Comparison
     engine_comparison: Comparison | None = None
+    placement: Placement | None = None
 
 
 class Job:
     def __init__(
-        self, stage: Path, repository: Path, serve_root: Path | None, engine: EngineMode, plugin_library: StrPath | None
+        self,
+        stage: Path,
+        repository: Path,
+        serve_root: Path | None,
+        engine: EngineMode,
+        plugin_library: StrPath | None,
+        hot_keys: HotKeys,
     ) -> None:
         self.notes: list[str] = []
         self._stage, self._repository, self._engine = stage, repository, engine
         self._serve_root, self._serve_root_given = serve_root or repository, serve_root is not None
         self._plugin_library = absolute(plugin_library) if plugin_library else None
-        self._scratch = stage.parent
+        self._scratch, self._hot_keys = stage.parent, hot_keys
+        self._models: list[SourceModel] = []
         self._written: list[tuple[Written, BuildTools | None]] = []
 
     def write(self, name: str, number: int, model: SourceModel) -> Version:
@@ -41,12 +50,22 @@ class Job:
         """The same, but with no engine until `complete`."""
         options = model.options
         check_room(self._repository, name, options, has_tables=bool(model.tables))
+        self._hot_keys.check(model)
         tools, notes = build_tools_for(self._engine, options, self._repository, self._scratch, self._plugin_library)
         self.notes += [note for note in notes if note not in self.notes]
         version = Version(self._stage, name, number)
         comparison = write_version(version, model, self._serve_root, serve_root_given=self._serve_root_given)
         self._written.append((Written(version, comparison), tools))
+        self._models.append(model)
         return version
+
+    def place_rows(self) -> Version:
+        """Choose the GPU's rows of every version, once any workflow is in the stage. Return the last version."""
+        for number, ((written, tools), model) in enumerate(zip(self._written, self._models, strict=True)):
+            version = replace(written.version)  # Its manifest may have been amended through another.
+            placement = place(version, model, self._hot_keys)
+            self._written[number] = replace(written, version=version, placement=placement), tools
+        return self._written[-1][0].version
 
     def complete(self) -> None:
         written, tools = self._written[-1]

@@ -10,7 +10,7 @@ from typing import Any
 from migrate.common.text import listing
 from migrate.deploy.job import Job
 from migrate.errors import InputError
-from migrate.options import make_options
+from migrate.options import Options, make_options
 from migrate.repository.ps_config import read_ps, write_ps
 from migrate.repository.staging import clear_abandoned
 from migrate.repository.versions import PS_FILE
@@ -44,6 +44,10 @@ class Migration:
     @property
     def served(self) -> dict[str, list[int]]:
         return {model.old.direct_name: model.old.served for model in self.models.values()}
+
+    @property
+    def options(self) -> dict[str, Options]:
+        return {name: model.options for name, model in self.models.items()}
 
     def write(self, job: Job, stage: Path, steps: StepOptions) -> None:
         for model in self.models.values():

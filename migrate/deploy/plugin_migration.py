@@ -35,6 +35,10 @@ class PluginMigration:
     def served(self) -> dict[str, list[int]]:
         return {name: list(self.found.models[name].triton.served) for name in self.models}
 
+    @property
+    def options(self) -> dict[str, Options]:
+        return {name: models[max(models)].options for name, models in self.models.items()}
+
     def write(self, job: Job, stage: Path, steps: StepOptions) -> None:
         for name, models in self.models.items():
             versions = [job.write(name, number, model) for number, model in models.items()]

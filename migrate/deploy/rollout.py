@@ -9,8 +9,10 @@ from migrate.common.reports import command_line
 from migrate.deploy.changeover import RESTART_NOTE, change_over
 from migrate.deploy.engines import EngineMode
 from migrate.deploy.job import Job, Written
+from migrate.deploy.placement import HotKeys
 from migrate.deploy.repeats import repeated_version
 from migrate.errors import CheckError, InputError, MachineError, MigrateError, os_errors_as
+from migrate.options import with_gpu_memory
 from migrate.repository.followers import forget_removed
 from migrate.repository.history import (
     changing,
@@ -31,6 +33,7 @@ from migrate.tables.redis.push import PushedTable
 from migrate.tables.store import file_store, open_store
 from migrate.triton.client import Connection
 from migrate.verification.data_score import DataScore, DataSet, score
+from migrate.verification.traffic import Traffic
 
 
 @dataclass
@@ -48,16 +51,34 @@ class Rollout:
     pushed: list[PushedTable] = field(default_factory=list)
     loaded: bool = False
 
-    def add(self, files: Source, data: DataSet | None, engine: EngineMode, plugin_library: StrPath | None) -> Written:
+    def add(
+        self,
+        files: Source,
+        data: DataSet | None,
+        engine: EngineMode,
+        plugin_library: StrPath | None,
+        gpu_memory: int | str | None,
+        traffic: Traffic | None,
+    ) -> Written:
         """Write, verify and gate the next version, and publish it without serving it."""
         root, name = self.old.repository, self.old.name
         check_output(root, files.folder)
         last = versions_of(root, name)[-1]
         model, notes = load_successor(last, files)
+        model.options = with_gpu_memory(model.options, gpu_memory)
+        hot_keys = HotKeys(traffic, self.old if self.old.manifest.workflow else last)
         with staging(root, name) as stage:
-            job = Job(stage, root, last.serve_root if last.manifest.serve_root_given else None, engine, plugin_library)
+            job = Job(
+                stage,
+                root,
+                last.serve_root if last.manifest.serve_root_given else None,
+                engine,
+                plugin_library,
+                hot_keys,
+            )
             staged = job.draft(name, next_number(root, name), model)
             self.scored = _gate(staged, data) if data else None
+            staged = job.place_rows()
             if same := repeated_version(staged, self.old):
                 job.drop_draft_for(same, may_build=same != self.old)
                 self.changed = same != self.old or self.resumed_from is not None

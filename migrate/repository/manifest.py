@@ -48,6 +48,8 @@ class TableRecord(Record):
     """Each value in the vector of a key that isn't stored."""
     keys_per_row: int = 0
     """The most that one lookup asks for, for each row of a request. 0 where the slots tell."""
+    gpu_rows: int | None = None
+    """Its part of --gpu-memory."""
 
 
 class OnnxRecord(Record):
@@ -137,11 +139,20 @@ class Manifest(Record):
         return not self.mixes_samples and all(len(spec.shape) > 1 for spec in (*self.inputs, *self.outputs))
 
     @property
+    def has_hot_keys(self) -> bool:
+        return hot_key_files(0)[0] in self.checksums
+
+    @property
     def profile(self) -> Profile:
         return shape_profile(self.inputs, self.extents, self.options.max_batch_size)
 
     def rows_in(self, inputs: Tensors) -> int:
         return request_rows(self.inputs, self.extents, inputs)
+
+
+def hot_key_files(table: int) -> tuple[str, str]:
+    """Within the version's folder: a table's ranked keys, and how often they were asked for."""
+    return f"hot_keys/{table}", f"hot_keys/{table}.counts"
 
 
 def lowest_format(manifest: Manifest) -> int:
@@ -152,6 +163,7 @@ def lowest_format(manifest: Manifest) -> int:
     needs_2 = [
         bool(manifest.problems),
         manifest.options.row_format.rounds,
+        manifest.options.gpu_memory is not None or manifest.has_hot_keys,
         manifest.options.precision == "tf32",
         manifest.options.cuda_graphs,
         manifest.source.onnx is not None,

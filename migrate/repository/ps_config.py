@@ -12,10 +12,10 @@ from migrate.common.files import followed, replacing
 from migrate.common.json_files import read_json
 from migrate.common.paths import check_utf8
 from migrate.common.row_formats import Rows
-from migrate.common.schema import OneOrMany, Real, Schema, Size, parse
+from migrate.common.schema import Index, OneOrMany, Real, Schema, Size, parse
 from migrate.errors import InputError
 from migrate.options import Options
-from migrate.repository.manifest import Manifest, TableRecord
+from migrate.repository.manifest import Manifest, TableRecord, hot_key_files
 from migrate.repository.new_files import match_repository
 from migrate.repository.versions import PS_FILE, Version, model_names, parse_ps_name, versions_of
 from migrate.repository.volatile_db import (
@@ -45,6 +45,14 @@ class PsEntry(Schema):
     table_identities: OneOrMany[str] = ()
     gpucache: bool = True
     gpucacheper: Real = 0.2
+    gpu_rows_per_table: OneOrMany[Index | None] = ()
+
+    def gpu_rows(self, table: int, rows: int) -> int:
+        """How many of the table's `rows` the plugin keeps on the GPU."""
+        if not self.gpucache:
+            return 0
+        listed = self.gpu_rows_per_table[table] if table < len(self.gpu_rows_per_table) else None
+        return round(min(1.0, max(0.0, self.gpucacheper)) * rows) if listed is None else min(rows, listed)
 
     def default(self, table: int) -> float:
         return self.default_value_for_each_table[table] if table < len(self.default_value_for_each_table) else 0.0
@@ -55,6 +63,7 @@ def ps_document(version: Version) -> PsDocument:
     manifest = version.manifest
     options, tables = manifest.options, manifest.tables
     keys_per_sample = [sum(slot.width for slot in manifest.slots if n in slot.tables) for n in range(len(tables))]
+    share = _gpu_share(manifest)
     entry = {
         "model": version.ps_name,
         "sparse_files": table_paths(version, manifest.serve_root),
@@ -68,16 +77,20 @@ def ps_document(version: Version) -> PsDocument:
         "deployed_device_list": list(options.gpus),
         "num_of_worker_buffer_in_pool": min(options.instances, MOST_BUFFERS),
         "num_of_refresher_buffer_in_pool": 1,
-        "gpucache": options.gpu_cache > 0,
-        "gpucacheper": options.gpu_cache,
+        "gpucache": share > 0,
+        "gpucacheper": share,
         "embedding_cache_type": "dynamic",
         "cache_refresh_percentage_per_iteration": 0.2,
         # Below 1, HPS answers a trained key with the default value whenever enough of the batch was cached.
         "hit_rate_threshold": 1.0,
         # With no GPU cache, HPS would read keys that the engine hasn't finished computing.
-        "use_context_stream": options.gpu_cache > 0,
+        "use_context_stream": share > 0,
         "table_identities": table_identities(manifest),
     }
+    if options.gpu_memory is not None and not options.target.writes_for_hps:
+        entry["gpu_rows_per_table"] = [table.gpu_rows for table in tables]
+    if manifest.has_hot_keys:
+        entry["hot_key_files"] = [f"{version.name}/{version.number}/{hot_key_files(n)[0]}" for n in range(len(tables))]
     if options.row_format.rounds:
         entry["row_format"] = options.rows
     if any(table.stamps for table in tables):
@@ -90,6 +103,14 @@ def ps_document(version: Version) -> PsDocument:
         entry["redis_table_rows"] = [table.rows for table in tables]
         document["volatile_db"] = _wanted_block(options)
     return with_enough_partitions(document | {"models": [entry]})
+
+
+def _gpu_share(manifest: Manifest) -> float:
+    """Under a budget, the one share that takes as much room. Merlin's plugin and our first know no other."""
+    if manifest.options.gpu_memory is None:
+        return manifest.options.gpu_cache
+    sized = [(table, manifest.options.row_format.row_bytes(table.width)) for table in manifest.tables]
+    return sum((table.gpu_rows or 0) * n for table, n in sized) / max(1, sum(table.rows * n for table, n in sized))
 
 
 def table_identities(manifest: Manifest) -> list[str]:

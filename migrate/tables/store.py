@@ -167,8 +167,8 @@ class RedisStore(TableStore):
         if entry is None:
             return RedisTable(self._tables, number, self.version.manifest.tables[number].default)
         self._check_entry(entry)
-        share = min(1.0, max(0.0, entry.gpucacheper)) if entry.gpucache else 0.0
-        return RedisTable(self._tables, number, entry.default(number), share)
+        rows = self.version.manifest.tables[number].rows
+        return RedisTable(self._tables, number, entry.default(number), entry.gpu_rows(number, rows) / rows)
 
     def check_files(self, *, thorough: bool = False) -> None:
         self._check_entry(entry_for(self.version))

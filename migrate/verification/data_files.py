@@ -47,14 +47,14 @@ class DataFiles:
         return listing(path.relative_to(self.root) for path in paths)
 
 
-def find_files(path: Path) -> DataFiles:
-    with os_errors_as(InputError, "read --data"):
+def find_files(path: Path, flag: str = "--data") -> DataFiles:
+    with os_errors_as(InputError, f"read {flag}"):
         found = DataFiles(path if path.is_dir() else path.parent)
         if path.is_dir():
             _add_folder(path, found, set())
         elif not path.is_file():
             problem = "is neither a file nor a folder" if path.exists() else "doesn't exist"
-            raise InputError(f"--data {path} {problem}.")
+            raise InputError(f"{flag} {path} {problem}.")
         elif path.suffix.lower() == ".txt":
             _add_listed(path, found, folder_given=False)
         else:

@@ -64,15 +64,37 @@ def find_columns(
         described = _described_columns(files, root)
         labels, keys = labels or described.labels, keys or described.keys
         dense = described.dense if dense is None else dense
+    _check_key_count(keys, manifest)
+    columns = Columns(*([without_marks(name) for name in names] for names in (labels, dense, keys)))
+    for file in files:
+        file.require(columns.names)
+    return columns
+
+
+def _check_key_count(keys: Sequence[str], manifest: Manifest) -> None:
     if len(keys) != len(manifest.slots):
         raise InputError(
             f"The data has {counted(len(keys), 'categorical column')} ({listing(keys)}), and the model has "
             f"{counted(len(manifest.slots), 'slot')}. Name one for each slot with --key-columns."
         )
-    columns = Columns(*([without_marks(name) for name in names] for names in (labels, dense, keys)))
+
+
+def read_keys(
+    files: list[ParquetFile], root: Path, manifest: Manifest, keys: Sequence[str] | None
+) -> Iterator[Tensors]:
+    """Only the inputs that hold keys, so the data needs no other columns."""
+    if not manifest.slots:
+        raise InputError("The model has no slots for Parquet columns to fill. Give its inputs as .npz files.")
+    if keys is None:
+        if not _metadata_file(files[0].path.parent, root):
+            raise InputError(f"{root / _METADATA_FILE} is missing, so name a column for each slot with --key-columns.")
+        keys = _described_columns(files, root).keys
+    _check_key_count(keys, manifest)
+    columns = Columns((), (), [without_marks(name) for name in keys])
     for file in files:
         file.require(columns.names)
-    return columns
+        for batch in file.batches(columns.names, _BATCH_ROWS):
+            yield _inputs(batch, _side_by_side(batch, (), file.path), columns, manifest, file.path)
 
 
 def read_batches(files: list[ParquetFile], columns: Columns, manifest: Manifest) -> Iterator[tuple[Tensors, Array]]:

@@ -29,7 +29,7 @@ def carried_options(model: OldModel, given: Mapping[str, Any], notes: list[str])
         "max_batch_size": model.config.max_batch_size or model.entry.max_batch_size,
         "gpus": list(per_gpu) or None,
         "instances": max(per_gpu.values(), default=None),
-        "gpu_cache": _cache_share(model) if not chosen.target.embeds_tables else None,
+        "gpu_cache": _cache_share(model) if chosen.gpu_memory is None and not chosen.target.embeds_tables else None,
     }
     carried = {option: value for option, value in old.items() if value is not None and given.get(option) is None}
     if carried:
