@@ -74,7 +74,7 @@ def read_workflow(folder: Path) -> SavedWorkflow:
     pickle, versions = read_pickle(folder / "workflow.pkl"), {}
     with suppress(LookupError, TypeError, AttributeError):
         saved = read_json(folder / "metadata.json")["versions"]
-        versions = {name: str(version).partition(" ")[0][:40] for name, version in saved.items()}
+        versions = {name: "".join(str(version).split()[:1])[:40] for name, version in saved.items()}
     root = pickle.root
     try:
         with known_form("it"):
