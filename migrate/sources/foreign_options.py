@@ -15,7 +15,7 @@ def check_for_onnx(source: Source, options: Options) -> None:
         raise InputError(
             f"--{given[0].replace('_', '-')} is for a HugeCTR checkpoint, and can't apply to an ONNX model."
         )
-    if options.precision != "fp32":
+    if options.precision == "fp16":
         raise InputError(
             f"--precision {options.precision} can't apply to an ONNX model, which keeps the types that it was exported "
             "with. For float16, export it so."

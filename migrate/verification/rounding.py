@@ -55,7 +55,7 @@ def rounding_of(store: TableStore, runner: Runner, batches: list[Batch]) -> Roun
     pairs = _embedded_lookups(store, runner, batches[0].inputs) if embedded else _store_lookups(store)
     wrong = np.concatenate([[], *((found != stored).any(axis=-1).ravel() for found, stored in pairs)])
     shifts = [
-        np.abs(np.asarray(batch.expected[name], np.float64) - unrounded).ravel()
+        _distance(batch.expected[name], unrounded).ravel()
         for batch in batches
         for name, unrounded in batch.unrounded.items()
     ]
@@ -67,6 +67,12 @@ def rounding_of(store: TableStore, runner: Runner, batches: list[Batch]) -> Roun
         worst_shift=float(moved.max(initial=0)) if shifts else None,
         mean_shift=float(moved.sum() / max(1, len(moved))) if shifts else None,
     )
+
+
+def _distance(rounded: Array, unrounded: Array) -> Array:
+    """An output that is no float, such as the id of the best item, has moved by 1 if it has changed."""
+    distance: Array = np.abs(rounded - unrounded) if unrounded.dtype.kind == "f" else rounded != unrounded
+    return distance
 
 
 def _store_lookups(store: TableStore) -> Iterator[tuple[Array, Array]]:

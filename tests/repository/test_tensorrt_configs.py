@@ -24,6 +24,7 @@ from tests.support.triton import require_triton
 
 VARIANTS = {name: (name, []) for name in CASE_NAMES} | {
     "merlin": ("dlrm", ["--plugin", "merlin", "--lookup", "hps", "--gpus", "0,1"]),
+    "graphs": ("dlrm", ["--cuda-graphs", "--precision", "tf32", "--rows", "int8"]),
     "embedded": ("wdl", ["--lookup", "embedded", "--precision", "fp16", "--max-batch-size", "1"]),
 }
 ZEROS_BACKEND = """

@@ -53,6 +53,8 @@ def obstacles(export: Export, options: Options) -> Iterator[str]:
     yield from unsupported_operators(export.flat.graph)
     if not export.inputs:
         yield "It has no input."
+    if options.precision == "tf32" and computes_in_half(export):
+        yield "It computes in float16, and --precision tf32 is for a model in float32. Convert it without that option."
     for name, declared in (export.inputs | export.outputs).items():
         if declared.dtype.kind not in "fiub":
             yield f"{name!r} holds {'strings' if declared.dtype == object else declared.dtype}, which can't be served."

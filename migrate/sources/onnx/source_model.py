@@ -109,7 +109,8 @@ class OnnxModel:
         return request_rows(self.inputs, self.extents, request)
 
     def _fitted(self, options: Options) -> Options:
-        changes: dict[str, object] = {"precision": "fp16" if computes_in_half(self._export) else "fp32"}
+        single = "tf32" if options.precision == "tf32" else "fp32"
+        changes: dict[str, object] = {"precision": "fp16" if computes_in_half(self._export) else single}
         if all(ROWS not in spec.shape for spec in self.inputs):
             smallest = self._layout.filled(self._layout.plain_skeleton(1), 0)
             changes["max_batch_size"] = max(options.max_batch_size, self._rows(smallest))

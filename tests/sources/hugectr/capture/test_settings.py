@@ -93,3 +93,10 @@ def test_an_unknown_solver_argument_is_a_warning(record):
 def test_a_short_slot_size_array_is_a_warning(record):
     recording = record("start(reader={'slot_size_array': [4, 5]}); finish()")
     assert any("2 sizes for 3 slots" in warning for warning in recording.warnings)
+
+
+@pytest.mark.parametrize("flag", ["use_mixed_precision", "enable_tf32_compute"])
+def test_the_arithmetic_of_training_is_recorded(record, flag):
+    for value in True, False:
+        solver = record(f"start(solver=dict({flag}={value})); embed(); finish()").graph["solver"]
+        assert solver.get(flag, False) is value
