@@ -16,9 +16,11 @@ demo: $(VENV)/.demo
 	$(BIN)/hps-migrate build build/demo --runtime rtx
 
 demo-serve: $(VENV)/.demo-serve
-	rm -rf build/demo-serve
+	rm -rf build/demo-serve build/demo-ensemble
 	$(BIN)/hps-migrate convert sample_models/legacy_repository -o build/demo-serve --backend cpu
 	$(BIN)/python sample_models/old_client.py build/demo-serve
+	$(BIN)/hps-migrate convert sample_models/ensemble/day1 -o build/demo-ensemble --backend cpu
+	$(BIN)/python sample_models/ensemble_client.py build/demo-ensemble
 
 test: lint
 	$(PYTEST) -n 2 --dist loadgroup

@@ -59,6 +59,8 @@ class ConvertedModel(Report):
     """False until a model for the tensorrt backend has its engine."""
     placement: Placement | None = None
     """Which rows are on the GPU, where --gpu-memory or --hot-keys has decided that."""
+    workflow_comparison: Comparison | None = None
+    """Of the whole chain from raw columns, for a model behind a compiled NVTabular workflow."""
 
     @classmethod
     def of(cls, written: Written) -> "ConvertedModel":
@@ -81,13 +83,14 @@ class ConvertedModel(Report):
             engine_comparison=written.engine_comparison,
             servable=not version.lacks_engine,
             placement=written.placement,
+            workflow_comparison=written.workflow_comparison,
         )
 
     def blocks(self) -> Iterator[Block]:
         yield f"Made from {self.snapshot}{'' if self.iteration is None else f', iteration {self.iteration}'}."
         yield Grid(("file", "size"), [(path, size(count)) for path, count in self.files.items()])
         yield interface_grid(self.inputs, self.outputs)
-        for comparison in filter(None, (self.comparison, self.engine_comparison)):
+        for comparison in filter(None, (self.comparison, self.workflow_comparison, self.engine_comparison)):
             yield from comparison.blocks()
         yield from self.placement.blocks() if self.placement else ()
 

@@ -13,11 +13,11 @@ from migrate.common.paths import check_local, check_output_file
 from migrate.common.reports import Block, Grid, Report, noted
 from migrate.common.text import counted
 from migrate.errors import InputError
-from migrate.repository.versions import open_version
 from migrate.runners.base import conforming, finite, predict_in_batches
 from migrate.runners.cpu import CpuRunner
 from migrate.runners.devices import Device, open_runner
-from migrate.sources.old_repository.old_request import OldRequest, is_old_request
+from migrate.sources.old_repository.ensembles import open_model
+from migrate.verification.ensemble_check import translated
 from migrate.verification.slot_audit import misplaced_keys
 
 _MANY_BATCHES = 8
@@ -63,10 +63,11 @@ def predict(
     """Run the version being served: its ONNX on the CPU, its engine with `device="gpu"`, or a Triton at `url`.
 
     A model from an old repository also takes DES, CATCOLUMN and ROWINDEX, and then answers in the old protocol.
+    The `name` of its NVTabular ensemble takes raw columns.
     """
     target = None if output is None else _writable(absolute(output), inputs)
-    version, arrays = open_version(repository, name, model_version), as_arrays(inputs)
-    request = OldRequest(arrays, version) if is_old_request(arrays, version) else None
+    (version, ensemble), arrays = open_model(repository, name, model_version), as_arrays(inputs)
+    request = translated(arrays, version, ensemble, url)
     tensors = request.inputs if request else conforming(arrays, version.manifest)
     with open_runner(version, device, url) as runner:
         if (
@@ -89,7 +90,7 @@ def predict(
         runner=runner.description,
         rows=version.manifest.rows_in(tensors),
         output=target,
-        notes=tuple(misplaced_keys(version.manifest, tensors)),
+        notes=(*version.manifest.problems, *misplaced_keys(version.manifest, tensors)),
         outputs=outputs,
     )
 

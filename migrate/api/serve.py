@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 from pydantic import PrivateAttr
@@ -11,11 +11,12 @@ from migrate.common.files import StrPath, absolute
 from migrate.common.paths import check_utf8
 from migrate.common.progress import progress
 from migrate.common.reports import Block, Grid, Report
-from migrate.deploy.changeover import check_answers
+from migrate.deploy.changeover import check_answers, check_ensembles
 from migrate.deploy.launch import check_loadable, launcher_for
 from migrate.errors import MachineError, os_errors_as
 from migrate.repository.history import settle_if_possible
 from migrate.repository.versions import converted_names, served_version
+from migrate.triton.client import Connection
 from migrate.triton.process import TritonProcess, free_ports
 
 
@@ -30,12 +31,14 @@ class Server(Report):
     metrics_url: str
     log: Path
     """Removed when the server stops."""
+    ensembles: tuple[str, ...] = ()
+    """Those that have answered raw columns correctly."""
 
     _process: TritonProcess = PrivateAttr()
     _resources: ExitStack = PrivateAttr()
 
     def blocks(self) -> Iterator[Block]:
-        models = ", ".join(f"{name} version {number}" for name, number in self.served_versions.items())
+        models = ", ".join([*(f"{name} version {n}" for name, n in self.served_versions.items()), *self.ensembles])
         yield f"Triton is serving {self.repository}. Answered a request correctly: {models}."
         rows = ("HTTP", self.http_url), ("gRPC", self.grpc_url), ("metrics", self.metrics_url), ("log", self.log)
         yield Grid(("service", "where"), rows)
@@ -63,7 +66,7 @@ def serve(
     metrics_port: int = 8002,
     timeout: float = 300,
 ) -> Server:
-    """Start Triton, and return once every converted model has answered a request. Port 0 picks a free one."""
+    """Start Triton, and return once every converted model and its ensembles have answered. Port 0 picks a free one."""
     root = absolute(repository)
     settle_if_possible(root)
     check_utf8(root, "Triton's settings")
@@ -82,15 +85,19 @@ def serve(
             process.stop(gently=False)
             raise
         resources.callback(process.stop)
+        http_url, ensembles = f"http://{ports.client_host}:{ports.http}", []
+        with closing(Connection(http_url)) as connection:
+            for version in versions:
+                check_answers(version, http_url)
+                ensembles += check_ensembles(version, connection)
         server = Server(
             repository=root,
             served_versions={version.name: version.number for version in versions},
-            http_url=f"http://{ports.client_host}:{ports.http}",
+            http_url=http_url,
             grpc_url=f"grpc://{ports.client_host}:{ports.grpc}",
             metrics_url=f"http://{ports.client_host}:{ports.metrics}/metrics",
             log=process.log,
+            ensembles=tuple(ensembles),
         )
-        for version in versions:
-            check_answers(version, server.http_url)
         server._process, server._resources = process, resources.pop_all()
     return server

@@ -12,9 +12,12 @@ from migrate.common.text import listing, size
 from migrate.deploy.engines import EngineMode
 from migrate.deploy.launch import serving_command
 from migrate.deploy.rollout import rollout_of
+from migrate.deploy.successors import Successor
 from migrate.errors import InputError
-from migrate.repository.versions import open_version, served_version
+from migrate.options import WorkflowHash
+from migrate.repository.versions import served_version
 from migrate.sources.base import Source
+from migrate.sources.old_repository.ensembles import open_model
 from migrate.tables.redis.push import PushedTable
 from migrate.verification.data_score import DataScore, DataSet
 from migrate.verification.traffic import Traffic
@@ -87,6 +90,8 @@ def update(
     ntp: StrPath | None = None,
     train_script: StrPath | None = None,
     allow_dynamic_dump: bool = False,
+    slot_sizes: Sequence[int] | None = None,
+    workflow_hash: WorkflowHash | None = None,
     data: StrPath | None = None,
     min_auc: float | None = None,
     label_columns: Sequence[str] | None = None,
@@ -106,11 +111,12 @@ def update(
 ) -> Update:
     """Add a retrained checkpoint, or the next ONNX export, as a model's next version, with the options of the last.
 
+    For a migrated model, `source` may be a newly exported repository, whose workflow goes in with its weights.
     It is served only once it is verified, has passed `min_auc`, has any Redis tables pushed in full and, for
     TensorRT, has its engine. The checkpoint that is being served changes nothing.
     """
     check_local(hot_keys, plugin_library)
-    files, model = Source.of(locals()), open_version(repository, name)
+    files, (model, _) = Source.of(locals()), open_model(repository, name)
     files.check_recordable()
     check_utf8(model.folder, "a model's settings")
     traffic = Traffic.of(hot_keys, key_columns)
@@ -118,7 +124,8 @@ def update(
     if keep is not None and keep < 1:
         raise InputError(f"--keep should be 1 or more, not {keep}.")
     with rollout_of(model, "update", url, timeout) as rollout:
-        written = rollout.add(files, data_set, engine, plugin_library, gpu_memory, traffic)
+        successor = Successor.read(rollout.old, files, slot_sizes, workflow_hash)
+        written = rollout.add(successor, data_set, engine, plugin_library, gpu_memory, traffic)
         rollout.serve(new := written.version)
         overlap = rollout.overlap_bytes(new)
         removed = tuple(rollout.remove_surplus(keep)) if keep else ()
@@ -139,7 +146,7 @@ def update(
 
 def rollback(repository: StrPath, *, name: str | None = None, url: str | None = None, timeout: float = 300) -> Rollback:
     """Serve again the version that was served before the present one."""
-    with rollout_of(open_version(repository, name), "rollback", url, timeout) as rollout:
+    with rollout_of(open_model(repository, name)[0], "rollback", url, timeout) as rollout:
         earlier = rollout.roll_back()
     return Rollback(
         name=earlier.name,

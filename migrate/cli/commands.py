@@ -159,10 +159,14 @@ _command(
     "update",
     "Add a retrained checkpoint as the next version.",
     shared.REPOSITORY,
-    Argument("source", Path, "SOURCE", "The checkpoint folder, or the .onnx file.", REQUIRED),
+    Argument(
+        "source", Path, "SOURCE", "The checkpoint folder, a newly exported repository or the .onnx file.", REQUIRED
+    ),
     shared.NAME,
     *shared.CHECKPOINT_FILES,
     shared.PS,
+    numbers("slot_sizes", "A,B,...", "The slot_size_array that goes with the export's workflow. Default: as before."),
+    shared.WORKFLOW[0],
     *shared.ONNX,
     *shared.LABELLED_DATA,
     *shared.PLACEMENT,

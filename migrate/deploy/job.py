@@ -1,5 +1,6 @@
 """One run of `convert` or `update`: model versions written into a stage, with engines where they can be had."""
 
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,8 +11,12 @@ from migrate.deploy.writer import write_version
 from migrate.errors import MachineError, MigrateError
 from migrate.repository.ps_config import check_room
 from migrate.repository.versions import Version
+from migrate.runners.cpu import CpuRunner
 from migrate.sources.base import SourceModel
+from migrate.sources.old_repository.raw_request import Workflow
+from migrate.tables.store import file_store
 from migrate.verification.comparison import Comparison
+from migrate.verification.ensemble_check import compare_workflow
 
 
 @dataclass(frozen=True)
@@ -20,6 +25,7 @@ class Written:
     comparison: Comparison
     engine_comparison: Comparison | None = None
     placement: Placement | None = None
+    workflow_comparison: Comparison | None = None
 
 
 class Job:
@@ -73,6 +79,24 @@ class Job:
             self._plugin_library = tools.plugin or self._plugin_library
             comparison = add_engine(written.version, tools, self._serve_root, self._scratch)
             self._written[-1] = replace(written, engine_comparison=comparison), None
+
+    def check_workflow(self, workflow: Workflow, model: SourceModel) -> None:
+        """Verify the whole chain, from raw columns to the answers of a version that this job has written."""
+        if workflow.compiled is None:
+            self.notes.append(f"{workflow} needs NVTabular, so it was not run. serve and verify --url check it.")
+            return
+        with closing(CpuRunner(workflow.version, file_store(workflow.version))) as runner:
+            comparison = compare_workflow(workflow, model, runner, self.notes)
+        if comparison is None:
+            return
+        comparison.require(f"{workflow.version}, behind {workflow},")
+        self._written = [
+            (
+                replace(written, workflow_comparison=comparison) if written.version == workflow.version else written,
+                tools,
+            )
+            for written, tools in self._written
+        ]
 
     def drop_draft_for(self, published: Version, *, may_build: bool) -> None:
         """The repository has the same already."""

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from migrate.common.reports import command_line
 from migrate.engine.toolkit import installed_version
-from migrate.errors import InputError, MachineError
+from migrate.errors import CheckError, InputError, MachineError
+from migrate.repository.followers import check_workflow_files
 from migrate.repository.versions import PS_FILE, Version, model_names
 from migrate.runners.gpu import PS_OVERRIDE
 from migrate.tables.store import open_store
@@ -14,6 +15,9 @@ from migrate.triton.launcher import Launcher, find_launcher
 
 
 def check_loadable(version: Version) -> None:
+    if problems := version.manifest.problems:
+        raise CheckError(f"convert found a problem with {version}. {' '.join(problems)}")
+    check_workflow_files(version)
     if version.lacks_engine:
         raise InputError(
             f"{version} has no engine, so Triton can't load it. On the GPU host, run: {next_command(version)}\n"

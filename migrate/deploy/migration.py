@@ -13,15 +13,18 @@ from migrate.errors import InputError
 from migrate.options import Options, make_options
 from migrate.repository.ps_config import read_ps, write_ps
 from migrate.repository.staging import clear_abandoned
-from migrate.repository.versions import PS_FILE
+from migrate.repository.versions import PS_FILE, served_version, versions_of
 from migrate.repository.volatile_db import with_enough_partitions
 from migrate.sources.base import Source
 from migrate.sources.hugectr.source_model import HugeCtrModel
 from migrate.sources.old_repository.adapter import write_adapter
 from migrate.sources.old_repository.contents import OldModel, OldRepository, read_old_model
 from migrate.sources.old_repository.databases import Databases, carried_databases
+from migrate.sources.old_repository.ensembles import steps_feeding
 from migrate.sources.old_repository.migrated_model import MigratedModel, load_model
 from migrate.sources.old_repository.other_models import others_to_copy, write_others
+from migrate.sources.old_repository.pairing import obstacle, pair, step_settings, step_version_for
+from migrate.sources.old_repository.raw_request import Workflow
 from migrate.sources.old_repository.workflow.step_config import StepOptions
 from migrate.triton.config import serve_versions
 
@@ -53,10 +56,37 @@ class Migration:
         for model in self.models.values():
             write_model(job, stage, model)
         write_others(stage, self.repository, self.found, self.others, self.models, steps, self.notes, self.problems)
+        for model in self.models.values():
+            self._join_workflow(job, stage, model)
         if self.databases.blocks and (document := read_ps(stage)):
             blocks = {name: document.get(name, {}) | block for name, block in self.databases.blocks.items()}
             write_ps(stage, with_enough_partitions(document | blocks))
             self._protect_password(stage / PS_FILE)
+
+    def _join_workflow(self, job: Job, stage: Path, model: MigratedModel) -> None:
+        """Pair each version with its step, record what is wrong with that, and verify the two together."""
+        name, old = model.old.direct_name, model.old
+        steps = steps_feeding(old.name, self.found.others, is_alone=len(self.found.old) == 1)
+        if not (steps := [step for step in steps if step in self.others]):
+            return
+        served, numbers = served_version(stage, name), {}
+        if reason := obstacle(served, steps):
+            self.notes.append(f"update can't give {old.name} a new workflow. {reason}")
+        else:
+            step = self.found.others[steps[0]]
+            numbers = {n: step_version_for(step, n, is_current=n == served.number) for n in model.checkpoints}
+            pair(served, step.name, {number: own for number, own in numbers.items() if own is not None})
+        for version in versions_of(stage, name):
+            workflows = list(filter(None, (Workflow.of(version, step) for step in steps)))
+            problems = [problem for each in workflows for problem in step_settings(each.folder).get("problems", ())]
+            if numbers and numbers[version.number] is None:
+                problems.append(f"No file says which version of {steps[0]} {version} was trained with.")
+                self.notes.append(f"{problems[-1]} rollback won't serve it.")
+            if problems:
+                version.amend(problems=tuple(problems))
+            elif version == served:
+                for workflow in workflows:
+                    job.check_workflow(workflow, HugeCtrModel(model.current, model.options))
 
     def _protect_password(self, path: Path) -> None:
         """Whoever couldn't read it before still can't."""

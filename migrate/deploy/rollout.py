@@ -6,14 +6,15 @@ from dataclasses import dataclass, field
 
 from migrate.common.files import StrPath
 from migrate.common.reports import command_line
-from migrate.deploy.changeover import RESTART_NOTE, change_over
+from migrate.deploy.changeover import RESTART_NOTE, change_over, load_pairing, offer_workflow
 from migrate.deploy.engines import EngineMode
 from migrate.deploy.job import Job, Written
 from migrate.deploy.placement import HotKeys
 from migrate.deploy.repeats import repeated_version
+from migrate.deploy.successors import Successor
 from migrate.errors import CheckError, InputError, MachineError, MigrateError, os_errors_as
 from migrate.options import with_gpu_memory
-from migrate.repository.followers import forget_removed
+from migrate.repository.followers import check_workflow_files, forget_removed
 from migrate.repository.history import (
     changing,
     next_number,
@@ -24,11 +25,11 @@ from migrate.repository.history import (
     surplus_versions,
     unfinished_update,
 )
-from migrate.repository.staging import check_output, publish_version, remove_version, staging
+from migrate.repository.staging import publish_version, remove_version, staging
 from migrate.repository.versions import Version, served_version, served_versions, versions_of
 from migrate.runners.cpu import CpuRunner
-from migrate.sources.base import Source
-from migrate.sources.kinds import load_successor
+from migrate.sources.old_repository.pairing import pair
+from migrate.sources.old_repository.raw_request import Workflow
 from migrate.tables.redis.push import PushedTable
 from migrate.tables.store import file_store, open_store
 from migrate.triton.client import Connection
@@ -53,7 +54,7 @@ class Rollout:
 
     def add(
         self,
-        files: Source,
+        new: Successor,
         data: DataSet | None,
         engine: EngineMode,
         plugin_library: StrPath | None,
@@ -62,9 +63,8 @@ class Rollout:
     ) -> Written:
         """Write, verify and gate the next version, and publish it without serving it."""
         root, name = self.old.repository, self.old.name
-        check_output(root, files.folder)
         last = versions_of(root, name)[-1]
-        model, notes = load_successor(last, files)
+        model, notes = new.model, new.notes
         model.options = with_gpu_memory(model.options, gpu_memory)
         hot_keys = HotKeys(traffic, self.old if self.old.manifest.workflow else last)
         with staging(root, name) as stage:
@@ -77,8 +77,14 @@ class Rollout:
                 hot_keys,
             )
             staged = job.draft(name, next_number(root, name), model)
-            self.scored = _gate(staged, data) if data else None
+            new.add_workflow(staged)
+            _check_no_problems(staged, "A checkpoint doesn't mend that. Give update an export, with what it lacked.")
+            if (workflow := Workflow.of(staged, repository=root)) and (workflow.compiled or new.has_new_workflow):
+                job.check_workflow(workflow, model)
+            self.scored = _gate(staged, data, workflow) if data else None
             staged = job.place_rows()
+            if workflow and new.has_new_workflow:
+                self._pair(workflow.step)
             if same := repeated_version(staged, self.old):
                 job.drop_draft_for(same, may_build=same != self.old)
                 self.changed = same != self.old or self.resumed_from is not None
@@ -108,6 +114,8 @@ class Rollout:
                 self.loaded = change_over(self.connection, self.old, new, self.notes)
         elif not new.lacks_engine:
             open_store(new).check()
+            check_workflow_files(new)
+            offer_workflow(self.connection, self.old, new)
             promote(new)
             self.loaded = change_over(self.connection, self.old, new, self.notes)
         elif not new.target.can_reload:
@@ -121,6 +129,9 @@ class Rollout:
             )
         _check_engine(earlier, self.old)
         open_store(earlier).check()
+        _check_no_problems(earlier, f"Version {self.old.number} stays in service.")
+        check_workflow_files(earlier)
+        offer_workflow(self.connection, self.old, earlier)
         put_in_service(earlier)
         self.loaded = change_over(self.connection, self.old, earlier, self.notes)
         return earlier
@@ -159,6 +170,20 @@ class Rollout:
     def overlap_bytes(self, new: Version) -> int:
         return file_store(self.old).bytes + file_store(new).bytes
 
+    def _pair(self, step: str) -> None:
+        """Until a server has loaded this, its ensemble would put the old workflow in front of the new weights."""
+        was_unpaired = pair(self.old, step)
+        self.old = served_version(self.old.repository, self.old.name)
+        if self.connection and self.old.target.can_reload:
+            load_pairing(self.connection, self.old, step)
+        elif was_unpaired and self.old.target.can_reload:
+            raise MachineError(
+                f"{step} and its ensembles could not change their workflow safely. They now can, and give the same "
+                f"answers. Version {self.old.number} stays in service, since a running Triton must load them first.\n"
+                "Run this command again: at once if no Triton is running or with --url, or else after Triton has "
+                "polled or been restarted."
+            )
+
     def _resume(self) -> None:
         versions = versions_of(self.old.repository, self.old.name)
         self.old = next((version for version in versions if version.number == self.resumed_from), self.old)
@@ -180,12 +205,17 @@ def rollout_of(model: Version, command: str, url: str | None = None, timeout: fl
             yield Rollout(served, connection, start if start != served.number else None)
 
 
-def _gate(staged: Version, data: DataSet) -> DataScore:
+def _gate(staged: Version, data: DataSet, workflow: Workflow | None) -> DataScore:
     with closing(CpuRunner(staged, store := file_store(staged))) as runner:
-        scored = score(store, runner, data)
+        scored = score(store, runner, data, workflow)
     if not scored.passed:
         raise CheckError(f"{staged} failed on the data and was not published.\n\n{scored}")
     return scored
+
+
+def _check_no_problems(version: Version, advice: str) -> None:
+    if problems := version.manifest.problems:
+        raise CheckError(f"{version} would not serve its ensemble rightly. {' '.join(problems)}\n{advice}")
 
 
 def _check_engine(earlier: Version, current: Version) -> None:

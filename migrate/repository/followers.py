@@ -11,10 +11,11 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from migrate.common.checksums import checksum
 from migrate.common.files import replacing
 from migrate.common.json_files import read_json
 from migrate.common.text import listing
-from migrate.errors import InputError
+from migrate.errors import CheckError, InputError
 from migrate.repository.new_files import install, match_repository
 from migrate.repository.versions import DIRECT_SUFFIX, Version, versions_of
 from migrate.triton.config import CONFIG_FILE, read_config, serve_versions
@@ -27,9 +28,9 @@ CARRIED_STEP = "step"
 PARTIAL_VERSION = ".new-version"
 
 
-def adapter_folder(version: Version) -> Path | None:
+def adapter_folder(version: Version, repository: Path | None = None) -> Path | None:
     """The model that answers the old protocol for this one."""
-    folder = version.repository / version.name.removesuffix(DIRECT_SUFFIX)
+    folder = (repository or version.repository) / version.name.removesuffix(DIRECT_SUFFIX)
     return folder if version.name.endswith(DIRECT_SUFFIX) and (folder / ADAPTER_FILE).is_file() else None
 
 
@@ -39,12 +40,24 @@ def step_folder(version: Version) -> Path | None:
     return folder if record and (folder := version.repository / record.step).is_dir() else None
 
 
-def workflow_folder(version: Version) -> Path | None:
-    """The version of that step which belongs to this version."""
-    if (record := version.manifest.workflow) is None:
-        return None
-    own, carried = version.repository / record.step / str(record.version), version.folder / CARRIED_STEP
+def workflow_folder(version: Version, repository: Path | None = None) -> Path:
+    """The version of that step which belongs to this version. One that is staged needs its `repository`."""
+    record = version.manifest.workflow
+    assert record
+    own, carried = (repository or version.repository) / record.step / str(record.version), version.folder / CARRIED_STEP
     return carried if carried.is_dir() and not own.is_dir() else own
+
+
+def changed_workflow_files(version: Version) -> list[Path]:
+    if (record := version.manifest.workflow) is None or step_folder(version) is None:
+        return []
+    files = {workflow_folder(version) / name: digest for name, digest in record.checksums.items()}
+    return [path for path, digest in files.items() if not path.is_file() or checksum(path) != digest]
+
+
+def check_workflow_files(version: Version) -> None:
+    if changed := changed_workflow_files(version):
+        raise CheckError(f"The workflow of {version} is damaged. Missing or changed: {listing(changed)}.")
 
 
 def follower_folders(version: Version) -> list[Path]:
@@ -77,7 +90,7 @@ def follow(served: Sequence[Version]) -> None:
         follower = max(version_folders(adapter))
         for own in (adapter / str(version.number) for version in served):
             if not own.exists():
-                _copy_version(adapter / str(follower), own)
+                copy_version(adapter / str(follower), own)
         _serve(adapter, [*(version.number for version in served), follower])
     serve_steps(served)
 
@@ -163,7 +176,7 @@ def _serve(folder: Path, numbers: list[int]) -> None:
         serve_versions(folder / CONFIG_FILE, numbers)
 
 
-def _copy_version(source: Path, target: Path) -> None:
+def copy_version(source: Path, target: Path) -> None:
     partial = target.with_name(PARTIAL_VERSION)
     shutil.rmtree(partial, ignore_errors=True)
     shutil.copytree(source, partial, ignore=shutil.ignore_patterns("__pycache__"))
@@ -176,4 +189,4 @@ def _move_version(source: Path, target: Path) -> None:
     except OSError as error:
         if error.errno != errno.EXDEV:
             raise
-        _copy_version(source, target)
+        copy_version(source, target)

@@ -101,6 +101,10 @@ class WorkflowRecord(Record):
     version: int
     fingerprint: str | None
     """None where the workflow can't be read."""
+    slot_sizes: tuple[int, ...] | None = None
+    """Those that the user gave for the step alone, since the model adds no offsets."""
+    checksums: dict[str, str]
+    """Of a compiled step's settings and arrays, by path within its folder."""
 
 
 class Manifest(Record):

@@ -17,6 +17,7 @@ from migrate.common.text import counted, listing
 from migrate.errors import CheckError, InputError
 from migrate.repository.versions import Version
 from migrate.runners.base import Runner, conforming, predict_in_batches
+from migrate.sources.old_repository.raw_request import Workflow
 from migrate.tables.store import TableStore
 from migrate.verification.data_files import DataFiles, find_files
 from migrate.verification.metrics import auc, log_loss
@@ -67,6 +68,8 @@ class DataScore(Report):
     """False only where a gate failed. See `gated`."""
     files: int = 1
     notes: tuple[str, ...] = ()
+    through_workflow: bool | None = None
+    """Whether the data had raw columns, and so checked the model's NVTabular workflow too. None if it has none."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -115,8 +118,8 @@ class DataScore(Report):
         return f"{unjudged}, and the keys look WRONG in {doubt}" if self.suspects else unjudged
 
 
-def score(store: TableStore, runner: Runner, data: DataSet) -> DataScore:
-    from migrate.verification import parquet
+def score(store: TableStore, runner: Runner, data: DataSet, workflow: Workflow | None = None) -> DataScore:
+    from migrate.verification import parquet, raw_data
 
     version = store.version
     if version.manifest.source.onnx:
@@ -127,14 +130,28 @@ def score(store: TableStore, runner: Runner, data: DataSet) -> DataScore:
     manifest, files = version.manifest, parquet.open_files(data.files)
     if not (rows := sum(file.rows for file in files)):
         raise InputError(f"{data.path} has no rows.")
-    columns = parquet.find_columns(files, data.files.root, manifest, data.labels, data.dense, data.keys)
+    notes, root, is_raw = list(data.files.notes()), data.files.root, False
+    if workflow and workflow.compiled:
+        described = None if data.keys else parquet.described_columns(files, root)
+        is_described = bool(data.keys or (described and described.keys))
+        is_raw = raw_data.is_raw(workflow.compiled, files[0], is_described=is_described)
+    if workflow and workflow.compiled and is_raw:
+        keys = workflow.compiled.settings["cats"]
+        batches = raw_data.read_batches(files, raw_data.label_columns(files, root, manifest, data.labels), workflow)
+        notes.append(f"The data has raw columns, so it went through the workflow, {workflow}, on this machine.")
+    else:
+        columns = parquet.find_columns(files, root, manifest, data.labels, data.dense, data.keys)
+        keys, batches = columns.keys, parquet.read_batches(files, columns, manifest)
+        if workflow:
+            remedy = "Give raw columns to check it." if workflow.compiled else "It needs NVTabular to run."
+            notes.append(f"The data was taken as transformed, so the workflow, {workflow}, wasn't checked. {remedy}")
     audit = SlotAudit(store)
     served, unrounded, source = _Scores(version), _Scores(version), unrounded_source(version)
     with (
         source_graph(version, source) if source else nullcontext() as graph,
         progress("Scoring the data", rows) as advance,
     ):
-        for given, labels in parquet.read_batches(files, columns, manifest):
+        for given, labels in batches:
             inputs = conforming(given, manifest)
             audit.add(inputs)
             served.add(runner, inputs, labels)
@@ -147,11 +164,12 @@ def score(store: TableStore, runner: Runner, data: DataSet) -> DataScore:
     return DataScore(
         rows=rows,
         labels=tuple(scored),
-        slots=audit.scores(columns.keys),
+        slots=audit.scores(keys),
         min_auc=data.min_auc,
         passed=passed,
         files=len(data.files.paths),
-        notes=tuple(data.files.notes()),
+        notes=tuple(notes),
+        through_workflow=is_raw if workflow else None,
     )
 
 

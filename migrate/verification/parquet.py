@@ -61,7 +61,8 @@ def find_columns(
     if all(spec.holds_keys for spec in manifest.inputs):
         dense = ()
     if labels is None or dense is None or keys is None:
-        described = _described_columns(files, root)
+        if (described := described_columns(files, root)) is None:
+            raise InputError(f"{root / _METADATA_FILE} is missing, so name the columns: {_NAME_THEM}.")
         labels, keys = labels or described.labels, keys or described.keys
         dense = described.dense if dense is None else dense
     _check_key_count(keys, manifest)
@@ -99,18 +100,14 @@ def read_keys(
 
 def read_batches(files: list[ParquetFile], columns: Columns, manifest: Manifest) -> Iterator[tuple[Tensors, Array]]:
     """The model's inputs, and the label columns side by side. Small files share a batch where that changes no score."""
-    most = manifest.options.max_batch_size if manifest.mixes_samples else _BATCH_ROWS
+    most = batch_rows(manifest)
     inputs: list[Tensors] = []
     labels: list[Array] = []
     rows, widths = 0, None
     for file in files:
         for batch in file.batches(columns.names, most):
             dense = _side_by_side(batch, columns.dense, file.path)
-            labels.append(_side_by_side(batch, columns.labels, file.path))
-            if not np.isin(labels[-1], (0, 1)).all():
-                raise InputError(
-                    f"{file.path}: the label columns ({listing(columns.labels)}) should hold only 0 and 1."
-                )
+            labels.append(labels_in(batch, columns.labels, file.path))
             if (own := (dense.shape[1], labels[-1].shape[1])) != (widths := widths or own):
                 raise InputError(
                     f"{file.path} has lists of another length than earlier rows, in a dense or label column."
@@ -124,11 +121,21 @@ def read_batches(files: list[ParquetFile], columns: Columns, manifest: Manifest)
         yield join_rows(inputs), np.concatenate(labels)
 
 
-def _described_columns(files: list[ParquetFile], root: Path) -> Columns:
+def batch_rows(manifest: Manifest) -> int:
+    return manifest.options.max_batch_size if manifest.mixes_samples else _BATCH_ROWS
+
+
+def labels_in(batch: dict[str, Any], names: Sequence[str], file: Path) -> Array:
+    if not np.isin(labels := _side_by_side(batch, names, file), (0, 1)).all():
+        raise InputError(f"{file}: the label columns ({listing(names)}) should hold only 0 and 1.")
+    return labels
+
+
+def described_columns(files: list[ParquetFile], root: Path) -> Columns | None:
     firsts = {file.path.parent: file for file in reversed(files)}
     described = {path: firsts[folder] for folder in firsts if (path := _metadata_file(folder, root))}
     if not described:
-        raise InputError(f"{root / _METADATA_FILE} is missing, so name the columns: {_NAME_THEM}.")
+        return None
     (first, columns), *others = ((path, _columns_in(path, file)) for path, file in described.items())
     for path, other in others:
         if other != columns:

@@ -65,11 +65,11 @@ class ParquetFile:
 def numbers(column: Any, where: str, *, whole: bool = False) -> tuple[Array, Array]:
     """A column's values end to end, and how many each row has. With `whole` they are integers, and else floats."""
     counts = np.ones(len(column), np.int64)
-    column = _plain(column)
+    column = plain(column)
     if pa.types.is_struct(column.type) and [each.name for each in column.type] == _SPARK_VECTOR:
         column = _as_lists(column, where)
     if hasattr(column.type, "value_field") and not pa.types.is_map(column.type):
-        column, counts = _plain(column.flatten()), pc.list_value_length(column).fill_null(0).to_numpy()
+        column, counts = plain(column.flatten()), pc.list_value_length(column).fill_null(0).to_numpy()
     if column.null_count:
         raise InputError(f"{where} has nulls, which HugeCTR's reader doesn't take. Fill them first.")
     if not len(column):
@@ -83,7 +83,7 @@ def numbers(column: Any, where: str, *, whole: bool = False) -> tuple[Array, Arr
     return column.to_numpy(zero_copy_only=False), counts
 
 
-def _plain(column: Any) -> Any:
+def plain(column: Any) -> Any:
     column = column.storage if isinstance(column, pa.ExtensionArray) else column
     return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
 

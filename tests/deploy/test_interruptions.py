@@ -14,8 +14,7 @@ from migrate.diagnosis.rules import history
 from migrate.repository.versions import open_version
 from migrate.triton.config import read_config
 from tests.sources.old_repository.old import add_old_model
-from tests.support import graphs
-from tests.support.checkpoints import write_checkpoint
+from tests.support.ensembles import CLICKS, DAY, convert_day_1
 from tests.support.killing import Killer
 
 
@@ -63,19 +62,21 @@ def test_a_conversion_into_a_repository_that_exists(checkpoint, tmp_path):
     assert halves
 
 
-def test_an_update(migrated, tmp_path):
-    retrained = write_checkpoint(tmp_path / "retrained", graphs.dlrm(), seed=9)
-    seen = set()
-    for repo in killed_copies(migrated, ["update", None, retrained, "--keep", 3], "m_direct/4"):
+def test_an_update_with_a_new_workflow(tmp_path):
+    convert_day_1(tmp_path / "original", slot_sizes=None)
+    seen, days = set(), []
+    for repo in killed_copies(tmp_path / "original", ["update", None, DAY[2], "--keep", 1], "clicks_direct/2"):
+        days.append(CLICKS.predicted(repo))
         seen |= signs(repo)
         assert signs(repo) or list(repo.parent.iterdir()) == [repo]
-        served = migrate.update(repo, retrained, keep=3).served_version
-        assert not signs(repo)
+        served = migrate.update(repo, DAY[2], keep=1).served_version
+        assert (CLICKS.predicted(repo), signs(repo)) == (2, set())
         assert list(repo.parent.iterdir()) == [repo]
         assert not list(repo.rglob(".*"))
-        assert read_config(repo / "m/config.pbtxt").version_policy.specific.versions == [served, 999999]
-        assert {path.name for path in (repo / "m_direct").iterdir()} == {"2", "3", str(served), "config.pbtxt"}
-        assert open_version(repo).manifest.replaces == 3
+        for name in "clicks", "clicks_nvt":
+            assert read_config(repo / name / "config.pbtxt").version_policy.specific.versions == [served, 999999]
+        assert {path.name for path in (repo / "clicks_direct").iterdir()} == {str(served), "config.pbtxt"}
+    assert (days, set(days)) == (sorted(days), {1, 2})
     assert seen == {"command-interrupted", "versions-at-odds"}
 
 

@@ -178,7 +178,7 @@ def test_bad_usage(repo, words, message):
 
 def test_every_rule_has_a_fixture():
     in_own_tests = {"batching-changes-scores", "server-out-of-date", "model-not-loaded", "redis-hash-size"}
-    in_own_tests |= {"command-interrupted", "versions-at-odds"}
+    in_own_tests |= {"command-interrupted", "versions-at-odds", "problem-recorded", "workflow-unpaired"}
     assert {each[0] for each in (*FAULTS, *logs.FAILING)} | in_own_tests == {rule.id for rule in RULES}
 
 

@@ -13,6 +13,7 @@ from tests.support import graphs
 from tests.support.cases import assert_same
 from tests.support.checkpoints import snapshot, write_checkpoint
 from tests.support.converting import convert
+from tests.support.ensembles import CLICKS, update_to
 from tests.support.triton import serving
 
 FIXTURE = Path(__file__).with_name("format_1")
@@ -77,3 +78,16 @@ def test_rounded_rows_verify_answer_and_update_as_they_did(name, checkpoint, rep
 def test_options_that_the_first_release_would_drop_need_format_2(option, checkpoint, repo):
     convert(checkpoint, repo, **option)
     assert open_version(repo, "m").manifest.format_version == (2 if option else 1)
+
+
+def test_an_ensemble_keeps_each_workflow_with_its_weights(repo):
+    """It was converted from day 1 and updated to day 2, each with its own slot sizes."""
+    shutil.copytree(FIXTURE.with_name("format_2") / "ensemble/repository", repo)
+    (repo / "clicks_ens/1").mkdir(exist_ok=True)  # Git keeps no empty folder.
+    assert migrate.verify(repo).passed
+    assert migrate.rollback(repo).served_version == CLICKS.predicted(repo) == 1
+    assert CLICKS.predicted(repo, model_version=2) == 2
+    with serving(repo) as server:
+        assert CLICKS.predicted(repo, url=server.http_url) == 1
+        assert update_to(2, repo, keep=2, url=server.http_url).removed_versions == (2,)
+        assert CLICKS.predicted(repo, url=server.http_url) == 2

@@ -9,6 +9,7 @@ from migrate.diagnosis.findings import Problem
 from migrate.diagnosis.models import manifest_error
 from migrate.diagnosis.rules.base import Rules
 from migrate.errors import MigrateError
+from migrate.repository.followers import changed_workflow_files
 from migrate.repository.ps_binding import entry_name, has_own_entry, stands_alone
 from migrate.repository.ps_config import read_ps
 from migrate.repository.versions import PLAN_FILE, PS_FILE
@@ -26,7 +27,7 @@ def files_changed(case: Case) -> Iterator[Problem]:
         for version in model.written:
             if error := manifest_error(version):
                 yield Problem(model.name, error, fix)
-            elif changed := changed_files(version):
+            elif changed := [*changed_files(version), *changed_workflow_files(version)]:
                 yield Problem(model.name, f"Missing or changed since the conversion: {listing(changed)}.", fix)
 
 

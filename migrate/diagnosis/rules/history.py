@@ -1,4 +1,4 @@
-"""What a convert, update, rollback or build leaves when it is killed."""
+"""What earlier commands left: a job that was killed, a recorded problem, a workflow apart from its weights."""
 
 from collections.abc import Iterator
 
@@ -7,10 +7,12 @@ from migrate.diagnosis.case import Case
 from migrate.diagnosis.findings import Problem
 from migrate.diagnosis.rules.base import Rules
 from migrate.errors import InputError
-from migrate.repository.followers import disagreements
+from migrate.repository.followers import adapter_folder, disagreements
 from migrate.repository.history import is_being_changed
 from migrate.repository.recovery import leftovers
 from migrate.repository.staging import abandoned_stages
+from migrate.sources.old_repository.ensembles import could_mix_days
+from migrate.sources.old_repository.standalone.old_protocol import SCORES
 
 rules = Rules()
 
@@ -39,3 +41,25 @@ def versions_at_odds(case: Case) -> Iterator[Problem]:
             causes = [str(error)]
         if causes and not is_being_changed(model.converted[-1]):
             yield Problem(model.name, " ".join(causes), fix)
+
+
+@rules.add("problem-recorded", "error")
+def problem_recorded(case: Case) -> Iterator[Problem]:
+    fix = "Mend that, then give the old repository to update, or convert it into an empty folder."
+    for model, version in case.converted:
+        for problem in version.manifest.problems:
+            yield Problem(model.name, f"convert found a problem with version {version.number}. {problem}", fix)
+
+
+@rules.add("workflow-unpaired", "warning")
+def workflow_unpaired(case: Case) -> Iterator[Problem]:
+    for _, version in case.converted:
+        record, adapter = version.manifest.workflow, adapter_folder(version)
+        for model in case.models:
+            if record and adapter and could_mix_days(model.config, record.step, adapter.name):
+                cause = (
+                    f"It calls {record.step} and then {adapter.name}. During an update or a rollback, one day's ids "
+                    "could meet the other day's weights."
+                )
+                fix = f"Put one step in place of the two: {record.step}, with only its output {SCORES} mapped."
+                yield Problem(model.name, cause, fix)

@@ -22,7 +22,7 @@ from migrate.sources.hugectr.model import TrainedModel, interface
 from migrate.sources.hugectr.preflight import preflight
 from migrate.sources.hugectr.reference import ReferenceRunner
 from migrate.sources.hugectr.sample_requests import sample_requests
-from migrate.sources.hugectr.successor import load_successor
+from migrate.sources.hugectr.successor import load_successor, successor_options
 
 
 class HugeCtrModel:
@@ -44,9 +44,7 @@ class HugeCtrModel:
 
     @classmethod
     def successor(cls, last: Version, source: Source) -> tuple["HugeCtrModel", list[str]]:
-        options = last.manifest.options
-        if source.allow_dynamic_dump:
-            options = options.model_copy(update={"allow_dynamic_dump": True})
+        options = successor_options(last, source)
         checkpoint, notes = load_successor(last, source, options)
         return cls(checkpoint, options), notes
 

@@ -18,7 +18,15 @@ from migrate.sources.hugectr.model import interface
 from migrate.sources.hugectr.preflight import preflight
 
 
-def load_successor(last: Version, source: Source, options: Options) -> tuple[Checkpoint, list[str]]:
+def successor_options(last: Version, source: Source) -> Options:
+    options = last.manifest.options
+    return options.model_copy(update={"allow_dynamic_dump": True}) if source.allow_dynamic_dump else options
+
+
+def load_successor(
+    last: Version, source: Source, options: Options, *, resized: bool = False
+) -> tuple[Checkpoint, list[str]]:
+    """`resized` lets the slots have other sizes, since a new workflow gives clients the keys that go with them."""
     manifest, notes = last.manifest, []
     if manifest.source.graph_given and not (source.graph or source.train_script) and source.folder.is_dir():
         _check_graph_still_holds(last, source.folder)
@@ -27,8 +35,9 @@ def load_successor(last: Version, source: Source, options: Options) -> tuple[Che
     checkpoint = load_checkpoint(source, options)
     if notes and manifest.source.train_script:
         checkpoint = _with_the_same_script(checkpoint, last)
-    _check_interface(last, checkpoint)
-    _check_keys_still_fit(last, checkpoint)
+    _check_interface(last, checkpoint, resized)
+    if not resized:
+        _check_keys_still_fit(last, checkpoint)
     return checkpoint, notes + preflight(checkpoint, options, with_advice=False)
 
 
@@ -53,7 +62,7 @@ def _with_the_same_script(checkpoint: Checkpoint, last: Version) -> Checkpoint:
     )
 
 
-def _check_interface(last: Version, checkpoint: Checkpoint) -> None:
+def _check_interface(last: Version, checkpoint: Checkpoint, resized: bool) -> None:
     manifest, model = last.manifest, checkpoint.model
     inputs, outputs = interface(model, manifest.options)
     old = read_graph(read_json(last.folder / GRAPH_FILE), GRAPH_FILE, manifest.options.nnz_per_slot, check_keys=False)
@@ -64,14 +73,14 @@ def _check_interface(last: Version, checkpoint: Checkpoint) -> None:
         "keys per slot": tuple([list(each.nnz_per_slot) for each in graph.inputs.sparse] for graph in (old, new)),
         "batch-dependent scores": (manifest.mixes_samples, model.mixes_samples),
     }
-    if old.reader.slot_sizes_certain and new.reader.slot_sizes_certain:
+    if old.reader.slot_sizes_certain and new.reader.slot_sizes_certain and not resized:
         facts["slot offsets"] = tuple(
             list(graph.inputs.slot_offsets(graph.reader.slot_sizes).values()) for graph in (old, new)
         )
     sizes = tuple(
         [list(layer.slot_sizes) for layer in graph.embedding_layers if layer.slot_sizes] for graph in (old, new)
     )
-    if manifest.options.slot_sizes and all(sizes):
+    if manifest.options.slot_sizes and all(sizes) and not resized:
         facts["the embeddings' slot_size_array"] = sizes
     if None not in (old.reader.dense_log1p, new.reader.dense_log1p):
         facts["log(x+1) in the reader"] = (old.reader.dense_log1p, new.reader.dense_log1p)

@@ -47,9 +47,9 @@ class Adapter:
     layout: Layout
 
 
-def read_adapter(version: Version) -> Adapter | None:
-    """The adapter in front of this converted model."""
-    if (folder := adapter_folder(version)) is None:
+def read_adapter(version: Version, repository: Path | None = None) -> Adapter | None:
+    """The adapter in front of this converted model. A staged version needs the repository that it is for."""
+    if (folder := adapter_folder(version, repository)) is None:
         return None
     settings = parse(_AdapterFile, read_json(folder / ADAPTER_FILE), str(folder / ADAPTER_FILE))
     return Adapter(

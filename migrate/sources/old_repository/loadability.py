@@ -14,6 +14,11 @@ _GONE = {
 }
 
 
+def ensemble_fault(ensemble: TritonModel, models: Models) -> str | None:
+    faults = " ".join(dict.fromkeys(model_faults(ensemble, models)))
+    return f"The ensemble {ensemble.name} can't load. {faults}" if faults else None
+
+
 def model_faults(model: TritonModel, models: Models, callers: tuple[str, ...] = ()) -> Iterator[str]:
     """Its own, and those of every model that it calls."""
     if model.config_error or model.name in callers:

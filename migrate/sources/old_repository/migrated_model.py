@@ -80,9 +80,13 @@ def _load_version(
     used = [path for path in (found.graph, found.dense, *(found.sparse or ())) if path]
     shown = (path.name if path.parent == source.folder else path for path in used)
     notes.append(f"Version {number} is made from {listing(shown)}.")
-    # A graph that lies with its weights is expected to lie with the next ones too, when `update` is given them.
-    beside = found.graph is not None and found.graph.parent == source.folder
-    return replace(checkpoint, graph_given=bool(files.graph or files.train_script) or not beside)
+    return with_graph_expected(checkpoint, source, files)
+
+
+def with_graph_expected(checkpoint: Checkpoint, source: Source, given: Source) -> Checkpoint:
+    """A graph that lies with its weights is expected to lie with the next ones too, when `update` is given them."""
+    beside = (graph := checkpoint.source.graph) is not None and graph.parent == source.folder
+    return replace(checkpoint, graph_given=bool(given.graph or given.train_script) or not beside)
 
 
 def served_checkpoint(

@@ -16,6 +16,9 @@ from migrate.sources.old_repository.standalone.old_protocol import INPUTS, Reque
 from migrate.triton.client import Connection
 from migrate.triton.config import CONFIG_FILE, read_config
 
+_ACCEPTED = {"f": ("fiub", "numbers"), "b": ("biu", "booleans"), "O": ("OSU", "strings")}
+_ACCEPTED |= dict.fromkeys("iu", ("iu", "integers"))
+
 
 def is_old_request(arrays: Mapping[str, ArrayLike], version: Version) -> bool:
     fits = all(spec.name in arrays for spec in version.manifest.inputs)
@@ -23,14 +26,14 @@ def is_old_request(arrays: Mapping[str, ArrayLike], version: Version) -> bool:
 
 
 class OldRequest:
-    def __init__(self, arrays: Mapping[str, ArrayLike], version: Version) -> None:
-        adapter = read_adapter(version)
+    def __init__(self, arrays: Mapping[str, ArrayLike], version: Version, adapter: Adapter | None = None) -> None:
+        adapter = adapter or read_adapter(version)
         if adapter is None:
             raise InputError(
                 f"The inputs are in the old protocol, but {version.name} was not migrated from an old repository. "
                 f"It takes: {listing(repr(spec.name) for spec in version.manifest.inputs)}."
             )
-        self.name, self._adapter, self._version = adapter.name, adapter, version
+        self.name, self.output, self._adapter, self._version = adapter.name, adapter.output, adapter, version
         self._arrays = _in_wire_types(arrays, adapter)
         try:
             self.inputs = conforming(Translator(adapter.layout).inputs(*self._arrays.values()), version.manifest)
@@ -39,11 +42,11 @@ class OldRequest:
 
     def reply(self, outputs: Tensors) -> Tensors:
         """The old protocol's form of the converted model's `outputs`."""
-        return {self._adapter.output: scores([outputs[name] for name in self._adapter.layout.outputs]).reshape(-1)}
+        return {self.output: scores([outputs[name] for name in self._adapter.layout.outputs]).reshape(-1)}
 
     def outputs_of(self, reply: Mapping[str, ArrayLike]) -> Tensors:
         """The reverse of `reply`."""
-        name, rows = self._adapter.output, row_count(self.inputs)
+        name, rows = self.output, row_count(self.inputs)
         widths = {spec.name: spec.width for spec in self._version.manifest.outputs}
         ends = np.cumsum([widths[output] for output in self._adapter.layout.outputs])
         if np.size(reply.get(name, ())) != rows * ends[-1]:
@@ -58,7 +61,7 @@ class OldRequest:
         batching = read_config(self._version.repository / self.name / CONFIG_FILE).max_batch_size > 0
         arrays = {name: array[None] if batching else array for name, array in self._arrays.items()}
         with closing(Connection(url)) as connection:
-            return connection.infer(self.name, arrays, [self._adapter.output], number)
+            return connection.infer(self.name, arrays, [self.output], number)
 
 
 def _in_wire_types(arrays: Mapping[str, ArrayLike], adapter: Adapter) -> Tensors:
@@ -68,21 +71,28 @@ def _in_wire_types(arrays: Mapping[str, ArrayLike], adapter: Adapter) -> Tensors
     if missing := [name for name in INPUTS if name not in given]:
         raise InputError(f"A request in the old protocol lacks {listing(missing)}. It has: {listing(arrays)}.")
     types = ("float32", adapter.key_dtype, "int32")
-    return {name: _cast(name, given[name], dtype) for name, dtype in zip(INPUTS, types, strict=True)}
+    return {
+        name: cast(name, given[name], dtype, "its type in the old protocol").reshape(-1)
+        for name, dtype in zip(INPUTS, types, strict=True)
+    }
 
 
-def _cast(name: str, value: ArrayLike, dtype: str) -> Array:
-    """A key or pointer that a cast would change is refused."""
+def cast(name: str, value: ArrayLike, dtype: str, role: str) -> Array:
+    """A key or pointer that a cast would change is refused. The type "object" is for strings, which become bytes."""
     try:
-        array = np.asarray(value).reshape(-1)
+        array = np.atleast_1d(value)
     except ValueError:
         raise InputError(f"{name} has rows of different lengths; expected one flat array.") from None
-    is_dense = dtype == "float32"
-    if array.size and array.dtype.kind not in ("fiub" if is_dense else "iu"):
-        raise InputError(f"{name} is {array.dtype}; expected {'numbers' if is_dense else 'integers'}.")
-    if array.size and not is_dense:
+    kinds, expected = _ACCEPTED[np.dtype(dtype).kind]
+    items = array.reshape(-1).tolist() if dtype == "object" else []
+    if array.size and (array.dtype.kind not in kinds or not all(isinstance(item, str | bytes) for item in items)):
+        raise InputError(f"{name} is {array.dtype}; expected {expected}.")
+    if dtype == "object":
+        texts = [item.encode(errors="replace") if isinstance(item, str) else item for item in items]
+        return np.array(texts, object).reshape(array.shape)
+    if array.size and np.dtype(dtype).kind in "iu":
         limits = np.iinfo(dtype)
         if not limits.min <= int(array.min()) <= int(array.max()) <= limits.max:
-            raise InputError(f"{name} has values that don't fit {dtype}, its type in the old protocol.")
+            raise InputError(f"{name} has values that don't fit {dtype}, {role}.")
     with np.errstate(over="ignore"):
         return array.astype(dtype)

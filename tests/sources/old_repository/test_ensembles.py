@@ -42,7 +42,9 @@ def test_a_broken_step_with_its_workflow_is_replaced(old, new):
     assert not any("from migrate" in path.read_text() for path in new.glob("m_nvt/1/*.py"))
     assert (step_settings(new)["cats"], step_settings(new)["slot_sizes"]) == (CATS, [8, 5, 6])
     assert read_config(new / "m_nvt/config.pbtxt").HasField("dynamic_batching")
-    assert (new / "m_ens/config.pbtxt").read_text() == (old / "m_ens/config.pbtxt").read_text()
+    was, now = (read_config(each / "m_ens/config.pbtxt") for each in (old, new))
+    assert (now.input, now.output) == (was.input, was.output)
+    assert [dict(step.output_map) for step in now.ensemble_scheduling.step] == [{"SCORES": "OUTPUT0"}]
     assert (new / "m_ens/1").is_dir()
 
 
@@ -94,7 +96,9 @@ def test_an_ensemble_that_cannot_load_is_explained_and_exits_1(old, new, files, 
     result = cli("convert", old, "-o", new, "--engine", "skip")
     assert result.exit_code == 1
     assert has(result.stdout.splitlines(), "Problem:", cause)
-    assert migrate.verify(new).passed
+    verified = migrate.verify(new)
+    assert (verified.comparison.passed, verified.passed) == (True, False)
+    assert has(verified.problems, cause)
 
 
 def test_an_ensemble_waits_for_its_own_model(old, new):

@@ -120,6 +120,7 @@ def _settings(
     return {
         "cats": cats,
         "conts": conts,
+        "cardinalities": [count for _, count in counts],
         "slot_sizes": choose_slot_sizes(workflow.folder, counts, consumer, notes),
         "slot_columns": consumer.slot_columns,
         "slot_widths": [width for table in consumer.layout.tables for width in table.widths],

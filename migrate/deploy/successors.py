@@ -1,0 +1,56 @@
+"""The next version of a model: its weights and, for a migrated model, the workflow that they belong with."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from migrate.errors import InputError
+from migrate.options import WorkflowHash, make_options
+from migrate.repository.followers import adapter_folder
+from migrate.repository.staging import check_output
+from migrate.repository.versions import Version, versions_of
+from migrate.sources.base import Source, SourceModel
+from migrate.sources.foreign_options import check_for_hugectr
+from migrate.sources.hugectr.source_model import HugeCtrModel
+from migrate.sources.kinds import load_successor
+from migrate.sources.old_repository.exports import Retraining, read_retraining
+from migrate.sources.old_repository.next_step import add_step
+from migrate.sources.old_repository.workflow.step_config import step_options
+
+
+@dataclass(frozen=True)
+class Successor:
+    served: Version
+    model: SourceModel
+    notes: list[str]
+    retraining: Retraining | None = None
+    workflow_hash: WorkflowHash | None = None
+
+    @classmethod
+    def read(
+        cls, served: Version, files: Source, slot_sizes: Sequence[int] | None, workflow_hash: WorkflowHash | None
+    ) -> "Successor":
+        check_output(served.repository, files.folder)
+        # After a rollback, the newest version's slot sizes may belong to a workflow that is withdrawn.
+        last = served if served.manifest.workflow else versions_of(served.repository, served.name)[-1]
+        sizes, hashing = make_options(slot_sizes=slot_sizes).slot_sizes, step_options(workflow_hash, None).workflow_hash
+        if adapter_folder(served) and not files.is_onnx:
+            check_for_hugectr(files)
+            new = read_retraining(served, last, files, sizes)
+            return cls(served, HugeCtrModel(new.checkpoint, new.options), new.notes, new, hashing)
+        if hashing or sizes not in (None, last.manifest.options.slot_sizes):
+            raise InputError(
+                f"--slot-sizes and --workflow-hash change only with a workflow, and {served.name} has none. "
+                "Convert the checkpoint under another --name."
+            )
+        return cls(served, *load_successor(last, files))
+
+    @property
+    def has_new_workflow(self) -> bool:
+        return bool(self.retraining and self.retraining.step)
+
+    def add_workflow(self, staged: Version) -> None:
+        """The new one, or else the one being served, with whatever is wrong with it."""
+        if self.retraining and self.has_new_workflow:
+            self.notes.extend(add_step(staged, self.served, self.retraining, self.workflow_hash))
+        elif (manifest := self.served.manifest).workflow or manifest.problems:
+            staged.amend(workflow=manifest.workflow, problems=manifest.problems)
