@@ -87,9 +87,9 @@ def read_keys(
     if not manifest.slots:
         raise InputError("The model has no slots for Parquet columns to fill. Give its inputs as .npz files.")
     if keys is None:
-        if not _metadata_file(files[0].path.parent, root):
+        if (described := described_columns(files, root)) is None:
             raise InputError(f"{root / _METADATA_FILE} is missing, so name a column for each slot with --key-columns.")
-        keys = _described_columns(files, root).keys
+        keys = described.keys
     _check_key_count(keys, manifest)
     columns = Columns((), (), [without_marks(name) for name in keys])
     for file in files:
