@@ -1,4 +1,4 @@
-"""`capture`: a complete graph from a training script."""
+"""`capture`: a complete graph from a training script or notebook."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -26,22 +26,31 @@ class Capture(Report):
         weights = "" if self.dense_bytes is None else f", for a dense file of {self.dense_bytes:,} bytes"
         yield f"Wrote {self.graph}: {counted(self.layers, 'layer')}{weights}."
         yield from noted(self.notes)
+        if self.dense_bytes is None:
+            return
         yield "Next:"
         yield Command(command_line("hps-migrate", "convert", "CHECKPOINT", "-o", "REPO", "--graph", self.graph))
 
 
 def capture(
-    script: StrPath, output: StrPath, args: Sequence[str] = (), *, nodes: int = 1, timeout: float = 120
+    script: StrPath,
+    output: StrPath,
+    args: Sequence[str] = (),
+    *,
+    nodes: int = 1,
+    timeout: float = 120,
+    model: int | str | None = None,
 ) -> Capture:
-    """Run a training script against a recording stand-in for HugeCTR, and write its graph.
+    """Run a training script or notebook against a recording stand-in for HugeCTR, and write its graph.
 
-    This runs the script's code, in a child process. It trains nothing and needs no GPU.
+    This runs the script's code, in a child process. It trains nothing and needs no GPU. Where it builds several
+    models, `model` is the number or name of the one to take.
     """
     source, target = absolute(script), absolute(output)
     check_output_file(target, "--output", "JSON", (".json", ".txt"))
     if target.exists() and not _is_replaceable(target):
         raise InputError(f"{target} exists, and capture didn't write it. Remove it, or choose another output.")
-    recording = record_script(source, args, nodes=nodes, timeout=timeout)
+    recording = record_script(source, args, nodes=nodes, timeout=timeout, model=model)
     with os_errors_as(MachineError, f"write {target}"):
         replace_text(target, format_graph(recording.graph))
 

@@ -154,6 +154,7 @@ def convert(
     sparse: StrPath | Sequence[StrPath] | None = None,
     ntp: StrPath | None = None,
     train_script: StrPath | None = None,
+    train_model: int | str | None = None,
     allow_dynamic_dump: bool = False,
     ps: StrPath | None = None,
     slot_sizes: Sequence[int] | None = None,

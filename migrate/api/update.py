@@ -89,6 +89,7 @@ def update(
     sparse: StrPath | Sequence[StrPath] | None = None,
     ntp: StrPath | None = None,
     train_script: StrPath | None = None,
+    train_model: int | str | None = None,
     allow_dynamic_dump: bool = False,
     slot_sizes: Sequence[int] | None = None,
     workflow_hash: WorkflowHash | None = None,

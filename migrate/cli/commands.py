@@ -104,10 +104,11 @@ _command(
 )
 _command(
     "capture",
-    "Write a complete graph from a training script.",
-    Argument("script", Path, "TRAIN.py", "The training script. It is run.", REQUIRED),
+    "Write a complete graph from a training script or notebook.",
+    Argument("script", Path, "TRAIN.py", "The training script or notebook. It is run.", REQUIRED),
     output("GRAPH.json", "The graph to write."),
     Argument("args", list[str], "[-- ARGS]", "The script's arguments."),
+    Option("model", str, "MODEL", "Which model to take, by number or name, if it builds several."),
     Option("nodes", int, "N", "How many MPI ranks the script should see.", 1),
     Option("timeout", float, "SECONDS", "How long the script may run.", 120),
 )

@@ -31,7 +31,8 @@ CHECKPOINT_FILES = (
         "a stand-in table, also as TABLE=PATH.",
     ),
     Option("ntp", Path, "FILE", "BatchNorm's .ntp.json file."),
-    Option("train_script", Path, "FILE", "Run this training script to capture the graph."),
+    Option("train_script", Path, "FILE", "Run this training script or notebook to capture the graph."),
+    Option("train_model", str, "MODEL", "Which model to take, by number or name, if --train-script builds several."),
     DYNAMIC_DUMP,
 )
 PS = Option("ps", Path, "FILE", "The ps.json of an old repository or of an HPS_TRT graph. Default: found.")

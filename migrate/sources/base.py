@@ -43,6 +43,7 @@ class Source:
     max_bag_size: int | None = None
     request: Path | Mapping[str, Any] | None = None
     """From --input."""
+    train_model: int | str | None = None
 
     @property
     def is_onnx(self) -> bool:
@@ -62,6 +63,8 @@ class Source:
         least, most = arguments.get("min_table_size"), arguments.get("max_bag_size")
         if most is not None and not (isinstance(most, Integral) and 0 < int(most) <= _LONGEST_BAG):
             raise InputError(f"--max-bag-size should be a whole number from 1 to {_LONGEST_BAG:,}, not {most}.")
+        if arguments.get("train_model") is not None and "train_script" not in named:
+            raise InputError("--train-model chooses among the models of --train-script. Pass that too.")
         return cls(
             absolute(arguments["source"]),
             arguments.get("iteration"),
@@ -71,6 +74,7 @@ class Source:
             min_table_size=None if least is None else parse_size(least, "--min-table-size"),
             max_bag_size=None if most is None else int(most),
             request=request if isinstance(request, Mapping | None) else absolute(request),
+            train_model=arguments.get("train_model"),
             **named,
         )
 

@@ -39,14 +39,15 @@ class Checkpoint:
     """Why it is refused, unless the user vouches for its dump."""
 
 
-def load_checkpoint(source: Source, options: Options) -> Checkpoint:
+def load_checkpoint(source: Source, options: Options, earlier: Any = None) -> Checkpoint:
+    """`earlier` is the last version's graph, which says which of a training script's models to take."""
     with os_errors_as(InputError, "read the checkpoint"):
         if not source.folder.is_dir():
             state = "is not a folder" if source.folder.exists() else "doesn't exist"
             raise InputError(f"{source.folder} {state}. Name the folder that holds the checkpoint.")
         snapshot = find_snapshot(source.folder, source.dense, source.iteration)
         graph_path = source.graph or find_graph(source.folder)
-        document, origin, notes = _graph_document(source, graph_path)
+        document, origin, notes = _graph_document(source, graph_path, earlier)
         graph, settled = settle_projection_dim(read_graph(document, origin, options.nnz_per_slot), snapshot.dense)
         ntp = source.ntp or snapshot.dense.with_name(f"{snapshot.dense.name}.ntp.json")
         weights = read_weights(graph, snapshot.dense, ntp)
@@ -73,7 +74,7 @@ def load_checkpoint(source: Source, options: Options) -> Checkpoint:
     return Checkpoint(found, document, graph, graph_given, model, name, all_notes, tuple(loaded.dynamic_dumps))
 
 
-def _graph_document(source: Source, saved: Path | None) -> tuple[Any, str, Sequence[str]]:
+def _graph_document(source: Source, saved: Path | None, earlier: Any) -> tuple[Any, str, Sequence[str]]:
     if source.train_script is None:
         if saved is None:
             scripts = sorted(source.folder.glob("*.py"))
@@ -87,7 +88,13 @@ def _graph_document(source: Source, saved: Path | None) -> tuple[Any, str, Seque
 
     from migrate.sources.hugectr.capture import disagreements, record_script
 
-    recording = record_script(source.train_script, read_only=[source.folder])
+    recording = record_script(
+        source.train_script,
+        read_only=[source.folder],
+        model=source.train_model,
+        model_flag="--train-model",
+        earlier=earlier,
+    )
     if saved is not None and (differences := disagreements(recording.graph, read_json(saved))):
         lines = "".join(f"\n  {difference}" for difference in differences)
         raise InputError(f"{source.train_script} builds another model than {saved} describes:{lines}")

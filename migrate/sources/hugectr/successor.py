@@ -32,7 +32,7 @@ def load_successor(
         _check_graph_still_holds(last, source.folder)
         source = replace(source, graph=last.folder / GRAPH_FILE)
         notes.append(f"Used the graph of {last}. If the network has changed, pass --graph or --train-script.")
-    checkpoint = load_checkpoint(source, options)
+    checkpoint = load_checkpoint(source, options, read_json(last.folder / GRAPH_FILE) if source.train_script else None)
     if notes and manifest.source.train_script:
         checkpoint = _with_the_same_script(checkpoint, last)
     _check_interface(last, checkpoint, resized)

@@ -39,7 +39,7 @@ def source_of(model: OldModel, number: int, given: Source, notes: list[str]) -> 
     """The files of one version. Those in `given` win: the graph for every version, the weights for the one served."""
     folder, current = model.versions[number], number == model.served[-1]
     own = replace(given, folder=folder) if current else Source(folder, None, given.graph)
-    own = replace(own, train_script=given.train_script)
+    own = replace(own, train_script=given.train_script, train_model=given.train_model)
     named = _named_files(model, own)
     home = _version_named(model, named.dense)
     dense = same_name if (same_name := folder / PurePosixPath(named.dense or ".").name).is_file() else None

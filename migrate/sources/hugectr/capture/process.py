@@ -10,11 +10,12 @@ import tempfile
 import threading
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from migrate.errors import MachineError, os_errors_as
+from migrate.sources.hugectr.capture.notebook import Notebook
 
 # By path, so that the child doesn't import `migrate` and the script keeps that name for its own use.
 _BOOTSTRAP = """
@@ -34,10 +35,17 @@ class Run:
     warnings: list[str]
     failure: str | None
     """Where and why the script stopped early."""
+    wants_arguments: bool
+    missing: list[str]
+    """Packages that it imports and that aren't installed."""
+    skipped: list[str]
+    """Where and why statements were skipped."""
     stderr: str
 
 
-def run_child(script: Path, args: Sequence[str], nodes: int, timeout: float, read_only: Sequence[Path]) -> Run:
+def run_child(
+    script: Path, notebook: Notebook | None, args: Sequence[str], nodes: int, timeout: float, read_only: Sequence[Path]
+) -> Run:
     timeout_message = f"it was still running at the time limit of {timeout:g} seconds"
     with (
         os_errors_as(MachineError, f"run {script}"),
@@ -46,6 +54,7 @@ def run_child(script: Path, args: Sequence[str], nodes: int, timeout: float, rea
         scratch = Path(name).resolve()
         job = {
             "script": str(script),
+            "cells": [asdict(cell) for cell in notebook.cells] if notebook else None,
             "args": list(args),
             "nodes": nodes,
             "caller_folder": str(Path.cwd()),
@@ -60,7 +69,7 @@ def run_child(script: Path, args: Sequence[str], nodes: int, timeout: float, rea
         reports = [json.loads(path.read_bytes()) for path in sorted(scratch.glob("reports/*.json"))]
 
     failure = None
-    if reported := next((report["failure"] for report in reports if report["failure"]), None):
+    if reported := next((report["failure"] for report in reports if report["failure"] and not report["script"]), None):
         failure = f"{reported['place'] or script}: {reported['message']}"
     elif status is None:
         failure = f"{script}: {timeout_message}"
@@ -68,12 +77,27 @@ def run_child(script: Path, args: Sequence[str], nodes: int, timeout: float, rea
         failure = f"{script}: it was ended by signal {-status} ({signal.strsignal(-status)})"
     elif status:
         failure = f"{script}: it exited with status {status}"
+    models = {model["order"]: model for report in reports for model in _models_of(report)}
     return Run(
-        models=[model for report in reports for model in report["models"]],
+        models=sorted(models.values(), key=lambda model: model["order"]),
         warnings=[warning for report in reports for warning in report["warnings"]],
         failure=failure,
+        wants_arguments=any(report["failure"]["wants_arguments"] for report in reports if report["failure"]),
+        missing=sorted({package for report in reports for package in report["missing"]}),
+        skipped=[problem for report in reports for problem in report["skipped"]],
         stderr=stderr.replace(str(scratch / "mirror"), ""),
     )
+
+
+def _models_of(report: dict[str, Any]) -> list[dict[str, Any]]:
+    """A script that a notebook starts fails alone, so its failure is a problem of its own models."""
+    models: list[dict[str, Any]] = report["models"]
+    if (script := report["script"]) and (failure := report["failure"]):
+        problem = f"{failure['place'] or script['place']}: {failure['message']}"
+        models = [
+            model | {"problem": model.get("problem") or problem} for model in models or [script | {"graph": None}]
+        ]
+    return models
 
 
 def _execute(scratch: Path, timeout: float) -> tuple[int | None, str]:

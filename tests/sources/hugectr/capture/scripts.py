@@ -54,5 +54,9 @@ def by_top(graph):
     return {t[0] if isinstance(t, list) else t: layer for t, layer in zip(tops, graph["layers"], strict=True)}
 
 
+def width(recording):
+    return by_top(recording.graph)["logit"]["fc_param"]["num_output"]
+
+
 def recorder(folder):
     return lambda body, *args, **options: record_script(write(folder, body), args, **options)

@@ -5,17 +5,13 @@ import os
 import pytest
 
 from migrate.errors import InputError
-from tests.sources.hugectr.capture.scripts import by_top, write
+from tests.sources.hugectr.capture.scripts import width, write
 
 LARGE = b"7" * 2**21
 
 
 def contents(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
-
-
-def width(recording):
-    return by_top(recording.graph)["logit"]["fc_param"]["num_output"]
 
 
 def create(path, content):

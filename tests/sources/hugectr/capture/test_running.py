@@ -9,9 +9,10 @@ from pathlib import Path
 
 import pytest
 
+import migrate
 from migrate.errors import InputError
 from migrate.sources.hugectr.capture import record_script
-from tests.sources.hugectr.capture.scripts import FIRST_LINE, SAVE, by_top, write
+from tests.sources.hugectr.capture.scripts import FIRST_LINE, SAVE, width, write
 from tests.support.environment import PROJECT
 
 SPAWN = """
@@ -21,10 +22,6 @@ with open(sys.argv[1] + ".draft", "w") as file:
     file.write(f"{os.getpid()} {sleeper.pid}")
 os.rename(sys.argv[1] + ".draft", sys.argv[1])
 """
-
-
-def width(recording):
-    return by_top(recording.graph)["logit"]["fc_param"]["num_output"]
 
 
 def eventually(condition):
@@ -110,7 +107,7 @@ def test_unusable_requests(folder):
     for script, options, message in [
         (folder / "absent.py", {}, "No such file"),
         (folder, {}, "not a regular file"),
-        (folder / "train.ipynb", {}, "found a notebook"),
+        (folder / "train.ipynb", {}, "is not a notebook"),
         (write(folder, ""), {"nodes": 0}, "1 or more nodes"),
         (write(folder, ""), {"timeout": 0}, "more than 0 seconds"),
     ]:
@@ -218,3 +215,44 @@ def test_several_models(record):
     assert "several models" in one_saved.warnings[0]
     with pytest.raises(InputError, match=re.escape("builds 2 models that differ")):
         record("start(); finish(width=2)" + SAVE + "start(); finish(width=3)" + SAVE)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "import sys; sys.argv[1]",
+        "import argparse as a; p = a.ArgumentParser(); p.add_argument('size'); p.parse_args()",
+        "import argparse as a; p = a.ArgumentParser(); p.add_argument('--data'); p.parse_args().data + '/train'",
+    ],
+)
+def test_a_script_that_lacks_its_arguments(record, body):
+    with pytest.raises(InputError, match="-- ARGS"):
+        record(body)
+
+
+def test_a_data_generators_parameters_are_read_back(record):
+    made = "made = hugectr.tools.DataGeneratorParams(hugectr.DataReaderType_t.Parquet, 2, slot_size_array=[8, 3, 5])\n"
+    recording = record(made + "start(reader={'slot_size_array': made.slot_size_array}); finish(width=made.label_dim)")
+    assert (recording.graph["layers"][0]["slot_size_array"], width(recording)) == ([8, 3, 5], 2)
+    with pytest.raises(InputError, match=r"default of DataGeneratorParams\.num_files"):
+        record(made + "start(); finish(width=made.num_files)")
+
+
+@pytest.mark.parametrize("absolute", [False, True])
+def test_a_saved_graph_is_read_back(record, folder, tmp_path, absolute):
+    body = """
+        import json, os, sys
+        start(); finish(width=2); model.graph_to_json(sys.argv[1])
+        assert os.path.exists(sys.argv[1]) and len(json.load(open(sys.argv[1]))["layers"]) == 3
+        model = hugectr.Model(model._solver, model._reader, model._optimizer)
+        model.construct_from_json(sys.argv[1], True); model.compile(); model.save_params_to_files("m")"""
+    path = (tmp_path if absolute else folder) / "saved.json"
+    recording = record(body, str(path) if absolute else path.name)
+    assert (width(recording), recording.warnings, path.exists()) == (2, (), False)
+
+
+def test_no_next_step_for_a_graph_that_convert_refuses(folder, tmp_path):
+    script = write(folder, "start(); embed('HybridSparseEmbedding'); finish('emb')")
+    shown = str(migrate.capture(script, tmp_path / "graph.json"))
+    assert "convert will refuse it" in shown
+    assert "Next" not in shown

@@ -10,9 +10,12 @@ from typing import Any, ClassVar, TypeVar
 from .enums import ENUMS, RELEASES_OF_MEMBER
 from .releases import RELEASES, Releases, evidence, span
 from .report import report
+from .unknown import is_unknown
 
 T = TypeVar("T")
 REQUIRED: Any = object()
+_MAY_BE_UNKNOWN = ("lr", "seed", "num_workers")
+"""Their types are checked, but no graph holds them."""
 
 
 def _expected(what: str, value: object) -> TypeError:
@@ -155,7 +158,8 @@ class Signature:
         values = {}
         for name, value in arguments.items():
             try:
-                values[name] = self.parameters[name].convert(value)
+                skipped = name in _MAY_BE_UNKNOWN and is_unknown(value)
+                values[name] = value if skipped else self.parameters[name].convert(value)
             except TypeError as error:
                 raise TypeError(f"{self.name}(), argument {name}: {error}") from None
         return values

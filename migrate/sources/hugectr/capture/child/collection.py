@@ -19,6 +19,7 @@ from .arguments import (
 from .inputs import Entry
 from .releases import evidence, span
 from .report import report
+from .unknown import Unfinished
 
 
 def refuse_planner(*_args: Any, **_kwargs: Any) -> None:
@@ -72,7 +73,7 @@ _SHARD = Signature(
 )
 
 
-class EmbeddingCollectionConfig:
+class EmbeddingCollectionConfig(Unfinished):
     def __init__(self, /, *args: Any, **kwargs: Any) -> None:
         self._tables: dict[str, EmbeddingTableConfig] = {}
         self._lookups: list[Entry] = []

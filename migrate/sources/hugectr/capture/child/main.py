@@ -8,10 +8,10 @@ import sys
 import threading
 import time
 from pathlib import Path
-from types import ModuleType
 
-from . import packages
+from . import imports, instrumentation, overlay, packages, statements
 from .guard import Guard
+from .kernel import Kernel
 from .mirror import Mirror
 from .report import report
 
@@ -32,12 +32,20 @@ def main(scratch: Path) -> None:
     os.environ["PWD"] = sys.path[0] = str(mirror.folder)
     sys.argv = [str(mirror.folder / script.name), *job["args"]]
     packages.install(job["nodes"])
-    Guard(scratch, mirror, [Path(folder) for folder in job["read_only"]]).install()
+    cells = job["cells"]
+    Guard(scratch, mirror, [Path(folder) for folder in job["read_only"]] if cells is None else [Path("/")]).install()
+    overlay.install(scratch, takes_all_writes=cells is not None)
+    for module in imports, instrumentation, statements:
+        module.install()
 
     # Handlers run after the script's threads have ended, the first registered last.
     atexit.register(report.write)
     try:
-        _run(Path(sys.argv[0]))
+        file = Path(sys.argv[0])
+        if cells is None:
+            statements.run_script(file, statements.main_namespace(file))
+        else:
+            Kernel(file, mirror, job["args"]).run(cells)
     except BaseException as error:
         if _report_end(error):
             os._exit(1)
@@ -49,12 +57,6 @@ def _report_end(error: BaseException | None) -> bool:
         return False
     report.fail_with(error)
     return True
-
-
-def _run(script: Path) -> None:
-    module = sys.modules["__main__"] = ModuleType("__main__")
-    module.__file__ = str(script)
-    exec(compile(script.read_bytes(), script, "exec"), vars(module))
 
 
 def _end_with_parent(parent: int) -> None:

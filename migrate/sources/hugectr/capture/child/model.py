@@ -5,8 +5,9 @@ import itertools
 import json
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
+from . import overlay
 from .arguments import (
     Parameter,
     Signature,
@@ -26,6 +27,7 @@ from .releases import evidence, span
 from .report import report
 from .saves import Saves
 from .settings import DataReaderParams, EmbeddingTrainingCacheParams, OptParamsPy, Solver
+from .unknown import Unfinished, check_decided, undecided
 
 # A hand-written loop may wait for a metric, or for ever.
 MAX_STEPS = 1_000_000
@@ -70,7 +72,9 @@ class LearningRateScheduler:
         return self._rate
 
 
-class Model:
+class Model(Unfinished):
+    created: ClassVar[list["Model"]] = []
+
     def __init__(self, /, *args: Any, **kwargs: Any) -> None:
         values = _CONSTRUCTOR.bind(args, kwargs)
         self._solver: Solver = values["solver"]
@@ -87,8 +91,9 @@ class Model:
         self._saves.holds(next(iter(sys.argv), None), "the script itself")
         for source in (*as_list(self._reader.source), self._reader.eval_source):
             self._saves.holds(source, "the training data")
-        self._facts: dict[str, Any] = {
-            "place": report.place(),
+        self._facts: dict[str, Any] = report.origin(report.place()) | {
+            "name": self._solver.model_name,
+            "problem": None,
             "mixed_precision": self._solver.use_mixed_precision,
             "nodes": len(self._solver.vvgpu),
             "fit_prefixes": [],
@@ -96,6 +101,11 @@ class Model:
             "dumps": [],
         }
         report.models.append(self._describe)
+        self.created.append(self)
+
+    def interrupt(self, problem: str) -> None:
+        """A statement that uses this model was skipped. Unless the graph is final, it may now lack a part."""
+        self._facts["problem"] = self._facts["problem"] or problem
 
     def __getattr__(self, name: str) -> Any:
         if name in _WITHOUT_EFFECT:
@@ -147,6 +157,9 @@ class Model:
     def graph_to_json(self, graph_config_file: str) -> None:
         self._saves.holds(graph_config_file, "the saved graph")
         self.summary()
+        if self._network.data:
+            with contextlib.suppress(OSError):
+                overlay.write(text(graph_config_file), json.dumps(self._network.as_saved(), indent=2))
 
     def fit(self, /, *args: Any, **kwargs: Any) -> None:
         values = _FIT.bind(args, kwargs)
@@ -196,11 +209,14 @@ class Model:
             )
         else:
             self._network.add_dense(entry)
-            self._compiled = None
+            self._compiled, self.is_final = None, False
 
     def _finalize(self) -> None:
         if self._compiled is None:
-            self._compiled = self._network.compiled_dense_layers()
+            check_decided()
+            if self._facts["problem"]:
+                undecided(f"a statement that was skipped. {self._facts['problem']}")
+            self._compiled, self.is_final = self._network.compiled_dense_layers(), True
             report.write()
 
     def _step(self, kind: str) -> bool:

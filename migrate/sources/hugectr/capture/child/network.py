@@ -100,6 +100,17 @@ class RecordedNetwork:
             layers.append(layer | {"bottom": bottoms})
         return [_as_written(layer) for layer in layers]
 
+    def as_saved(self) -> Entry:
+        """What graph_to_json writes, which lacks collections and a few parameters."""
+        embeddings = [layer for layer in self.embeddings if layer["type"] != "EmbeddingCollection"]
+        dense = []
+        for layer in self.compiled_dense_layers():
+            omitted = {"Reshape": ("shape",), "Select": ("dim", "index")}.get(layer["type"], ())
+            dense.append({key: value for key, value in layer.items() if key not in omitted})
+            if "mc_param" in layer:
+                dense[-1]["mc_param"] = {"num_layers": layer["mc_param"]["num_layers"]}
+        return {"layers": [self.data, *embeddings, *dense]}
+
     def _fan_out(self, name: str, count: int) -> Entry:
         if count > MAX_BRANCHES:
             raise RuntimeError(f"{count} layers read {name!r}, and HugeCTR allows {MAX_BRANCHES}")

@@ -14,6 +14,7 @@ from .inputs import DataReaderSparseParam, Input, SparseEmbedding
 from .model import LearningRateScheduler, Model, TrainingCallback
 from .settings import (
     AsyncParam,
+    DataGeneratorParams,
     DataReaderParams,
     EmbeddingTrainingCacheParams,
     OptParamsPy,
@@ -91,6 +92,7 @@ def _install_hugectr() -> None:
     )
     for name in _SUBMODULES:
         importlib.import_module(name)
+    vars(sys.modules["hugectr.tools"]).update(DataGeneratorParams=DataGeneratorParams)
 
 
 def _install_mlperf() -> None:

@@ -15,6 +15,9 @@ def span(since: str = RELEASES[0], until: str = RELEASES[-1]) -> Releases:
 
 class Evidence:
     def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
         self.possible = span()
 
     def narrow(self, releases: Releases) -> None:

@@ -20,6 +20,7 @@ from .arguments import (
 )
 from .releases import evidence, span
 from .report import report
+from .unknown import Unknown
 
 
 class Solver(Record):
@@ -112,6 +113,24 @@ def create_oversubscriber(*args: Any, **kwargs: Any) -> EmbeddingTrainingCachePa
     return EmbeddingTrainingCacheParams(
         [], values["dest_sparse_models" if values["train_from_scratch"] else "trained_sparse_models"]
     )
+
+
+class DataGeneratorParams(Record):
+    """No data is generated, but scripts read these values back for their reader and their Input."""
+
+    signature = Signature(
+        "DataGeneratorParams",
+        *unused_parameters("format label_dim dense_dim num_slot i64_input_key source eval_source slot_size_array"),
+        Parameter("nnz_array"),
+        *unused_parameters("check_type dist_type power_law_type alpha num_files eval_num_files"),
+        *unused_parameters("num_samples_per_file num_samples eval_num_samples float_label_dense num_threads"),
+    )
+
+    def __getattr__(self, name: str) -> Any:
+        value = super().__getattr__(name)
+        if name in self.given:
+            return value
+        return Unknown(f"the default of DataGeneratorParams.{name}, which capture doesn't know. Pass that argument")
 
 
 class AsyncParam(Record):
