@@ -8,7 +8,7 @@ RUN apt-get update \
         cmake g++ libhiredis-dev libssl-dev make nlohmann-json3-dev python3-venv \
     && rm -rf /var/lib/apt/lists/*
 
-COPY pyproject.toml README.md LICENSE /tmp/source/
+COPY pyproject.toml hatch_build.py README.md LICENSE /tmp/source/
 COPY migrate /tmp/source/migrate
 COPY plugins /tmp/source/plugins
 

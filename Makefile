@@ -7,7 +7,7 @@ NVTABULAR_ENV ?= $(VENV)-nvtabular
 SAMPLE := sample_models/dlrm
 CXX_SOURCES = $(shell find plugins -name '*.cpp' -o -name '*.hpp' -o -name '*.cu' -o -name '*.cuh' -o -name '*.h')
 
-.PHONY: demo demo-serve test lint gpu-test nvtabular-test profiler-test docs notebooks clean
+.PHONY: demo demo-serve test native lint gpu-test nvtabular-test profiler-test docs notebooks clean
 
 demo: $(VENV)/.demo
 	rm -rf build/demo
@@ -22,8 +22,12 @@ demo-serve: $(VENV)/.demo-serve
 	$(BIN)/hps-migrate convert sample_models/ensemble/day1 -o build/demo-ensemble --backend cpu
 	$(BIN)/python sample_models/ensemble_client.py build/demo-ensemble
 
-test: lint
+test: lint native
 	$(PYTEST) -n 2 --dist loadgroup
+
+# Compiles only if the sources have changed. Without a compiler, the tests that need one are skipped.
+native: $(VENV)/.test
+	-$(BIN)/python -m migrate.tables.native_build
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .
@@ -48,7 +52,7 @@ notebooks: $(VENV)/.test
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/jupyter execute --inplace notebooks/*.ipynb
 
 clean:
-	rm -rf build $(VENV) $(NVTABULAR_ENV) $(NVTABULAR_ENV).tar.gz
+	rm -rf build migrate/tables/libhps_host-*.so $(VENV) $(NVTABULAR_ENV) $(NVTABULAR_ENV).tar.gz
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

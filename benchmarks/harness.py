@@ -36,12 +36,16 @@ def write_dlrm(folder: Path, rows: int, *, sparse_vectors: bool = False) -> Path
         for inner, outer in (*pairwise(BOTTOM), *pairwise(TOP)):
             rng.normal(0, inner**-0.5, inner * outer + outer).astype("<f4").tofile(file)
     rng.permutation(rows).astype("<i8", copy=False).tofile(folder / TABLE / "key")
-    with (folder / TABLE / "emb_vector").open("wb") as file:
+    write_vectors(folder / TABLE / "emb_vector", rows, rng, sparse=sparse_vectors)
+    return folder
+
+
+def write_vectors(path: Path, rows: int, rng: np.random.Generator, *, sparse: bool = False) -> None:
+    with path.open("wb") as file:
         block = rng.normal(0, 0.05, (_BLOCK_ROWS, WIDTH)).astype("<f4")
-        for start in range(0, _BLOCK_ROWS if sparse_vectors else rows, _BLOCK_ROWS):
+        for start in range(0, _BLOCK_ROWS if sparse else rows, _BLOCK_ROWS):
             (block[: rows - start] * np.float32(1 + start / rows)).tofile(file)
         file.truncate(rows * WIDTH * 4)
-    return folder
 
 
 def measure(command: Sequence[object]) -> Cost:

@@ -1,9 +1,7 @@
-"""The CPU runner on a full-size DLRM at batch 1024, beside its two MLPs alone in ONNX Runtime."""
+"""migrate.load on a full-size DLRM at batch 1024, beside its two MLPs alone in ONNX Runtime."""
 
 import argparse
 import tempfile
-import time
-from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
 
@@ -11,18 +9,14 @@ import numpy as np
 import onnxruntime
 from harness import BOTTOM, SLOTS, TOP, write_dlrm
 from onnx import TensorProto, helper, numpy_helper
+from turns import Side, compare
 
 import migrate
-from migrate.repository.versions import open_version
-from migrate.runners.base import conforming
-from migrate.runners.cpu import CpuRunner
-from migrate.tables.store import file_store
 
 _BATCH, _ROWS = 1024, 260_000
-_REST_SECONDS = 0.1
 
 
-def mlps_alone(rng: np.random.Generator) -> Callable[[], object]:
+def mlps_alone(rng: np.random.Generator) -> Side:
     nodes, weights, inputs, outputs, feeds = [], [], [], [], {}
     for name, widths in ("bottom", BOTTOM), ("top", TOP):
         inputs.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", widths[0]]))
@@ -36,36 +30,22 @@ def mlps_alone(rng: np.random.Generator) -> Callable[[], object]:
     graph = helper.make_graph(nodes, "mlps", inputs, outputs, weights)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
     session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
-    return lambda: session.run(None, feeds)
+    return lambda request: session.run(None, request), [feeds]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--rounds", type=int, default=40)
     rounds, rng = parser.parse_args().rounds, np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as scratch:
         checkpoint = write_dlrm(Path(scratch, "checkpoint"), _ROWS)
-        version = open_version(migrate.convert(checkpoint, Path(scratch, "repository"), engine="skip").repository)
-        runner = CpuRunner(version, file_store(version))
-        runner.prepare_to_serve()
-
-        def predict() -> object:
-            dense, keys = rng.random((_BATCH, BOTTOM[0]), np.float32), rng.integers(0, _ROWS, (_BATCH, SLOTS))
-            return runner.predict(conforming({"dense": dense, "keys": keys}, version.manifest))
-
-        contenders = {"the MLPs alone": mlps_alone(rng), "predict": predict}
-        times: dict[str, list[float]] = {name: [] for name in contenders}
-        for _ in range(rounds):
-            for name, run in contenders.items():
-                time.sleep(_REST_SECONDS)  # Lets the other's threads stop spinning.
-                for _ in range(10):
-                    started = time.perf_counter()
-                    run()
-                    times[name].append(time.perf_counter() - started)
-    limit, ours = (float(np.median(each)) for each in times.values())
-    print(
-        f"the MLPs alone {1e3 * limit:.1f} ms, predict {1e3 * ours:.1f} ms: {ours / limit:.2f}x (target: 1.2x at most)"
-    )
+        repository = migrate.convert(checkpoint, Path(scratch, "repository"), backend="cpu").repository
+        requests = [
+            {"dense": rng.random((_BATCH, BOTTOM[0]), np.float32), "keys": rng.integers(0, _ROWS, (_BATCH, SLOTS))}
+            for _ in range(50)
+        ]
+        with migrate.load(repository) as model:
+            compare("one-hot DLRM", (model.predict, requests), mlps_alone(rng), rounds, 1.15)
 
 
 if __name__ == "__main__":

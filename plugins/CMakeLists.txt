@@ -39,8 +39,8 @@ endif()
 
 # Whatever links the store also links one implementation of hps/device.hpp.
 add_library(hps_store STATIC hps/cached_table.cpp hps/config.cpp hps/file.cpp hps/identity.cpp hps/index.cpp
-                             hps/local_table.cpp hps/placement.cpp hps/scanned_rows.cpp hps/store.cpp
-                             hps/table_files.cpp)
+                             hps/local_table.cpp hps/placement.cpp hps/pooled_lookups.cpp hps/pooling_plan.cpp
+                             hps/scanned_rows.cpp hps/store.cpp hps/table_files.cpp)
 target_link_libraries(hps_store PUBLIC Threads::Threads PRIVATE nlohmann_json::nlohmann_json)
 if(HPS_REDIS)
   include(cmake/redis.cmake)
@@ -55,7 +55,8 @@ if(TENSORRT_INCLUDE)
   if(NOT HPS_CUDA)
     message(FATAL_ERROR "TensorRT's headers need CUDA's. Set HPS_CUDA to ON.")
   endif()
-  add_library(hps_adapter OBJECT tensorrt/attributes.cpp tensorrt/plugin.cpp tensorrt/registration.cpp)
+  add_library(hps_adapter OBJECT tensorrt/attributes.cpp tensorrt/plugin.cpp tensorrt/plugin_base.cpp
+                                 tensorrt/pooled_plugin.cpp tensorrt/registration.cpp)
   target_include_directories(hps_adapter SYSTEM PUBLIC ${TENSORRT_INCLUDE}
                                                        ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 
@@ -71,5 +72,7 @@ if(TENSORRT_INCLUDE)
 endif()
 
 if(HPS_TESTS)
+  # For use, migrate/tables/native_build.py compiles this folder, with nothing but a compiler.
+  add_library(hps_host OBJECT host/bus_errors.cpp host/library.cpp host/pooling.cpp)
   add_subdirectory(tests)
 endif()

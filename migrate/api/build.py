@@ -67,11 +67,13 @@ def build(
     runtime: Runtime = "tensorrt",
     serve_root: StrPath | None = None,
     plugin_library: StrPath | None = None,
+    unfused: bool = False,
 ) -> Build:
     """Build a model's engine, verify it and publish it.
 
     By default that is the version that `update` left waiting for an engine, which is then served, or else the
-    one being served. `runtime="rtx"` needs no GPU, and checks that the network builds.
+    one being served. `runtime="rtx"` needs no GPU, and checks that the network builds. `unfused` leaves
+    each lookup as an HPS_TRT node, with its pooling in TensorRT's own layers.
     """
     if runtime not in ("tensorrt", "rtx"):
         raise InputError(f"--runtime should be tensorrt or rtx, not {runtime!r}.")
@@ -84,7 +86,10 @@ def build(
     if runtime == "rtx":
         return _check_with_rtx(version)
     tools, comparison = publish_engine(
-        version, absolute(serve_root) if serve_root else None, absolute(plugin_library) if plugin_library else None
+        version,
+        absolute(serve_root) if serve_root else None,
+        absolute(plugin_library) if plugin_library else None,
+        fuse=not unfused,
     )
     plan = version.folder / PLAN_FILE
     return Build(

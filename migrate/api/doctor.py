@@ -18,6 +18,7 @@ from migrate.diagnosis.pasted_text import END_BYTES, messages, read_log
 from migrate.diagnosis.server import ask_server
 from migrate.errors import InputError
 from migrate.repository.versions import PS_FILE
+from migrate.tables.native_library import numpy_notes
 
 
 class Diagnosis(Report):
@@ -87,6 +88,7 @@ def doctor(
         server=server,
     )
     findings = examine(case)
+    notes += numpy_notes(version for _, version in case.converted)
     return Diagnosis(
         passed=all(finding.severity != "error" for finding in findings),
         findings=tuple(findings),

@@ -10,12 +10,13 @@ from pydantic import PrivateAttr
 from migrate.common.files import StrPath, absolute
 from migrate.common.paths import check_utf8
 from migrate.common.progress import progress
-from migrate.common.reports import Block, Grid, Report
+from migrate.common.reports import Block, Grid, Report, noted
 from migrate.deploy.changeover import check_answers, check_ensembles
 from migrate.deploy.launch import check_loadable, launcher_for
 from migrate.errors import MachineError, os_errors_as
 from migrate.repository.history import settle_if_possible
 from migrate.repository.versions import converted_names, served_version
+from migrate.tables.native_library import numpy_notes
 from migrate.triton.client import Connection
 from migrate.triton.process import TritonProcess, free_ports
 
@@ -33,6 +34,7 @@ class Server(Report):
     """Removed when the server stops."""
     ensembles: tuple[str, ...] = ()
     """Those that have answered raw columns correctly."""
+    notes: tuple[str, ...] = ()
 
     _process: TritonProcess = PrivateAttr()
     _resources: ExitStack = PrivateAttr()
@@ -42,6 +44,7 @@ class Server(Report):
         yield f"Triton is serving {self.repository}. Answered a request correctly: {models}."
         rows = ("HTTP", self.http_url), ("gRPC", self.grpc_url), ("metrics", self.metrics_url), ("log", self.log)
         yield Grid(("service", "where"), rows)
+        yield from noted(self.notes)
 
     def wait(self) -> None:
         """Block for as long as Triton runs."""
@@ -98,6 +101,7 @@ def serve(
             metrics_url=f"http://{ports.client_host}:{ports.metrics}/metrics",
             log=process.log,
             ensembles=tuple(ensembles),
+            notes=tuple(numpy_notes(versions)),
         )
         server._process, server._resources = process, resources.pop_all()
     return server

@@ -119,6 +119,7 @@ _command(
     choice("runtime", "tensorrt rtx", "rtx needs no GPU, and checks that the network builds."),
     shared.SERVE_ROOT,
     shared.PLUGIN_LIBRARY,
+    Option("unfused", bool, None, "Keep lookups apart from their pooling, as model.onnx has them.", False),
 )
 _command(
     "build_plugin",

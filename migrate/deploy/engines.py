@@ -12,7 +12,7 @@ from migrate.common.checksums import checksum
 from migrate.common.files import locked, temporary_beside
 from migrate.engine import trtexec
 from migrate.engine.builder import build_engine, timing_cache_path
-from migrate.engine.plugin_build import build_plugin, checks_tables, plugin_tensorrt_major
+from migrate.engine.plugin_build import build_plugin, checks_tables, plugin_tensorrt_major, pools_lookups
 from migrate.engine.toolkit import (
     EngineUnavailableError,
     Gpu,
@@ -25,6 +25,7 @@ from migrate.engine.toolkit import (
     load_plugin,
 )
 from migrate.errors import InputError, MachineError
+from migrate.graph.fusion import fused
 from migrate.graph.onnx_errors import onnx_errors
 from migrate.graph.plugin_nodes import plugin_calls, set_ps_config_file, set_table_identities, with_stand_ins
 from migrate.options import Options
@@ -111,13 +112,15 @@ def build_tools_for(
         return None, [f"{error} To try the model with no GPU, convert with --backend cpu."]
 
 
-def publish_engine(version: Version, serve_root: Path | None, library: Path | None) -> tuple[BuildTools, Comparison]:
+def publish_engine(
+    version: Version, serve_root: Path | None, library: Path | None, *, fuse: bool = True
+) -> tuple[BuildTools, Comparison]:
     """Give a published version its engine, and put it in service if an update was waiting for that."""
     if not version.target.has_engine:
         raise InputError(f"{version} was converted with --backend cpu, which needs no engine. Run hps-migrate serve.")
     with changing(version), staging(version.repository, version.name) as scratch:
         tools = find_build_tools(version.manifest.options, version.repository, scratch, library)
-        comparison = add_engine(version, tools, serve_root or version.serve_root, scratch)
+        comparison = add_engine(version, tools, serve_root or version.serve_root, scratch, fuse=fuse)
         if serve_root:
             version.amend(serve_root_given=True)
         if version == waiting_version(version.repository, version.name):
@@ -126,7 +129,9 @@ def publish_engine(version: Version, serve_root: Path | None, library: Path | No
     return tools, comparison
 
 
-def add_engine(version: Version, tools: BuildTools, serve_root: Path, scratch: Path) -> Comparison:
+def add_engine(
+    version: Version, tools: BuildTools, serve_root: Path, scratch: Path, *, fuse: bool = True
+) -> Comparison:
     plugin = tools.plugin
     if version.target.runs_hps:
         _prepare_for_merlin(version, serve_root)
@@ -137,6 +142,8 @@ def add_engine(version: Version, tools: BuildTools, serve_root: Path, scratch: P
         set_ps_config_file(model, str(serve_root / PS_FILE))
         if version.target.ships_plugin:
             set_table_identities(model, store.identities())
+            with onnx_errors(version):
+                model = fused(model) if fuse and pools_lookups(plugin) else model
         onnx.save(model, onnx_path := scratch / ONNX_FILE)
     tools.build(version, onnx_path, plan)
 

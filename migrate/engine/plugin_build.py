@@ -8,8 +8,10 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from migrate.common.cxx_sources import plugin_sources
 from migrate.common.files import replacing
 from migrate.errors import InputError, MachineError, os_errors_as
+from migrate.graph.pooled_nodes import POOLED_OP_TYPE
 from migrate.repository.versions import PLUGIN_FILE
 
 SUPPORTED_MAJORS = (10, 11)
@@ -68,12 +70,10 @@ def checks_tables(library: Path) -> bool:
         return b"table_identity" in library.read_bytes()
 
 
-def plugin_sources() -> Path:
-    package = Path(__file__).resolve().parents[1]
-    for folder in (package / "_plugins", package.parent / "plugins"):
-        if (folder / "CMakeLists.txt").is_file():
-            return folder
-    raise MachineError(f"The plugin's sources are missing from {package}. Install hps-migrate again.")
+def pools_lookups(library: Path) -> bool:
+    """False for the first release's plugin, which has only HPS_TRT."""
+    with os_errors_as(InputError, "read the plugin library"):
+        return POOLED_OP_TYPE.encode() in library.read_bytes()
 
 
 def find_nvcc() -> str | None:

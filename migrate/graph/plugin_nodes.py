@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 
 from migrate.graph.network import Network, Value
+from migrate.graph.pooled_nodes import POOLED_OP_TYPE, PooledCall, pooled_calls
 from migrate.graph.wiring import copy_of, producers, remove_where, replace_all, tidy, upstream, with_outputs
 
 OP_TYPE = "HPS_TRT"
@@ -37,6 +38,15 @@ class PluginCall:
     table_id: int
     width: int
 
+    @property
+    def inputs(self) -> list[str]:
+        return [self.keys]
+
+    @property
+    def widths(self) -> dict[str, int]:
+        """By the output's name."""
+        return {self.vectors: self.width}
+
 
 def plugin_calls(model: onnx.ModelProto) -> list[PluginCall]:
     calls = []
@@ -51,13 +61,14 @@ def plugin_calls(model: onnx.ModelProto) -> list[PluginCall]:
 def without_plugins(model: onnx.ModelProto, outputs: list[str], *, keep_inputs: bool = False) -> onnx.ModelProto:
     """The part of the graph that computes `outputs`, taking each plugin's vectors as an input."""
     cut = with_outputs(model, outputs)
-    graph, calls = cut.graph, plugin_calls(model)
-    replace_all(graph.node, (node for node in graph.node if node.op_type != OP_TYPE))
+    calls: list[PluginCall | PooledCall] = [*plugin_calls(model), *pooled_calls(model)]
+    graph, widths = cut.graph, {name: width for call in calls for name, width in call.widths.items()}
+    replace_all(graph.node, (node for node in graph.node if node.op_type not in (OP_TYPE, POOLED_OP_TYPE)))
     declared = {each.name: each for each in graph.value_info}
-    for call in calls:
-        unknown = onnx.helper.make_tensor_value_info(call.vectors, onnx.TensorProto.FLOAT, [None, None, call.width])
-        graph.input.append(declared.get(call.vectors) or unknown)
-    remove_where(graph.value_info, {*outputs, *(call.vectors for call in calls)})
+    for name, width in widths.items():
+        unknown = onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [None, None, width])
+        graph.input.append(declared.get(name) or unknown)
+    remove_where(graph.value_info, {*outputs, *widths})
     tidy(graph)
     if not keep_inputs:
         remove_where(graph.input, upstream(producers(graph), outputs), keep=True)

@@ -1,18 +1,23 @@
-"""Runs a graph with ONNX Runtime, in stages: up to its HPS_TRT nodes, and on from the vectors that a caller finds."""
+"""Runs a graph with ONNX Runtime, in stages: up to its lookups, and on from the vectors that a caller finds."""
 
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 import onnxruntime
 
 from migrate.common.arrays import Array, Tensors
 from migrate.graph.plugin_nodes import PluginCall, plugin_calls, without_plugins
+from migrate.graph.pooled_nodes import PooledCall, pooled_calls
 from migrate.graph.wiring import producers, upstream
+from migrate.tables.pooling import Pooling
 
 FindVectors = Callable[[PluginCall, Array], Array]
+Pool = Callable[[int, Pooling], None]
+"""Takes a table's number."""
 
 
 def cpu_session(
@@ -45,21 +50,39 @@ class StagedGraph:
     ) -> None:
         made_by, inputs = producers(model.graph), {each.name for each in model.graph.input}
         needed = upstream(made_by, outputs)
-        waiting = {call: upstream(made_by, [call.keys]) for call in plugin_calls(model) if call.vectors in needed}
-        self._stages: list[tuple[Any, list[str], list[PluginCall]]] = []
+        calls: list[PluginCall | PooledCall] = [*plugin_calls(model), *pooled_calls(model)]
+        waiting = {call: upstream(made_by, call.inputs) for call in calls if not needed.isdisjoint(call.widths)}
+        self._stages: list[tuple[Any, list[str], list[PluginCall | PooledCall]]] = []
         while waiting:
-            unknown = {call.vectors for call in waiting}
+            unknown = {name for call in waiting for name in call.widths}
             if not (calls := [call for call, sources in waiting.items() if unknown.isdisjoint(sources)]):
                 raise ValueError("a lookup's keys depend on its own vectors")
-            keys = list(dict.fromkeys(call.keys for call in calls if call.keys not in inputs))
+            keys = list(dict.fromkeys(name for call in calls for name in call.inputs if name not in inputs))
             self._stages.append((cpu_session(without_plugins(model, keys), 1, folder) if keys else None, keys, calls))
             waiting = {call: sources for call, sources in waiting.items() if call not in calls}
         self._outputs = list(dict.fromkeys(outputs))
         self._last = cpu_session(without_plugins(model, self._outputs), threads, folder)
 
-    def run(self, inputs: Tensors, find_vectors: FindVectors) -> Tensors:
+    def run(self, inputs: Tensors, find_vectors: FindVectors, pool: Pool | None = None) -> Tensors:
+        """Only a fused graph needs `pool`."""
         known = dict(inputs)
         for session, key_names, calls in self._stages:
             keys = known | (run_session(session, key_names, known) if session else {})
-            known |= {call.vectors: find_vectors(call, keys[call.keys]) for call in calls}
+            for call in calls:
+                if isinstance(call, PluginCall):
+                    known[call.vectors] = find_vectors(call, keys[call.keys])
+                else:
+                    assert pool is not None
+                    known |= _pooled(call, keys, pool)
         return run_session(self._last, self._outputs, known)
+
+
+def _pooled(call: PooledCall, given: Tensors, pool: Pool) -> Tensors:
+    outputs: Tensors = {}
+    for part in call.parts:
+        keys, output = given[part.keys], part.output
+        if output.name not in outputs:
+            outputs[output.name] = np.empty((len(keys), output.places, output.width), np.float32)
+        weights, divisors = (given[name] if name else None for name in (part.weights, part.divisors))
+        pool(part.table_id, Pooling(part.bags, keys, outputs[output.name], weights, divisors))
+    return outputs

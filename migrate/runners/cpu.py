@@ -7,12 +7,15 @@ import onnx
 
 from migrate.common.arrays import Array, Tensors, join_rows, row_count, take_rows
 from migrate.errors import InputError
+from migrate.graph.fusion import fused
 from migrate.graph.onnx_errors import onnx_errors
 from migrate.graph.plugin_nodes import PluginCall, plugin_calls
 from migrate.graph.stages import StagedGraph
+from migrate.graph.wiring import with_outputs
 from migrate.repository.ps_binding import entry_for
 from migrate.repository.versions import ONNX_FILE, Version
 from migrate.tables.host_table import HostTable
+from migrate.tables.pooling import Pooling, pool_vectors
 from migrate.tables.store import OpenTable, TableStore
 
 _FEWEST_ROWS, _MOST_ROWS = 32, 256
@@ -78,18 +81,31 @@ class CpuRunner:
 
     def _run(self, graph: StagedGraph, inputs: Tensors) -> Tensors:
         with self._embedded.reading(), onnx_errors(self._version, "can't answer this request"):
-            return graph.run(inputs, self._vectors)
+            return graph.run(inputs, self._vectors, self._pool_vectors)
 
     def _vectors(self, call: PluginCall, keys: Array) -> Array:
-        return self._tables[call.table_id].lookup(keys)
+        table = self._tables[call.table_id]
+        return table.lookup(keys, self._inner_threads) if isinstance(table, HostTable) else table.lookup(keys)
+
+    def _pool_vectors(self, table_id: int, pooling: Pooling) -> None:
+        if isinstance(table := self._tables[table_id], HostTable):
+            table.pool(pooling, self._inner_threads)
+        else:
+            pool_vectors(pooling, table.lookup)
+
+    @property
+    def _inner_threads(self) -> int:
+        """For each step of one piece of a batch."""
+        return 1 if self._pool else self._threads
 
     def _whole_graph(self) -> StagedGraph:
         guard = [self._guard.tensor] if self._guard else []
-        return self._staged([*self._outputs, *guard], 1 if self._pool else self._threads)
+        return self._staged([*self._outputs, *guard], self._inner_threads, fuse=True)
 
-    def _staged(self, outputs: list[str], threads: int) -> StagedGraph:
+    def _staged(self, outputs: list[str], threads: int, *, fuse: bool = False) -> StagedGraph:
         with self._embedded.reading(by_name=True), onnx_errors(self._version):
-            return StagedGraph(self._model, outputs, threads, self._version.folder)
+            model = fused(with_outputs(self._model, outputs)) if fuse and self._calls else self._model
+            return StagedGraph(model, outputs, threads, self._version.folder)
 
 
 def open_tables(store: TableStore, calls: list[PluginCall]) -> dict[int, OpenTable]:

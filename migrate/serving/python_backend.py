@@ -13,6 +13,7 @@ from migrate.repository.versions import Version
 from migrate.runners.base import conforming, finite
 from migrate.runners.cpu import CpuRunner
 from migrate.serving.stub_check import refuse_a_corrupting_stub
+from migrate.tables.native_library import numpy_notes
 from migrate.tables.store import store_to_read
 
 
@@ -29,6 +30,8 @@ class TritonPythonModel:
             self._runner.prepare_to_serve()
         except MigrateError as error:
             raise triton.TritonModelException(str(error)) from None
+        for note in numpy_notes([version]):
+            triton.Logger.log_warn(note)
 
     def execute(self, requests: list[Any]) -> list[Any]:
         responses, accepted = {}, {}

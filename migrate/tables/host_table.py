@@ -7,8 +7,10 @@ import numpy as np
 from migrate.common.arrays import Array
 from migrate.common.row_formats import FLOAT32, RowFormat
 from migrate.tables.file_watch import FileWatch
-from migrate.tables.key_index import KeyIndex, index_keys
-from migrate.tables.mapped_rows import take_mapped
+from migrate.tables.native_library import native_library
+from migrate.tables.native_rows import NativeRows
+from migrate.tables.numpy_rows import NumpyRows
+from migrate.tables.pooling import Pooling, pool_vectors
 from migrate.tables.scan import SCANS_WORTH_AN_INDEX, ScanningLookup
 from migrate.tables.table import KEY_FILE, open_folder
 
@@ -34,14 +36,14 @@ class HostTable:
         self._watch = watch or FileWatch([folder / KEY_FILE, folder / rows.file])
         self._default = default
         self._scanner = ScanningLookup(self._table)
-        self._indexed: tuple[KeyIndex, Array] | None = None
+        self._indexed: NativeRows | NumpyRows | None = None
         self._small = self._table.records * (8 + self._table.vectors.row_bytes) <= _SMALL_BYTES
         self._shared = shared
         if self._small:
             self.build_index()
 
     def build_index(self) -> None:
-        """Index every key, at 4 to 20 bytes each, and map the vectors. A small table's are read."""
+        """Index every key, at up to 20 bytes each, and map the vectors. A small table's are read."""
         if self._indexed is None:
             table = self._table
             with self._watch.reading(by_name=True):
@@ -51,30 +53,33 @@ class HostTable:
                 else:
                     shape = table.records, table.vectors.width
                     vectors = np.memmap(table.vectors.path, table.vectors.dtype, "r", shape=shape)
-            self._indexed = index_keys(keys), np.asarray(vectors)
+            stored, may_shrink = np.asarray(vectors), self._shared and not self._small
+            if library := native_library():
+                self._indexed = NativeRows(table, keys, stored, self._default, library)
+            else:
+                self._indexed = NumpyRows(table, keys, stored, self._default, may_shrink=may_shrink)
             self._scanner = ScanningLookup(table)
 
     def holds(self, keys: Array) -> Array:
         indexed = self._index_for(keys)
         with self._watch.reading(by_name=not indexed):
-            return (indexed[0] if indexed else self._scanner).find(keys) >= 0
+            return (indexed or self._scanner).find(keys) >= 0
 
-    def lookup(self, keys: Array) -> Array:
+    def lookup(self, keys: Array, threads: int = 1) -> Array:
         if not (indexed := self._index_for(keys)):
             with self._watch.reading(by_name=True):
                 return self._scanner.lookup(keys, self._default)
-        index, stored = indexed
-        rows = index.find(keys)
         with self._watch.reading():
-            if self._shared and not self._small:
-                taken = take_mapped(stored, rows, self._table.vectors.path)
-            else:
-                taken = stored.take(rows, axis=0, mode="clip")
-        vectors = self._table.row_format.decode(taken)
-        vectors[rows < 0] = self._default
-        return vectors
+            return indexed.lookup(keys, threads)
 
-    def _index_for(self, keys: Array) -> tuple[KeyIndex, Array] | None:
+    def pool(self, pooling: Pooling, threads: int = 1) -> None:
+        if not (indexed := self._index_for(pooling.keys)):
+            pool_vectors(pooling, self.lookup)
+            return
+        with self._watch.reading():
+            indexed.pool(pooling, threads)
+
+    def _index_for(self, keys: Array) -> NativeRows | NumpyRows | None:
         if self._scanner.scans >= SCANS_WORTH_AN_INDEX or keys.size >= _KEYS_WORTH_AN_INDEX:
             self.build_index()
         return self._indexed

@@ -47,13 +47,26 @@ CachedTable::CachedTable(const TableConfig& config, std::unique_ptr<const RowSou
 
 void CachedTable::lookup(const Request& request, device::Stream stream) const {
   if (request.count == 0) return;
+  with_rows_for(request, stream,
+                [&](const TableView& view) { device::launch_lookup(gpu_, view, request, stream); });
+}
+
+void CachedTable::pool(const PoolRequest& request, std::vector<PoolJob>&, device::Stream stream) const {
+  if (request.samples == 0) return;
+  with_rows_for({request.keys, request.key_type, request.samples * request.columns, nullptr}, stream,
+                [&](const TableView& view) { device::launch_pooling(gpu_, {{view, request}}, stream); });
+}
+
+// Calls launch(view) with a view that answers the request's keys.
+template <typename Launch>
+void CachedTable::with_rows_for(const Request& request, device::Stream stream, const Launch& launch) const {
   if (device::is_capturing(stream)) {
     throw Error("A CUDA graph can't capture a lookup in Redis. Turn CUDA graphs off for this model.");
   }
   const auto space = workspaces_.borrow();
   const size_t key_bytes = request.count * (request.key_type == KeyType::kInt32 ? 4 : 8);
   void* keys = space->keys.reserve(gpu_, key_bytes);
-  device::download(keys, request.keys, key_bytes, stream);
+  if (key_bytes != 0) device::download(keys, request.keys, key_bytes, stream);
 
   check_row_count(room_ + request.count);
   const uint64_t size = HashedKeys::buckets_for(request.count);
@@ -67,7 +80,7 @@ void CachedTable::lookup(const Request& request, device::Stream stream) const {
 
   const TableView view{index.view(),          gpu_vectors_.get(),      vectors,       room_, config_.width,
                        config_.default_value, config_.keys_are_32_bit, config_.format};
-  device::launch_lookup(gpu_, view, request, stream);
+  launch(view);
   device::synchronize(stream);
   keep(lacking, found, vectors);
 }

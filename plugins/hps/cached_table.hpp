@@ -19,8 +19,9 @@ class CachedTable final : public Table {
  public:
   CachedTable(const TableConfig& config, std::unique_ptr<const RowSource> source, int gpu);
 
-  // Waits for the stream, before and after, so a CUDA graph can't capture it.
+  // These wait for the stream, before and after, so a CUDA graph can't capture them.
   void lookup(const Request& request, device::Stream stream) const override;
+  void pool(const PoolRequest& request, std::vector<PoolJob>& jobs, device::Stream stream) const override;
 
   std::string describe() const override;
 
@@ -40,6 +41,8 @@ class CachedTable final : public Table {
     PinnedBuffer vectors;
   };
 
+  template <typename Launch>
+  void with_rows_for(const Request& request, device::Stream stream, const Launch& launch) const;
   std::vector<int64_t> index_request(const Request& on_host, const HashedKeys& index) const;
   void keep(const std::vector<int64_t>& keys, const std::vector<bool>& found, uint8_t* vectors) const;
   void keep_hot_keys(const std::filesystem::path& path) const;

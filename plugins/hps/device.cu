@@ -18,6 +18,17 @@ const void* kernel(Variant<kFormat, N>) {
   return reinterpret_cast<const void*>(&lookup_kernel<kFormat, N>);
 }
 
+template <uint32_t N>
+__global__ void __launch_bounds__(Geometry::kBlockThreads) pool_kernel(const PoolLaunch launch) {
+  const PoolJob job = launch.jobs[blockIdx.y];
+  pool_thread<N>(job, launch.threads, uint64_t{blockIdx.x} * blockDim.x + threadIdx.x);
+}
+
+template <uint32_t N>
+const void* kernel(Piece<N>) {
+  return reinterpret_cast<const void*>(&pool_kernel<N>);
+}
+
 template <typename... Parts>
 void check(cudaError_t status, const Parts&... doing) {
   if (status == cudaSuccess) return;
@@ -58,6 +69,15 @@ Memory owning(void* address, int gpu, cudaError_t (*release)(void*)) {
   });
 }
 
+void check_caller(int gpu) {
+  int caller = 0;
+  check(cudaGetDevice(&caller), "find a GPU");
+  if (caller != gpu) {
+    throw Error("The table is on GPU ", gpu, ", but the lookup came from GPU ", caller,
+                ". Load the engine once for each GPU.");
+  }
+}
+
 }  // namespace
 
 int current() {
@@ -75,6 +95,8 @@ int current() {
     with_variant<1>(format, load_variant);
     with_variant<4>(format, load_variant);
   }
+  load(kernel(Piece<1>{}));
+  load(kernel(Piece<4>{}));
   return gpu;
 }
 
@@ -137,17 +159,22 @@ bool is_capturing(Stream stream) {
 }
 
 void launch_lookup(int gpu, const TableView& table, const Request& request, Stream stream) {
-  int caller = 0;
-  check(cudaGetDevice(&caller), "find a GPU");
-  if (caller != gpu) {
-    throw Error("The table is on GPU ", gpu, ", but the lookup came from GPU ", caller,
-                ". Load the engine once for each GPU.");
-  }
+  check_caller(gpu);
   dispatch_lookup(table, request, [&](auto variant, Geometry geometry) {
     void* arguments[] = {const_cast<TableView*>(&table), const_cast<Request*>(&request), &geometry};
     const dim3 blocks(static_cast<unsigned>(geometry.threads / Geometry::kBlockThreads));
     check(cudaLaunchKernel(kernel(variant), blocks, dim3(Geometry::kBlockThreads), arguments, 0, stream),
           "launch the lookup kernel");
+  });
+}
+
+void launch_pooling(int gpu, const std::vector<PoolJob>& jobs, Stream stream) {
+  check_caller(gpu);
+  dispatch_pooling(jobs, [&](auto piece, PoolLaunch& launch) {
+    void* arguments[] = {&launch};
+    const dim3 blocks(static_cast<unsigned>(launch.threads / Geometry::kBlockThreads), launch.count);
+    check(cudaLaunchKernel(kernel(piece), blocks, dim3(Geometry::kBlockThreads), arguments, 0, stream),
+          "launch the pooling kernel");
   });
 }
 

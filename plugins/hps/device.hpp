@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "hps/lookup.hpp"
+#include "hps/pooling.hpp"
 
 struct CUstream_st;
 
@@ -39,8 +40,9 @@ void synchronize(Stream stream);
 // Whether the stream's work is going into a CUDA graph, which the two above would break.
 bool is_capturing(Stream stream);
 
-// These two only queue work on the stream, so a CUDA graph can capture them.
+// These only queue work on the stream, so a CUDA graph can capture them.
 void launch_lookup(int gpu, const TableView& table, const Request& request, Stream stream);
+void launch_pooling(int gpu, const std::vector<PoolJob>& jobs, Stream stream);
 void launch_zero(void* target, size_t bytes, Stream stream);
 
 }  // namespace hps::device

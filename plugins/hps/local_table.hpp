@@ -16,6 +16,10 @@ class LocalTable final : public Table {
     device::launch_lookup(gpu_, view_, request, stream);
   }
 
+  void pool(const PoolRequest& request, std::vector<PoolJob>& jobs, device::Stream) const override {
+    jobs.push_back({view_, request});
+  }
+
   std::string describe() const override;
 
   const TableView& view() const { return view_; }

@@ -87,9 +87,14 @@ HPS_HOST_DEVICE void lookup_thread(const TableView& table, const Request& reques
   }
 }
 
-inline Geometry plan_geometry(uint64_t keys, uint32_t pieces) {
+HPS_HOST_DEVICE uint32_t lane_bits_for(uint32_t pieces) {
   uint32_t lane_bits = 0;
   while (lane_bits < Geometry::kMaxLaneBits && (1u << lane_bits) < pieces) ++lane_bits;
+  return lane_bits;
+}
+
+inline Geometry plan_geometry(uint64_t keys, uint32_t pieces) {
+  const uint32_t lane_bits = lane_bits_for(pieces);
   const uint64_t keys_per_block = Geometry::kBlockThreads >> lane_bits;
   const uint64_t blocks = (keys + keys_per_block - 1) / keys_per_block;
   return {lane_bits,

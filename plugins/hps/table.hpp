@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "hps/device.hpp"
 #include "hps/lookup.hpp"
@@ -15,6 +16,10 @@ class Table {
   // Queues the work on `stream`, or throws. It may wait for the stream. Any number of threads may call it at
   // once.
   virtual void lookup(const Request& request, device::Stream stream) const = 0;
+
+  // The same for pooling. Work that can share a launch with other tables' is added to `jobs` instead, for the
+  // caller to launch.
+  virtual void pool(const PoolRequest& request, std::vector<PoolJob>& jobs, device::Stream stream) const = 0;
 
   // Its size, where it is kept and where it came from, for the log.
   virtual std::string describe() const = 0;

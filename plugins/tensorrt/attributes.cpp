@@ -17,6 +17,8 @@ constexpr char kTableId[] = "table_id";
 constexpr char kEmbVecSize[] = "emb_vec_size";
 // hps-migrate finds this in the file, to tell that a library knows the attribute.
 constexpr char kTableIdentity[] = "table_identity";
+constexpr char kPlan[] = "plan";
+constexpr char kTableIdentities[] = "table_identities";
 
 const PluginField* find_optional(const PluginFieldCollection* fields, const char* name) {
   for (int32_t at = 0; fields && fields->fields && at < fields->nbFields; ++at) {
@@ -70,6 +72,23 @@ int32_t read_integer(const PluginFieldCollection* fields, const char* name, int3
   return static_cast<int32_t>(value);
 }
 
+std::vector<int32_t> read_integers(const PluginFieldCollection* fields, const char* name) {
+  const PluginField* field = find_optional(fields, name);
+  const bool wide = field && field->type == PluginFieldType::kINT64;
+  if (!field || (!wide && field->type != PluginFieldType::kINT32)) {
+    throw Error("The attribute ", name, " should be a list of integers.");
+  }
+  std::vector<int32_t> values;
+  for (int64_t at = 0; at < field->length; ++at) {
+    const char* item = static_cast<const char*>(field->data) + at * (wide ? 8 : 4);
+    const int64_t value = wide ? unaligned<int64_t>(item) : unaligned<int32_t>(item);
+    values.push_back(static_cast<int32_t>(value));
+    if (values.back() != value)
+      throw Error("The attribute ", name, " holds ", value, ", which needs over 32 bits.");
+  }
+  return values;
+}
+
 PluginField string_field(const char* name, const std::string& value) {
   return {name, value.c_str(), PluginFieldType::kCHAR, static_cast<int32_t>(value.size() + 1)};
 }
@@ -82,17 +101,22 @@ Attributes Attributes::parse(const PluginFieldCollection* fields) {
           read_optional_string(fields, kTableIdentity)};
 }
 
-Attributes::Fields Attributes::schema() {
-  Fields schema = Attributes{}.fields();
-  for (PluginField& field : schema) field.data = nullptr;
-  return schema;
-}
-
 Attributes::Fields Attributes::fields() const {
   return {string_field(kPsConfigFile, ps_config_file), string_field(kModelName, model_name),
           PluginField(kTableId, &table_id, PluginFieldType::kINT32, 1),
           PluginField(kEmbVecSize, &emb_vec_size, PluginFieldType::kINT32, 1),
           string_field(kTableIdentity, table_identity)};
+}
+
+PooledAttributes PooledAttributes::parse(const PluginFieldCollection* fields) {
+  return {read_string(fields, kPsConfigFile), read_string(fields, kModelName), read_integers(fields, kPlan),
+          read_optional_string(fields, kTableIdentities)};
+}
+
+PooledAttributes::Fields PooledAttributes::fields() const {
+  return {string_field(kPsConfigFile, ps_config_file), string_field(kModelName, model_name),
+          PluginField(kPlan, plan.data(), PluginFieldType::kINT32, static_cast<int32_t>(plan.size())),
+          string_field(kTableIdentities, table_identities)};
 }
 
 }  // namespace hps::tensorrt

@@ -1,39 +1,16 @@
 #include "tensorrt/plugin.hpp"
 
-#include "hps/config.hpp"
 #include "hps/error.hpp"
-#include "hps/store.hpp"
-#include "tensorrt/log.hpp"
 
 namespace hps::tensorrt {
 namespace {
 
 using namespace nvinfer1;
 
-std::shared_ptr<const Table> load_table(const Attributes& attributes, const std::string& label) {
-  const auto path = ps_config_path(attributes.ps_config_file);
-  const TableConfig config =
-      read_table_config(path, attributes.model_name, static_cast<size_t>(attributes.table_id),
-                        TableIdentity::parse(attributes.table_identity));
-  if (config.width != static_cast<uint32_t>(attributes.emb_vec_size)) {
-    throw Error("The engine expects vectors of ", attributes.emb_vec_size, " floats, but ", path, " gives ",
-                label, " vectors of ", config.width, ". Use the ps.json that the engine was built for.");
-  }
-  auto table = acquire_table(config);
-  log_info(text(label, ": ", table->describe()).c_str());
-  return table;
-}
-
-bool is_key_type(DataType type) { return type == DataType::kINT32 || type == DataType::kINT64; }
-
 void check_counts(int32_t inputs, int32_t outputs) {
   if (inputs != 1 || outputs != 1) {
     throw Error("Expected one input and one output, found ", inputs, " and ", outputs, ".");
   }
-}
-
-void check_key_type(DataType type) {
-  if (!is_key_type(type)) throw Error("The keys should be int32 or int64. Put a Cast before the node.");
 }
 
 void check_key_rank(int32_t rank) {
@@ -63,9 +40,9 @@ uint64_t count_keys(const PluginTensorDesc& keys, const PluginTensorDesc& vector
 }  // namespace
 
 Plugin::Plugin(Attributes attributes, TensorRTPhase phase)
-    : attributes_(std::move(attributes)),
-      label_(text("table ", attributes_.table_id, " of ", attributes_.model_name)),
-      table_(phase == TensorRTPhase::kBUILD ? nullptr : load_table(attributes_, label_)) {
+    : PluginBase(label_of(attributes)),
+      attributes_(std::move(attributes)),
+      table_(phase == TensorRTPhase::kBUILD ? nullptr : load_table(attributes_)) {
   if (table_) return;
   log_info(text(label_, ": vectors of ", attributes_.emb_vec_size, " floats, to be loaded through ",
                 attributes_.ps_config_file, " when the engine is deserialized",
@@ -75,34 +52,10 @@ Plugin::Plugin(Attributes attributes, TensorRTPhase phase)
 
 // Written out because fields_ and serialized_ must point into the copy.
 Plugin::Plugin(const Plugin& other)
-    : IPluginV3(),
-      IPluginV3OneCore(),
-      IPluginV3OneBuild(),
-      IPluginV3OneRuntime(),
+    : PluginBase(other.label_),
       attributes_(other.attributes_),
-      label_(other.label_),
       table_(other.table_),
       key_type_(other.key_type_) {}
-
-template <typename Work>
-int32_t Plugin::status_of(const Work& work) const noexcept {
-  return guarded(label_.c_str(), -1, [&] {
-    work();
-    return 0;
-  });
-}
-
-IPluginCapability* Plugin::getCapabilityInterface(PluginCapabilityType type) noexcept {
-  switch (type) {
-    case PluginCapabilityType::kCORE:
-      return static_cast<IPluginV3OneCore*>(this);
-    case PluginCapabilityType::kBUILD:
-      return static_cast<IPluginV3OneBuild*>(this);
-    case PluginCapabilityType::kRUNTIME:
-      return static_cast<IPluginV3OneRuntime*>(this);
-  }
-  return nullptr;
-}
 
 IPluginV3* Plugin::clone() noexcept {
   return guarded<IPluginV3*>(label_.c_str(), nullptr, [&] { return new Plugin(*this); });
@@ -168,8 +121,8 @@ int32_t Plugin::enqueue(const PluginTensorDesc* input_descs, const PluginTensorD
       device::launch_zero(outputs[0], count * width * sizeof(float), stream);
       return;
     }
-    const KeyType key_type = input_descs[0].type == DataType::kINT32 ? KeyType::kInt32 : KeyType::kInt64;
-    table_->lookup({inputs[0], key_type, count, static_cast<float*>(outputs[0])}, stream);
+    table_->lookup({inputs[0], key_type_of(input_descs[0].type), count, static_cast<float*>(outputs[0])},
+                   stream);
   });
 }
 

@@ -1,37 +1,23 @@
 #pragma once
 
-#include <NvInferRuntime.h>
-
-#include <memory>
 #include <optional>
-#include <string>
 
-#include "hps/table.hpp"
-#include "tensorrt/attributes.hpp"
+#include "tensorrt/plugin_base.hpp"
 
 namespace hps::tensorrt {
 
-constexpr char kPluginName[] = "HPS_TRT";
-constexpr char kPluginVersion[] = "1";
-constexpr char kPluginNamespace[] = "";
-
 // Keys [B, K], int32 or int64, to float32 vectors [B, K, E].
-class Plugin final : public nvinfer1::IPluginV3,
-                     public nvinfer1::IPluginV3OneCore,
-                     public nvinfer1::IPluginV3OneBuild,
-                     public nvinfer1::IPluginV3OneRuntime {
+class Plugin final : public PluginBase {
  public:
+  using Settings = Attributes;
+  static constexpr char kName[] = "HPS_TRT";
+
   // Loads the table, unless an engine is being built.
   Plugin(Attributes attributes, nvinfer1::TensorRTPhase phase);
   Plugin(const Plugin& other);
-  Plugin& operator=(const Plugin&) = delete;
 
-  nvinfer1::IPluginCapability* getCapabilityInterface(nvinfer1::PluginCapabilityType type) noexcept override;
   nvinfer1::IPluginV3* clone() noexcept override;
-
-  const char* getPluginName() const noexcept override { return kPluginName; }
-  const char* getPluginVersion() const noexcept override { return kPluginVersion; }
-  const char* getPluginNamespace() const noexcept override { return kPluginNamespace; }
+  const char* getPluginName() const noexcept override { return kName; }
 
   int32_t getNbOutputs() const noexcept override { return 1; }
   int32_t getOutputDataTypes(nvinfer1::DataType* output_types, int32_t output_count,
@@ -52,17 +38,10 @@ class Plugin final : public nvinfer1::IPluginV3,
   int32_t enqueue(const nvinfer1::PluginTensorDesc* input_descs,
                   const nvinfer1::PluginTensorDesc* output_descs, const void* const* inputs,
                   void* const* outputs, void* workspace, cudaStream_t stream) noexcept override;
-  nvinfer1::IPluginV3* attachToContext(nvinfer1::IPluginResourceContext*) noexcept override {
-    return clone();
-  }
   const nvinfer1::PluginFieldCollection* getFieldsToSerialize() noexcept override { return &serialized_; }
 
  private:
-  template <typename Work>
-  int32_t status_of(const Work& work) const noexcept;
-
   const Attributes attributes_;
-  const std::string label_;
   const std::shared_ptr<const Table> table_;  // null only while an engine is being built
   const Attributes::Fields fields_ = attributes_.fields();
   const nvinfer1::PluginFieldCollection serialized_{static_cast<int32_t>(fields_.size()), fields_.data()};

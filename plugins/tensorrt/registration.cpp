@@ -9,6 +9,8 @@
 #include "hps/error.hpp"
 #include "tensorrt/creator.hpp"
 #include "tensorrt/log.hpp"
+#include "tensorrt/plugin.hpp"
+#include "tensorrt/pooled_plugin.hpp"
 
 static_assert(NV_TENSORRT_MAJOR == 10 || NV_TENSORRT_MAJOR == 11, "The plugin needs TensorRT 10 or 11");
 
@@ -25,8 +27,9 @@ namespace {
 constexpr char kSubject[] = "not registered";
 
 // Never destroyed: TensorRT's registry may outlive this library's static objects.
-Creator& creator() {
-  static Creator* const instance = new Creator;
+template <typename Made>
+nvinfer1::IPluginCreatorInterface& creator() {
+  static auto* const instance = new Creator<Made>;
   return *instance;
 }
 
@@ -57,6 +60,13 @@ Function* find_function(void* library, const std::string& path, const char* name
   return reinterpret_cast<Function*>(address);
 }
 
+template <typename Made>
+void add_creator(nvinfer1::IPluginRegistry& registry, const std::string& path) {
+  if (!registry.registerCreator(creator<Made>(), kPluginNamespace)) {
+    log_info(text(path, " already has an ", Made::kName, " plugin, and keeps it").c_str());
+  }
+}
+
 // Returns whether the library is of our major version. Its handle stays open, and with it the registration.
 bool register_with(const std::string& path) {
   void* library = dlopen(path.c_str(), RTLD_LAZY | RTLD_LOCAL);
@@ -73,9 +83,8 @@ bool register_with(const std::string& path) {
   }
   auto* registry = find_function<nvinfer1::IPluginRegistry*()>(library, path, "getPluginRegistry")();
   if (!registry) throw Error(path, " has no plugin registry.");
-  if (!registry->registerCreator(creator(), kPluginNamespace)) {
-    log_info(text(path, " already has an HPS_TRT plugin, and keeps it").c_str());
-  }
+  add_creator<Plugin>(*registry, path);
+  add_creator<PooledPlugin>(*registry, path);
   return true;
 }
 
@@ -105,8 +114,9 @@ HPS_EXPORT void setLoggerFinder(nvinfer1::ILoggerFinder*) {}
 
 HPS_EXPORT nvinfer1::IPluginCreatorInterface* const* getCreators(int32_t& count) {
   using namespace hps::tensorrt;
-  static nvinfer1::IPluginCreatorInterface* const creators[] = {
-      guarded<Creator*>(kSubject, nullptr, [] { return &creator(); })};
-  count = kUsable && creators[0] ? 1 : 0;
+  using Made = nvinfer1::IPluginCreatorInterface*;
+  static const Made creators[] = {guarded<Made>(kSubject, nullptr, [] { return &creator<Plugin>(); }),
+                                  guarded<Made>(kSubject, nullptr, [] { return &creator<PooledPlugin>(); })};
+  count = kUsable && creators[0] && creators[1] ? 2 : 0;
   return creators;
 }

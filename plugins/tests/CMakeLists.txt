@@ -5,8 +5,8 @@ add_library(hps_host_device OBJECT host_device.cpp)
 add_library(test_main OBJECT main.cpp)
 target_link_libraries(test_main PUBLIC doctest::doctest nlohmann_json::nlohmann_json)
 
-add_executable(store_test cached_table_test.cpp config_test.cpp kernel_test.cpp store_test.cpp)
-target_link_libraries(store_test PRIVATE test_main hps_host_device hps_store)
+add_executable(store_test cached_table_test.cpp config_test.cpp kernel_test.cpp pooling_test.cpp store_test.cpp)
+target_link_libraries(store_test PRIVATE test_main hps_host_device hps_host hps_store)
 
 add_executable(host_lookup host_lookup.cpp)
 target_link_libraries(host_lookup PRIVATE hps_host_device hps_store)

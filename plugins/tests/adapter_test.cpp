@@ -27,14 +27,15 @@ void* open_library(const char* variable) {
   return library;
 }
 
-IPluginCreatorV3One& creator() {
-  static IPluginCreatorInterface* const found = [] {
-    auto* registry = reinterpret_cast<IPluginRegistry* (*)()>(
+IPluginCreatorV3One& creator(const char* name = "HPS_TRT") {
+  static IPluginRegistry* const registry = [] {
+    auto* opened = reinterpret_cast<IPluginRegistry* (*)()>(
         dlsym(open_library("HPS_TEST_TENSORRT"), "getPluginRegistry"))();
-    REQUIRE(!registry->getCreator("HPS_TRT", "1", ""));
+    REQUIRE(!opened->getCreator("HPS_TRT", "1", ""));
     dlclose(open_library("HPS_TEST_PLUGIN"));
-    return registry->getCreator("HPS_TRT", "1", "");
+    return opened;
   }();
+  IPluginCreatorInterface* const found = registry->getCreator(name, "1", "");
   REQUIRE(found);
   REQUIRE(std::string(found->getInterfaceInfo().kind) == "PLUGIN CREATOR_V3ONE");
   return *static_cast<IPluginCreatorV3One*>(found);
@@ -67,7 +68,8 @@ class Fields {
       fields.emplace_back(name.c_str(), value.bytes.data(), value.type, value.length);
     }
     const PluginFieldCollection collection{static_cast<int32_t>(fields.size()), fields.data()};
-    return PluginPointer(creator().createPlugin("node", &collection, phase));
+    return PluginPointer(
+        creator(values.count("plan") ? "HPS_POOLED" : "HPS_TRT").createPlugin("node", &collection, phase));
   }
 
   struct Value {
@@ -368,6 +370,72 @@ TEST_CASE_FIXTURE(Node, "two ps.json files serve the same model name, and HPS_PS
   unsetenv("HPS_PS_CONFIG");
   CHECK(run(first, Keys{5}) == sample.expected({5}));
   CHECK(run(second, Keys{5}) == other.expected({5}));
+}
+
+// Keys [B, 3], weights [B, 3] and divisors [B, 2] to the bags {0} and {1, 2}, in reverse order.
+struct PooledNode : Node {
+  PooledNode() {
+    const std::vector<int64_t> plan{1, 2, 4, 1, 1, 0, 0, 1, 2, 0, 2, 0, 1, 1, 0, 1, 2, 0, 1};
+    fields.put("plan", PluginFieldType::kINT64, plan.data(), static_cast<int32_t>(plan.size()));
+  }
+
+  int32_t enqueue(const PluginPointer& plugin) {
+    const Keys keys{5, -7, 9};
+    const Vectors weights{1, 2, 4}, divisors{1, 2};
+    const void* inputs[] = {keys.data(), weights.data(), divisors.data()};
+    void* outputs[] = {pooled.data()};
+    CHECK(running(plugin).onShapeChange(in, 3, &out, 1) == 0);
+    return running(plugin).enqueue(in, &out, inputs, outputs, nullptr, nullptr);
+  }
+
+  PluginTensorDesc in[3] = {tensor(DataType::kINT64, {1, 3}), tensor(DataType::kFLOAT, {1, 3}),
+                            tensor(DataType::kFLOAT, {1, 2})};
+  PluginTensorDesc out = tensor(DataType::kFLOAT, {1, 2, 4});
+  Vectors pooled = Vectors(8, NAN);
+};
+
+TEST_CASE_FIXTURE(PooledNode,
+                  "the pooled plugin is built, cloned, serialized, re-created, attached and run") {
+  PluginPointer built = fields.create(TensorRTPhase::kBUILD);
+  const DataType types[] = {DataType::kINT64, DataType::kFLOAT, DataType::kFLOAT};
+  DataType type{DataType::kHALF};
+  CHECK(building(built).getNbOutputs() == 1);
+  CHECK(building(built).getOutputDataTypes(&type, 1, types, 3) == 0);
+  CHECK(type == DataType::kFLOAT);
+  built.reset(built->clone());
+
+  Constants constants;
+  DimsExprs shapes[3], shape;
+  for (DimsExprs& each : shapes) each = {2, {constants.constant(7), constants.constant(3)}};
+  REQUIRE(building(built).getOutputShapes(shapes, 3, nullptr, 0, &shape, 1, constants) == 0);
+  CHECK(shape.nbDims == 3);
+  CHECK(Keys{shape.d[0]->getConstantValue(), shape.d[1]->getConstantValue(),
+             shape.d[2]->getConstantValue()} == Keys{7, 2, 4});
+
+  DynamicPluginTensorDesc offered[4]{};
+  for (int32_t at = 0; at < 4; ++at) {
+    offered[at].desc = tensor(at == 0 ? DataType::kINT32 : DataType::kHALF, {});
+    CHECK(!building(built).supportsFormatCombination(at, offered, 3, 1));
+    offered[at].desc = at < 3 ? in[at] : out;
+    CHECK(building(built).supportsFormatCombination(at, offered, 3, 1));
+  }
+  CHECK(building(built).configurePlugin(offered, 3, offered + 3, 1) == 0);
+  CHECK(enqueue(built) == 0);
+  CHECK(pooled == Vectors(8, 0));
+
+  PluginPointer loaded = Fields(*running(built).getFieldsToSerialize()).create(TensorRTPhase::kRUNTIME);
+  loaded.reset(running(loaded).attachToContext(nullptr));
+  CHECK(enqueue(loaded) == 0);
+  CHECK(pooled == Vectors{6, 7, 8, 9, 1, 2, 3, 4});
+}
+
+TEST_CASE_FIXTURE(PooledNode, "the pooled plugin refuses other tables, and shapes that it would overrun") {
+  const PluginPointer plugin = fields.create(TensorRTPhase::kRUNTIME);
+  out.dims.d[1] = 1;
+  CHECK(complains("Output 0 should be linear float32 of the shape [1, 2, 4]",
+                  [&] { return enqueue(plugin) != 0; }));
+  fields.put("table_identities", "1a:0000000000000000");
+  CHECK(refused(TensorRTPhase::kRUNTIME, "is not the table that the model was converted with"));
 }
 
 }  // namespace

@@ -6,9 +6,10 @@
 #include <numeric>
 
 #include "hps/cached_table.hpp"
+#include "hps/pooled_lookups.hpp"
 #include "hps/scanned_rows.hpp"
 #include "hps/store.hpp"
-#include "tests/fixtures.hpp"
+#include "tests/pooling_case.hpp"
 
 namespace hps::test {
 namespace {
@@ -62,6 +63,26 @@ class Batch {
   device::Memory vectors_;
 };
 
+// Captures `work`, calls `between`, and then launches what was captured.
+template <typename Work, typename Between>
+void run_as_graph(cudaStream_t stream, const Work& work, const Between& between) {
+  cudaGraph_t graph;
+  cudaGraphExec_t replay;
+  // The global mode fails on any allocation or synchronisation.
+  check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+  work();
+  check(cudaStreamEndCapture(stream, &graph));
+  size_t nodes = 0;
+  check(cudaGraphGetNodes(graph, nullptr, &nodes));
+  if (nodes != 1) throw Error("A lookup should be one launch, but its graph has ", nodes, " nodes.");
+  check(cudaGraphInstantiateWithFlags(&replay, graph, 0));
+  between();
+  check(cudaGraphLaunch(replay, stream));
+  check(cudaStreamSynchronize(stream));
+  check(cudaGraphExecDestroy(replay));
+  check(cudaGraphDestroy(graph));
+}
+
 template <typename Key>
 void check_answers(const Sample& sample, Keys keys) {
   const auto table = acquire_table(sample.config);
@@ -74,22 +95,9 @@ void check_answers(const Sample& sample, Keys keys) {
   batch.look_up(*table);
   compare("from a launch");
 
-  // The global mode fails on any allocation or synchronisation.
-  cudaGraph_t graph;
-  cudaGraphExec_t replay;
-  check(cudaStreamBeginCapture(batch.stream, cudaStreamCaptureModeGlobal));
-  batch.look_up(*table);
-  check(cudaStreamEndCapture(batch.stream, &graph));
-  size_t nodes = 0;
-  check(cudaGraphGetNodes(graph, nullptr, &nodes));
-  if (nodes != 1) throw Error("A lookup should be one launch, but its graph has ", nodes, " nodes.");
-  check(cudaGraphInstantiateWithFlags(&replay, graph, 0));
   std::reverse(keys.begin(), keys.end());
-  batch.fill(keys);
-  check(cudaGraphLaunch(replay, batch.stream));
+  run_as_graph(batch.stream, [&] { batch.look_up(*table); }, [&] { batch.fill(keys); });
   compare("from a graph");
-  check(cudaGraphExecDestroy(replay));
-  check(cudaGraphDestroy(graph));
 }
 
 // The tier in front of Redis, with the files as its source. The second round finds rows on the GPU.
@@ -104,6 +112,54 @@ void check_cached_answers(const Sample& sample, const Keys& keys) {
   }
 }
 
+template <typename Items>
+device::Memory on_gpu(const Items& items) {
+  const size_t bytes = items.size() * sizeof items[0];
+  device::Memory memory = device::allocate(device::current(), bytes);
+  device::upload(device::current(), memory.get(), items.data(), bytes);
+  return memory;
+}
+
+// A PoolingCase on the GPU. `batch` lends its stream and its output.
+struct PooledBatch {
+  PooledBatch(const PoolingCase& pooling, std::shared_ptr<const Table> table, uint32_t width)
+      : given(pooling),
+        lookups(PoolingPlan::parse(given.plan(width)), {std::move(table)}),
+        batch(given.samples * given.sizes.size(), width),
+        keys(on_gpu(given.keys)),
+        weights(on_gpu(given.weights)),
+        divisors(on_gpu(given.divisors)) {}
+
+  void run() const {
+    float* const outputs[] = {batch.vectors()};
+    lookups.run({{keys.get(), KeyType::kInt64, given.samples, given.columns},
+                 {weights.get(), {}, given.samples, given.columns},
+                 {divisors.get(), {}, given.samples, given.sizes.size()}},
+                outputs, batch.stream);
+  }
+
+  const PoolingCase& given;
+  const PooledLookups lookups;
+  const Batch<int64_t> batch;
+  const device::Memory keys, weights, divisors;
+};
+
+void check_pooling(const Sample& sample, const Keys& asked) {
+  const auto table = acquire_table(sample.config);
+  const auto cached = std::make_shared<CachedTable>(
+      sample.config, std::make_unique<ScannedRows>(sample.config), device::current());
+  for (const bool scaled : {false, true}) {
+    const PoolingCase given(asked, {3, 1, 9, 4}, 101, scaled);
+    const PooledBatch local(given, table, sample.config.width), fetched(given, cached, sample.config.width);
+    run_as_graph(local.batch.stream, [&] { local.run(); }, [] {});
+    fetched.run();
+    const Vectors expected = given.expected(sample);
+    if (local.batch.result() != expected || fetched.batch.result() != expected) {
+      throw Error("Wrong sums ", scaled ? "with" : "without", " weights: ", table->describe());
+    }
+  }
+}
+
 void check_every_variant(const TemporaryFolder& folder) {
   Keys stored = random_keys(5000, 1);
   for (size_t row = 0; row < stored.size(); row += 2) stored[row] %= 4000;
@@ -114,15 +170,18 @@ void check_every_variant(const TemporaryFolder& folder) {
   for (int64_t& key : narrow) key = static_cast<int32_t>(key);
 
   for (const uint32_t width : {1u, 3u, 12u, 16u, 33u, 128u, 132u}) {
-    Sample sample(folder / "small", stored, width);
-    sample.config.default_value = 0.25f;
-    sample.config.hot_keys = write_file(folder / "hot", Keys(stored.end() - 700, stored.end()));
-    for (const double share : {0.0, 0.3, 1.0}) {
-      sample.config.gpu_share = share;
-      check_answers<int64_t>(sample, asked);
-      check_answers<int32_t>(sample, narrow);
-      check_cached_answers<int64_t>(sample, asked);
-      check_cached_answers<int32_t>(sample, narrow);
+    for (const RowFormat format : kRowFormats) {
+      Sample sample(folder / "small", stored, width, format);
+      sample.config.default_value = 0.25f;
+      sample.config.hot_keys = write_file(folder / "hot", Keys(stored.end() - 700, stored.end()));
+      for (const double share : {0.0, 0.3, 1.0}) {
+        sample.config.gpu_share = share;
+        check_answers<int64_t>(sample, asked);
+        check_answers<int32_t>(sample, narrow);
+        check_cached_answers<int64_t>(sample, asked);
+        check_cached_answers<int32_t>(sample, narrow);
+        check_pooling(sample, asked);
+      }
     }
   }
 
@@ -178,6 +237,33 @@ void print_speed(const TemporaryFolder& folder, uint32_t width) {
   }
 }
 
+// At the shape of MLPerf's DLRM-DCNv2. The batch is large, so that its rows don't stay in the GPU's cache.
+void print_pooling_speed(const TemporaryFolder& folder, RowFormat format) {
+  constexpr uint32_t kWidth = 128;
+  Keys keys(2'000'000);
+  std::iota(keys.begin(), keys.end(), 0);
+  std::shuffle(keys.begin(), keys.end(), std::mt19937_64(3));
+  const Sample sample(folder / "large", keys, kWidth, format);
+  const PoolingCase given(
+      keys, {3, 2, 1, 2, 6, 1, 1, 1, 1, 7, 3, 8, 1, 6, 9, 5, 1, 1, 1, 12, 100, 27, 10, 3, 1, 1}, 8192, false);
+  const PooledBatch pooled(given, acquire_table(sample.config), kWidth);
+  const cudaStream_t stream = pooled.batch.stream;
+
+  // A copy reads and writes each byte, so half as many make the same traffic.
+  const size_t moved =
+      given.keys.size() * (sample.config.row_bytes() + sizeof(int64_t)) + pooled.batch.bytes();
+  const auto source = device::allocate(device::current(), moved / 2),
+             target = device::allocate(device::current(), moved / 2);
+  const double fused = best_seconds(stream, [&] { pooled.run(); });
+  const double copy = best_seconds(stream, [&] {
+    check(cudaMemcpyAsync(target.get(), source.get(), moved / 2, cudaMemcpyDeviceToDevice, stream));
+  });
+  const double gigabytes = static_cast<double>(moved) / 1e9;
+  std::printf("pooled, %s rows     : %8.1f million keys/s, %7.1f GB/s; a copy %7.1f GB/s; %.2fx its time\n",
+              name_of(format), static_cast<double>(given.keys.size()) / fused / 1e6, gigabytes / fused,
+              gigabytes / copy, fused / copy);
+}
+
 }  // namespace
 }  // namespace hps::test
 
@@ -190,6 +276,7 @@ int main() try {
   check_every_variant(folder);
   print_speed(folder, 16);
   print_speed(folder, 128);
+  for (const hps::RowFormat format : hps::kRowFormats) print_pooling_speed(folder, format);
   return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());

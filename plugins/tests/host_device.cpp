@@ -54,6 +54,17 @@ void launch_lookup(int, const TableView& table, const Request& request, Stream) 
   });
 }
 
+void launch_pooling(int, const std::vector<PoolJob>& jobs, Stream) {
+  dispatch_pooling(jobs, [](auto piece, const PoolLaunch& launch) {
+    ++host::pooling_launches;
+    for (uint32_t job = 0; job < launch.count; ++job) {
+      for (uint64_t thread = 0; thread < launch.threads; ++thread) {
+        pool_thread<decltype(piece)::kFloats>(launch.jobs[job], launch.threads, thread);
+      }
+    }
+  });
+}
+
 void launch_zero(void* target, size_t bytes, Stream) { std::memset(target, 0, bytes); }
 
 }  // namespace hps::device

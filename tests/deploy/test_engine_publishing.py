@@ -4,6 +4,7 @@ import shutil
 from dataclasses import dataclass
 
 import numpy as np
+import onnx
 import pytest
 
 import migrate
@@ -11,10 +12,12 @@ from migrate.deploy import engines
 from migrate.engine.toolkit import Gpu, Toolkit
 from migrate.repository.versions import open_version
 from migrate.runners.cpu import CpuRunner
+from migrate.tables.store import file_store
 from migrate.triton.config import read_config
 from tests.support import graphs
+from tests.support.cases import cli
 from tests.support.checkpoints import snapshot, write_checkpoint
-from tests.support.converting import convert
+from tests.support.converting import convert, op_types
 from tests.tables.redis.clusters import configure, unused_address
 
 
@@ -100,6 +103,21 @@ def test_an_engine_is_checked_on_the_files_but_not_served_before_redis_has_them(
 
 
 POLICIES = ["version_policy { latest { num_versions: 1 } }", "version_policy { all {} }", ""]
+
+
+@pytest.mark.parametrize(
+    ("library", "flags", "lookup"),
+    [(b"HPS_POOLED", [], "HPS_POOLED"), (b"HPS_POOLED", ["--unfused"], "HPS_TRT"), (b"first", [], "HPS_TRT")],
+)
+def test_pooling_is_fused_for_the_builder_alone(library, flags, lookup, use_tools, repo, tmp_path):
+    convert(write_checkpoint(tmp_path / "bags", graphs.dlrm(nnz=(3, 1, 2))), repo)
+    use_tools(library=library)
+    assert cli("build", repo, *flags).exit_code == 0
+    (node,) = [node for node in onnx.load(repo / "m/1/model.plan").graph.node if node.op_type.startswith("HPS")]
+    assert node.op_type == lookup
+    (identity,) = [each.s.decode() for each in node.attribute if each.name.startswith("table_identit")]
+    assert [identity] == file_store(open_version(repo)).identities()
+    assert "HPS_TRT" in op_types(repo)
 
 
 def set_policy(repo, policy):

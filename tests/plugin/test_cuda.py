@@ -30,7 +30,7 @@ def test_the_wide_kernels_move_16_bytes_at_a_time(tmp_path):
     succeed(require_nvcc(), "-std=c++17", "-I", PLUGINS, "-arch=compute_80", "-ptx", source, "-o", ptx)
     kernels = ptx.read_text().split(".entry ")[1:]
     wide = [kernel for kernel in kernels if "RowFormatE0ELj4E" in kernel.split("(")[0]]
-    assert (len(kernels), len(wide)) == (6, 1)
+    assert (len(kernels), len(wide)) == (8, 1)
     sixteen_bytes = r"\.global(\.nc)?\.(v4\.[fub]32|v2\.[ub]64)"
     for kernel in wide:
         stores = re.findall(r"\bst\.\S+", kernel)
@@ -38,6 +38,10 @@ def test_the_wide_kernels_move_16_bytes_at_a_time(tmp_path):
         assert all(re.fullmatch("st" + sixteen_bytes, store) for store in stores), stores
         assert re.search("ld" + sixteen_bytes, kernel)
         assert not re.search(r"\bld(\.global)?(\.nc)?\.f32", kernel)
+    # Local memory would mean that a thread copies all the launch's jobs, or keeps its sums outside registers.
+    (pooling,) = [kernel for kernel in kernels if "pool_kernelILj4E" in kernel.split("(")[0]]
+    assert all(re.fullmatch("st" + sixteen_bytes, store) for store in re.findall(r"\bst\.\S+", pooling))
+    assert ".local" not in pooling
 
 
 def test_the_gpu_check_compiles_and_fails_without_a_gpu(tmp_path):
@@ -52,4 +56,5 @@ def test_the_store_on_a_gpu(tmp_path, capsys):
     with capsys.disabled():
         print("\n" + output)
     assert "Answers are exact" in output
-    assert output.count("million keys/s") == 4
+    assert output.count("million keys/s") == 7
+    assert output.count("pooled, ") == 3

@@ -121,7 +121,7 @@ def test_a_fingerprint_reaches_from_end_to_end(place, tmp_path):
 @pytest.mark.parametrize("mode", ["reference", "copy"])
 @pytest.mark.parametrize("served", [False, True])
 @pytest.mark.parametrize("spoil", OVERWRITES)
-def test_a_loaded_model_fails_once_they_are_overwritten(spoil, served, mode, size, checkpoint, repo):
+def test_a_loaded_model_fails_once_they_are_overwritten(spoil, served, mode, size, either_store, checkpoint, repo):
     convert(checkpoint, repo, tables=mode)
     with loaded(repo) as runner:
         if served:
@@ -186,7 +186,7 @@ table.lookup(np.arange(30))
 """
 
 
-def test_truncation_in_the_middle_of_a_lookup_is_no_crash(checkpoint, repo):
+def test_truncation_in_the_middle_of_a_lookup_is_no_crash(either_store, checkpoint, repo):
     convert(checkpoint, repo, tables="reference")
     command = [sys.executable, "-c", TRUNCATED_MIDWAY, repo, checkpoint / TABLE / "emb_vector"]
     result = subprocess.run(command, capture_output=True, text=True, timeout=120)
