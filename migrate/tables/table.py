@@ -99,9 +99,9 @@ class Table:
         with np.errstate(over="ignore"):
             return block.keys, np.ascontiguousarray(self.row_format.decode(vectors), "<f4")
 
-    def spans(self, stride: int) -> Iterator[tuple[int, int]]:
+    def spans(self, stride: int, block_bytes: int | None = None) -> Iterator[tuple[int, int]]:
         """Of as many records as are read at once, where each has `stride` bytes."""
-        step = max(1, _READ_BYTES // max(stride, 8))
+        step = max(1, (block_bytes or _READ_BYTES) // max(stride, 8))
         return ((start, min(start + step, self.records)) for start in range(0, self.records, step))
 
     def _key_block(self, start: int, stop: int, with_slots: bool) -> KeyBlock:

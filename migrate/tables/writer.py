@@ -19,6 +19,8 @@ from migrate.tables.table import KEY_FILE, VECTOR_FILE, Table
 
 _FICLONE = 0x40049409
 _SPOT_CHECKS = 256
+_ENCODED_BYTES = 1 << 20
+"""At once, by one thread. Rounding makes several passes, which a block of this size spends in the processor's cache."""
 
 
 def write_folder(table: Table, rows: int, folder: Path, row_format: RowFormat = FLOAT32) -> dict[str, str]:
@@ -110,7 +112,7 @@ def _encoded_blocks(table: Table, row_format: RowFormat) -> Iterator[tuple[Array
 
     threads, waiting = reading_threads(), deque[Future[tuple[Array, Array]]]()
     with ThreadPoolExecutor(threads) as pool:
-        for span in table.spans(table.vectors.stride):
+        for span in table.spans(table.vectors.stride, _ENCODED_BYTES):
             waiting.append(pool.submit(encoded, *span))
             if len(waiting) > 2 * threads:
                 yield waiting.popleft().result()

@@ -11,7 +11,7 @@ import migrate
 from migrate.benchmark.keys import StoredKeys
 from migrate.common.row_formats import ROW_FORMATS
 from migrate.repository.versions import open_version
-from migrate.tables import host_table, table
+from migrate.tables import host_table, table, writer
 from migrate.tables.writer import write_folder
 from tests.sources.old_repository.old import add_old_model
 from tests.support import graphs
@@ -49,6 +49,7 @@ def rounded_copy(checkpoint, rows):
 )
 def test_lookups_give_the_stored_rows(rows, lookup, width, small_bytes, tmp_path, repo, monkeypatch):
     monkeypatch.setattr(table, "_READ_BYTES", 1000)
+    monkeypatch.setattr(writer, "_ENCODED_BYTES", 1000)
     monkeypatch.setattr(host_table, "_SMALL_BYTES", small_bytes)
     rng = np.random.default_rng(0)
     folder = write_checkpoint(tmp_path / "checkpoint", graphs.bare_embedding([1], width=width))
