@@ -75,10 +75,10 @@ def test_a_server_that_polls_with_and_without_url(repo):
         migrate.rollback(repo)
         wait_for(1)
         assert in_two_calls(url) == 1
-        assert update_to(2, repo, url=url).loaded
-        assert CLICKS.predicted(repo, url=url) == 2
-        assert update_to(1, repo, keep=1).removed_versions == (1, 2, 3)
-        wait_for(1)
+        assert update_to(2, repo, keep=1).removed_versions == (1, 2)
+        wait_for(2)
+        assert update_to(1, repo, keep=1, url=url).loaded
+        assert CLICKS.predicted(repo, url=url) == 1
 
 
 def test_a_repository_of_the_first_release(repo):
