@@ -77,7 +77,9 @@ def run_child(
         failure = f"{script}: it was ended by signal {-status} ({signal.strsignal(-status)})"
     elif status:
         failure = f"{script}: it exited with status {status}"
-    models = {model["order"]: model for report in reports for model in _models_of(report)}
+    # A forked process reports the models that it inherited too, and either copy may be the one that was finished.
+    copies = sorted((model for report in reports for model in _models_of(report)), key=_progress)
+    models = {model["order"]: model for model in copies}
     return Run(
         models=sorted(models.values(), key=lambda model: model["order"]),
         warnings=[warning for report in reports for warning in report["warnings"]],
@@ -87,6 +89,10 @@ def run_child(
         skipped=[problem for report in reports for problem in report["skipped"]],
         stderr=stderr.replace(str(scratch / "mirror"), ""),
     )
+
+
+def _progress(model: dict[str, Any]) -> tuple[bool, bool]:
+    return bool(model["graph"]), bool(model.get("saved_prefixes") or model.get("dumps"))
 
 
 def _models_of(report: dict[str, Any]) -> list[dict[str, Any]]:

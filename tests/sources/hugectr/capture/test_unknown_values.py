@@ -85,6 +85,7 @@ def test_a_model_that_it_hides_is_still_listed(record):
     [
         ("try: import absent_gpu; w = 8\nexcept ImportError: pass", "took its path for that case"),
         ("import importlib.util\nif importlib.util.find_spec('absent_gpu'): w = 8", "took its path for that case"),
+        ("import mlperf_common\nif mlperf_common.mode() == 'big': w = 8", "was taken to be False"),
         ("from absent_settings import *", "replaces no variable"),
         ("config = {'w': 4}\nframes.override(config)\nw = config['w']", "leaves `config` as it is"),
         ("if frames.big: os.environ.update(W='8')", "changes no environment variable"),

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
 from .enums import ENUMS, RELEASES_OF_MEMBER
+from .inert import Inert
 from .releases import RELEASES, Releases, evidence, span
 from .report import report
 from .unknown import is_unknown
@@ -50,7 +51,7 @@ def real(value: Any) -> float:
 
 
 def boolean(value: Any) -> bool:
-    if not hasattr(type(value), "__bool__"):
+    if isinstance(value, Inert) or not hasattr(type(value), "__bool__"):
         raise _expected("True or False", value)
     return bool(value)
 

@@ -7,6 +7,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from .report import is_users_file, report
+
 
 class Inert:
     """Takes any call or attribute. It is no number, string or list, so it can't get into a graph."""
@@ -27,6 +29,22 @@ class Inert:
 
     def __repr__(self) -> str:
         return f"<stand-in for {self._name}>"
+
+    def __bool__(self) -> bool:
+        return self._assumed(True)
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or self._assumed(False)
+
+    def __ne__(self, other: object) -> bool:
+        return self is not other and self._assumed(True)
+
+    __hash__ = object.__hash__
+
+    def _assumed(self, answer: bool) -> bool:
+        if is_users_file(sys._getframe(2).f_code.co_filename):
+            report.warn(f"{self._name} is a stand-in, and this test of it was taken to be {answer}.")
+        return answer
 
 
 class InertBase:

@@ -24,7 +24,7 @@ optional_imports: set[tuple[str, int]] = set()
 
 def compiled(statements: list[ast.stmt], filename: str, flags: int = 0) -> CodeType:
     """`statements` are changed in place."""
-    module = _Rewriter(filename).visit(ast.Module(statements, []))
+    module = _Instrumenter(filename).visit(ast.Module(statements, []))
     code: CodeType = compile(ast.fix_missing_locations(module), filename, "exec", flags, dont_inherit=True)
     return code
 
@@ -86,7 +86,7 @@ def _is_plain_object(value: Any) -> bool:
     return not callable(value) and not isinstance(value, unknown.Unfinished) and hasattr(value, "__dict__")
 
 
-class _Rewriter(ast.NodeTransformer):
+class _Instrumenter(ast.NodeTransformer):
     def __init__(self, filename: str) -> None:
         self._filename = filename
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from . import overlay, relevance, shell, unknown
-from .launcher import Launcher
+from .launcher import ScriptLauncher
 from .magics import as_python
 from .mirror import Mirror
 from .report import report
@@ -34,7 +34,7 @@ class Kernel:
     def __init__(self, notebook: Path, mirror: Mirror, args: Sequence[str]) -> None:
         self._notebook = notebook
         self._mirror = mirror
-        self._launcher = Launcher(mirror, args)
+        self._launcher = ScriptLauncher(mirror, args)
         self._namespace = main_namespace(notebook)
         self._written: set[Path] = set()
 

@@ -24,7 +24,7 @@ from .unknown import Undecided
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(?::?-([^}]*))?\})|[$`]")
 
 
-class Launcher:
+class ScriptLauncher:
     def __init__(self, mirror: Mirror, args: Sequence[str]) -> None:
         self._mirror = mirror
         self._args = list(args)
