@@ -6,6 +6,7 @@ One with a path outside the mirror goes to a private folder, where open() and os
 import builtins
 import io
 import os
+import pathlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,8 @@ def install(scratch: Path, *, takes_all_writes: bool) -> None:
     if takes_all_writes:
         make = os.mkdir
         os.mkdir = _Function(lambda path, *args, **options: _make_folder(make, path, *args, **options))
+    if accessor := getattr(pathlib, "_NormalAccessor", None):  # Python 3.10's pathlib keeps the originals.
+        accessor.open, accessor.stat, accessor.mkdir = io.open, os.stat, os.mkdir
 
 
 def write(path: str, text: str, *, append: bool = False) -> None:
