@@ -7,10 +7,10 @@ from typing import Any
 
 from migrate.sources.old_repository.standalone import step_operations as do
 from migrate.sources.old_repository.workflow.category_files import category_file, read_categories
-from migrate.sources.old_repository.workflow.graph import Node, SavedWorkflow
+from migrate.sources.old_repository.workflow.graph import SavedWorkflow, WorkflowNode
 from migrate.sources.old_repository.workflow.hashing import CudfHash, category_buckets, storage_name
 from migrate.sources.old_repository.workflow.indexes import Index
-from migrate.sources.old_repository.workflow.lineage import Column
+from migrate.sources.old_repository.workflow.lineage import TracedColumn
 from migrate.sources.old_repository.workflow.operators import cast_to
 from migrate.sources.old_repository.workflow.program import Operand, Program
 from migrate.sources.old_repository.workflow.refusals import NotCompilableError, NotServableError
@@ -27,7 +27,7 @@ class _Vocabulary:
     """One more than its last id."""
 
 
-def reserves_ids(node: Node) -> bool:
+def reserves_ids(node: WorkflowNode) -> bool:
     return "split_out" in node.settings
 
 
@@ -36,7 +36,7 @@ class Categorifier:
         self._workflow, self._program, self._hashing = workflow, program, hashing
         self._vocabularies: dict[tuple[Path, int], _Vocabulary] = {}
 
-    def compile(self, node: Node, column: Column, operands: Sequence[Operand]) -> Operand:
+    def compile(self, node: WorkflowNode, column: TracedColumn, operands: Sequence[Operand]) -> Operand:
         if node.settings.get("search_sorted"):
             raise NotCompilableError("Categorify has search_sorted, which gives an unseen value a neighbour's id")
         if len(operands) > 1 and any(operand.lengths for operand in operands):
@@ -48,7 +48,7 @@ class Categorifier:
         return replace(ids, cardinality=cardinality)
 
     def _from_zero(
-        self, settings: dict[str, Any], column: Column, operands: Sequence[Operand], buckets: int
+        self, settings: dict[str, Any], column: TracedColumn, operands: Sequence[Operand], buckets: int
     ) -> tuple[str, int]:
         program, threshold = self._program, settings["freq_threshold"]
         limited = settings.get("max_size") or (threshold[column.name] if isinstance(threshold, dict) else threshold)
@@ -64,7 +64,7 @@ class Categorifier:
         return program.add(do.add, ids, value=start) if start else ids, count + start
 
     def _with_reserved_ids(
-        self, settings: dict[str, Any], column: Column, operands: Sequence[Operand], buckets: int
+        self, settings: dict[str, Any], column: TracedColumn, operands: Sequence[Operand], buckets: int
     ) -> tuple[str, int]:
         program = self._program
         known = self._vocabulary(settings, column, _FIRST_UNSEEN_ID + (buckets or 1))
@@ -76,7 +76,7 @@ class Categorifier:
             ids = program.add(do.replace, ids, program.add(do.is_null, *(each.name for each in operands)), value=null)
         return ids, known.end
 
-    def _vocabulary(self, settings: dict[str, Any], column: Column, lowest: int) -> _Vocabulary:
+    def _vocabulary(self, settings: dict[str, Any], column: TracedColumn, lowest: int) -> _Vocabulary:
         storage = storage_name(column)
         path = category_file(self._workflow.folder, settings["categories"][storage])
         if (path, lowest) not in self._vocabularies:
@@ -90,7 +90,7 @@ class Categorifier:
             self._vocabularies[path, lowest] = _Vocabulary(index, first, end)
         return self._vocabularies[path, lowest]
 
-    def _refuse_an_overwritten_file(self, node: Node, column: Column, cardinality: int) -> None:
+    def _refuse_an_overwritten_file(self, node: WorkflowNode, column: TracedColumn, cardinality: int) -> None:
         """Saving puts all files into one folder, even those of two operators that were fitted into two."""
         others = (each for each in self._workflow.nodes if each.operator == "Categorify" and each.op is not node.op)
         shared = any(storage_name(column) in each.settings["categories"] for each in others)

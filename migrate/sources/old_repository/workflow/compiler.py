@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from migrate.sources.old_repository.standalone.compiled_step import lengths_of, values_of
 from migrate.sources.old_repository.standalone.step_protocol import RawColumn
 from migrate.sources.old_repository.workflow.categorify import Categorifier
-from migrate.sources.old_repository.workflow.graph import Node, SavedWorkflow
+from migrate.sources.old_repository.workflow.graph import SavedWorkflow, WorkflowNode
 from migrate.sources.old_repository.workflow.hashing import CudfHash
 from migrate.sources.old_repository.workflow.joins import Join
-from migrate.sources.old_repository.workflow.lineage import Column
+from migrate.sources.old_repository.workflow.lineage import TracedColumn
 from migrate.sources.old_repository.workflow.operators import OPERATORS, Use
 from migrate.sources.old_repository.workflow.program import Operand, Program
 from migrate.sources.old_repository.workflow.refusals import NotCompilableError, known_form
@@ -20,10 +20,10 @@ class Compiler:
         self._workflow, self._program, self._hashing = workflow, program, hashing
         self._raw = {column.name: column for column in raw}
         self._categorifier = Categorifier(workflow, program, hashing)
-        self._joins: dict[Node, Join] = {}
-        self._done: dict[Column, Operand] = {}
+        self._joins: dict[WorkflowNode, Join] = {}
+        self._done: dict[TracedColumn, Operand] = {}
 
-    def compile(self, column: Column) -> Operand:
+    def compile(self, column: TracedColumn) -> Operand:
         """Raises NotCompilableError or NotServableError."""
         if column.node is None:
             raw = self._raw[column.name]
@@ -33,7 +33,7 @@ class Compiler:
                 self._done[column] = self._operator(column.node, column)
         return self._done[column]
 
-    def _operator(self, node: Node, column: Column) -> Operand:
+    def _operator(self, node: WorkflowNode, column: TracedColumn) -> Operand:
         operator, settings = node.operator, node.settings
         if operator in ("LambdaOp", "UDF"):
             raise NotCompilableError("LambdaOp runs Python code")
@@ -51,7 +51,7 @@ class Compiler:
         (source,), (operand,) = column.source_names, operands
         return OPERATORS[operator](Use(self._workflow, self._program, operator, settings, source, column.name, operand))
 
-    def _hashed(self, node: Node, column: Column, operands: list[Operand]) -> Operand:
+    def _hashed(self, node: WorkflowNode, column: TracedColumn, operands: list[Operand]) -> Operand:
         crossed = node.operator == "HashedCross"
         if crossed and (column.name != "_X_".join(column.source_names) or any(each.lengths for each in operands)):
             raise NotCompilableError("HashedCross has several crosses, or lists")

@@ -9,7 +9,7 @@ import xxhash
 from migrate.common.checksums import checksum
 from migrate.errors import InputError, os_errors_as
 from migrate.sources.old_repository.workflow.graph import SavedWorkflow, read_workflow
-from migrate.sources.old_repository.workflow.records import Name, Record
+from migrate.sources.old_repository.workflow.records import Name, PickleRecord
 
 # These say where and on what machine the workflow was, or hold what it had cached.
 _INCIDENTAL = {
@@ -47,7 +47,7 @@ def _words(root: Any) -> Iterator[bytes]:
         item = waiting.pop()
         if isinstance(item, bytes | bytearray):
             yield bytes(item)
-        elif not isinstance(item, Record | dict | list | tuple) or not item:
+        elif not isinstance(item, PickleRecord | dict | list | tuple) or not item:
             yield ascii(item.path if isinstance(item, Name) else item).encode()
         elif id(item) in seen:
             yield b"#%d" % seen[id(item)][0]
@@ -58,8 +58,8 @@ def _words(root: Any) -> Iterator[bytes]:
             waiting += parts
 
 
-def _parts(item: Record | dict[Any, Any] | list[Any] | tuple[Any, ...]) -> list[Any]:
-    if isinstance(item, Record):
+def _parts(item: PickleRecord | dict[Any, Any] | list[Any] | tuple[Any, ...]) -> list[Any]:
+    if isinstance(item, PickleRecord):
         state = item.state
         if isinstance(state, dict):
             state = {key: _names_only(key, value) for key, value in state.items() if key not in _INCIDENTAL}

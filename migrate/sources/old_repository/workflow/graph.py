@@ -10,7 +10,7 @@ from typing import Any
 from migrate.common.json_files import read_json
 from migrate.errors import InputError
 from migrate.sources.old_repository.standalone.step_protocol import TEXT
-from migrate.sources.old_repository.workflow.records import Pickle, Record, read_pickle
+from migrate.sources.old_repository.workflow.records import Pickle, PickleRecord, read_pickle
 from migrate.sources.old_repository.workflow.refusals import NotCompilableError, known_form
 from migrate.sources.old_repository.workflow.saved_values import dtype_name, mapping
 
@@ -26,9 +26,9 @@ class ColumnSchema:
 
 
 @dataclass(eq=False, repr=False)
-class Node:
-    op: Record | None
-    upstream: list["Node"]
+class WorkflowNode:
+    op: PickleRecord | None
+    upstream: list["WorkflowNode"]
     inputs: list[str]
     selected: list[str]
     """The inputs that the operator works on, in its order."""
@@ -57,7 +57,7 @@ class SavedWorkflow:
     versions: dict[str, str]
     """Of nvtabular, python, and cudf or pandas, at the last save."""
     pickle: Pickle
-    nodes: list[Node]
+    nodes: list[WorkflowNode]
     """Each after those that feed it, so the last gives the workflow's outputs."""
     raw: dict[str, ColumnSchema]
     releases: tuple[Release, ...]
@@ -92,7 +92,7 @@ def read_workflow(folder: Path) -> SavedWorkflow:
         ) from None
 
 
-def _possible_releases(last: Record, has_graph: bool) -> tuple[Release, ...]:
+def _possible_releases(last: PickleRecord, has_graph: bool) -> tuple[Release, ...]:
     if last.kind == "ColumnGroup":
         return ((0, 6),)
     if not last.fields["output_schema"].path.startswith("merlin."):
@@ -100,16 +100,16 @@ def _possible_releases(last: Record, has_graph: bool) -> tuple[Release, ...]:
     return (23, 2), (23, 4), (23, 8)
 
 
-def _nodes(last: Record) -> list[Node]:
-    upstream, waiting = dict[Record, list[Record]](), [last]
+def _nodes(last: PickleRecord) -> list[WorkflowNode]:
+    upstream, waiting = dict[PickleRecord, list[PickleRecord]](), [last]
     while waiting:
         if (record := waiting.pop()) not in upstream:
             more = [] if record.kind == "ColumnGroup" else record.fields["dependencies"]
             upstream[record] = _flat([*record.fields["parents"], *more])
             waiting += upstream[record]
-    nodes: dict[Record, Node] = {}
+    nodes: dict[PickleRecord, WorkflowNode] = {}
     for record in TopologicalSorter(upstream).static_order():
-        if not isinstance(record.fields["op"], Record | None):
+        if not isinstance(record.fields["op"], PickleRecord | None):
             raise TypeError
         make = _column_group if record.kind == "ColumnGroup" else _node
         nodes[record] = make(record.fields, [nodes[each] for each in upstream[record]])
@@ -127,17 +127,17 @@ def _names(items: Any) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _column_group(fields: dict[str, Any], upstream: list[Node]) -> Node:
+def _column_group(fields: dict[str, Any], upstream: list[WorkflowNode]) -> WorkflowNode:
     """To 0.6, which has no schemas."""
     outputs = _names(_flat(fields["columns"]))
     parents = [parent for parent in fields["parents"] if parent not in (fields.get("dependencies") or ())]
     given = [column for parent in parents for column in parent.fields["columns"]] if fields["op"] else fields["columns"]
     groups = [tuple(_names(column)) for column in given if isinstance(column, tuple | list)]
     inputs = _names(_flat(given))
-    return Node(fields["op"], upstream, inputs, inputs, groups, dict.fromkeys(outputs, ColumnSchema()))
+    return WorkflowNode(fields["op"], upstream, inputs, inputs, groups, dict.fromkeys(outputs, ColumnSchema()))
 
 
-def _node(fields: dict[str, Any], upstream: list[Node]) -> Node:
+def _node(fields: dict[str, Any], upstream: list[WorkflowNode]) -> WorkflowNode:
     inputs = list(_schema(fields["input_schema"]))
     selector = fields.get("_selector") or fields.get("selector")
     chosen = selector.fields if selector else {}
@@ -147,18 +147,18 @@ def _node(fields: dict[str, Any], upstream: list[Node]) -> Node:
     known = set(inputs)
     selected = inputs if by_tag or not named or "*" in named else [name for name in named if name in known]
     needed = [name for each in _flat(fields["dependencies"]) for name in _schema(each.fields["output_schema"])]
-    return Node(fields["op"], upstream, inputs, selected, groups, _schema(fields["output_schema"]), needed)
+    return WorkflowNode(fields["op"], upstream, inputs, selected, groups, _schema(fields["output_schema"]), needed)
 
 
-def _schema(schema: Record) -> dict[str, ColumnSchema]:
+def _schema(schema: PickleRecord) -> dict[str, ColumnSchema]:
     columns = mapping(schema.fields["column_schemas"])
     return {name: _column_schema(columns[name].fields) for name in _names(columns)}
 
 
 def _column_schema(fields: dict[str, Any]) -> ColumnSchema:
     tags = fields.get("tags") or ()
-    tags = tags.fields["_tags"] if isinstance(tags, Record) else tags
-    words = [tag.args[-1] if isinstance(tag, Record) else tag for tag in tags]
+    tags = tags.fields["_tags"] if isinstance(tags, PickleRecord) else tags
+    words = [tag.args[-1] if isinstance(tag, PickleRecord) else tag for tag in tags]
     sizes = mapping(fields.get("properties") or {}).get("embedding_sizes")
     cardinality = sizes.get("cardinality") if isinstance(sizes, dict) else None
     return ColumnSchema(
@@ -169,7 +169,7 @@ def _column_schema(fields: dict[str, Any]) -> ColumnSchema:
     )
 
 
-def _raw_columns(root: Record, nodes: list[Node]) -> dict[str, ColumnSchema]:
+def _raw_columns(root: PickleRecord, nodes: list[WorkflowNode]) -> dict[str, ColumnSchema]:
     """As they were in training."""
     raw = {name: schema for node in nodes if not node.upstream for name, schema in node.outputs.items()}
     results = mapping(root.fields.get("output_dtypes") or {})
@@ -177,7 +177,7 @@ def _raw_columns(root: Record, nodes: list[Node]) -> dict[str, ColumnSchema]:
     for name, dtype in mapping(root.fields.get("input_dtypes") or {}).items():
         if name in raw and raw[name].dtype is None:
             # Without schemas, lists show only in cuDF's type for them, or in ids that pandas holds as objects.
-            in_lists = isinstance(dtype, Record) and dtype.kind == "ListDtype"
+            in_lists = isinstance(dtype, PickleRecord) and dtype.kind == "ListDtype"
             in_lists |= name in encoded and dtype_name(results.get(name)) == TEXT
             raw[name] = ColumnSchema(dtype_name(dtype), raw[name].is_list or in_lists)
     return raw

@@ -9,7 +9,7 @@ from migrate.options import WorkflowHash
 from migrate.sources.old_repository.standalone import step_operations as do
 from migrate.sources.old_repository.workflow.category_files import category_file, written_by_pandas
 from migrate.sources.old_repository.workflow.graph import SavedWorkflow, release_of
-from migrate.sources.old_repository.workflow.lineage import Column, ancestry
+from migrate.sources.old_repository.workflow.lineage import TracedColumn, ancestry
 from migrate.sources.old_repository.workflow.program import Operand, Program
 from migrate.sources.old_repository.workflow.refusals import NotCompilableError, NotServableError, known_form
 from migrate.sources.old_repository.workflow.saved_values import integer, mapping
@@ -34,18 +34,18 @@ class CudfHash:
         return program.add(do.hash_bucket, *names, dtypes=dtypes, signed=bool(self.signed), buckets=count)
 
 
-def storage_name(column: Column) -> str:
+def storage_name(column: TracedColumn) -> str:
     """The name under which a Categorify keeps the column's file. Columns that are encoded jointly share one."""
     assert column.node
     settings = column.node.settings
     return str(settings["storage_name"].get(column.name, column.name)) if _is_joint(column) else column.name
 
 
-def _is_joint(column: Column) -> bool:
+def _is_joint(column: TracedColumn) -> bool:
     return column.node is not None and column.node.settings["encode_type"] == "joint"
 
 
-def category_buckets(column: Column) -> int:
+def category_buckets(column: TracedColumn) -> int:
     """0 where Categorify doesn't hash. One number for all columns misses those that are encoded jointly."""
     assert column.node
     buckets, storage = column.node.settings.get("num_buckets"), storage_name(column)
@@ -54,7 +54,7 @@ def category_buckets(column: Column) -> int:
     return integer(buckets) if buckets and storage in column.node.outputs else 0
 
 
-def hashed_columns(columns: Iterable[Column]) -> list[Column]:
+def hashed_columns(columns: Iterable[TracedColumn]) -> list[TracedColumn]:
     hashed = []
     for column in ancestry(columns):
         operator = column.node.operator if column.node else None
@@ -64,7 +64,7 @@ def hashed_columns(columns: Iterable[Column]) -> list[Column]:
     return hashed
 
 
-def training_hash(workflow: SavedWorkflow, hashed: Sequence[Column], chosen: WorkflowHash | None) -> CudfHash:
+def training_hash(workflow: SavedWorkflow, hashed: Sequence[TracedColumn], chosen: WorkflowHash | None) -> CudfHash:
     """Raises NotServableError for pandas' hash, and where neither the files nor the user say that it was cuDF's."""
     names = listing(dict.fromkeys(column.name for column in hashed))
     had_cudf, on_cpu = "cudf" in workflow.versions, _signs_of_a_cpu(workflow)

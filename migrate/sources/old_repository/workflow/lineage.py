@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from migrate.common.text import listing
-from migrate.sources.old_repository.workflow.graph import Node, Release, SavedWorkflow
+from migrate.sources.old_repository.workflow.graph import Release, SavedWorkflow, WorkflowNode
 from migrate.sources.old_repository.workflow.refusals import NotServableError
 
 _SELECTING = {"SelectionOp", "ConcatColumns", "SubsetColumns", "SubtractionOp", "DropLowCardinality"}
@@ -16,20 +16,20 @@ _OWN_COLUMNS_ONLY = {"LambdaOp", "UDF", "HashedCross", "DifferenceLag", *_DEPEND
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Column:
+class TracedColumn:
     """What a node makes of its sources. With no node, it is a raw column."""
 
     name: str
-    node: Node | None = None
-    sources: tuple["Column", ...] = ()
+    node: WorkflowNode | None = None
+    sources: tuple["TracedColumn", ...] = ()
     source_names: tuple[str, ...] = ()
     """What the node calls them."""
 
 
-Frame = dict[str, Column]
+Frame = dict[str, TracedColumn]
 
 
-def trace(workflow: SavedWorkflow, names: Sequence[str]) -> list[Column]:
+def trace(workflow: SavedWorkflow, names: Sequence[str]) -> list[TracedColumn]:
     """The named outputs. Raises NotServableError where training had something else under one of the names."""
     tracer = _Tracer(workflow)
     frames = [tracer.outputs(release, trimmed=True) for release in workflow.releases]
@@ -46,7 +46,7 @@ def trace(workflow: SavedWorkflow, names: Sequence[str]) -> list[Column]:
     return [column for name in names if (column := columns[name])]
 
 
-def _agreed(traced: list[Column | None]) -> Column | None:
+def _agreed(traced: list[TracedColumn | None]) -> TracedColumn | None:
     """An unknown operator may or may not pass its inputs on. Only running it tells, so the column becomes its work."""
     declared = traced[0]
     others = [column for column in traced if column is not declared]
@@ -55,7 +55,7 @@ def _agreed(traced: list[Column | None]) -> Column | None:
     own = set(ancestry([declared]))
     for column in ancestry(filter(None, others)):
         if column not in own and column.node and not _is_known(column.node.operator):
-            return Column(declared.name, column.node, (declared, *filter(None, others)))
+            return TracedColumn(declared.name, column.node, (declared, *filter(None, others)))
     return None
 
 
@@ -63,7 +63,7 @@ def _is_known(operator: str) -> bool:
     return operator in {"JoinExternal", *_IN_PLACE, *_INTO_NEW_FRAME, *_OWN_COLUMNS_ONLY}
 
 
-def ancestry(columns: Iterable[Column]) -> Iterator[Column]:
+def ancestry(columns: Iterable[TracedColumn]) -> Iterator[TracedColumn]:
     """The columns and all that they are made of, each once."""
     waiting = list(dict.fromkeys(columns))
     seen = set(waiting)
@@ -77,11 +77,11 @@ class _Tracer:
     def __init__(self, workflow: SavedWorkflow) -> None:
         self._nodes = workflow.nodes
         self._groups = [group for node in workflow.nodes for group in node.groups]
-        self._made: dict[tuple[object, ...], Column] = {}
+        self._made: dict[tuple[object, ...], TracedColumn] = {}
 
     def outputs(self, release: Release, *, trimmed: bool) -> Frame:
         """Before 23.04, a node's result was trimmed to its schema. From 23.08, the last of two equal names wins."""
-        frames: dict[Node, Frame] = {}
+        frames: dict[WorkflowNode, Frame] = {}
         for node in self._nodes:
             given: Frame = {}
             for above in node.upstream:
@@ -92,14 +92,14 @@ class _Tracer:
         return frames[self._nodes[-1]]
 
     def _column(
-        self, name: str, node: Node | None = None, frame: Frame | None = None, of: Iterable[str] = ()
-    ) -> Column:
+        self, name: str, node: WorkflowNode | None = None, frame: Frame | None = None, of: Iterable[str] = ()
+    ) -> TracedColumn:
         """One object for one meaning, so that two traces can be compared."""
         sources = {each: frame[each] for each in of if each in frame} if frame else {}
         fields = (name, node, tuple(sources.values()), tuple(sources))
-        return self._made.setdefault(fields, Column(*fields))
+        return self._made.setdefault(fields, TracedColumn(*fields))
 
-    def _apply(self, node: Node, given: Frame) -> Frame:
+    def _apply(self, node: WorkflowNode, given: Frame) -> Frame:
         operator = node.operator
         if operator in _SELECTING:
             return {name: given[name] for name in node.outputs if name in given}
@@ -117,7 +117,7 @@ class _Tracer:
         read = [*node.selected, *(() if operator in _DEPENDING_ONLY_TO_FIT else node.dependency_columns)]
         return {name: self._column(name, node, given, read) for name in names}
 
-    def _sources(self, node: Node, name: str) -> tuple[str, ...]:
+    def _sources(self, node: WorkflowNode, name: str) -> tuple[str, ...]:
         """Empty for a column that the operator leaves as it is."""
         settings = node.settings
         if node.operator == "HashBucket" and isinstance(buckets := settings.get("num_buckets"), dict):
@@ -130,14 +130,14 @@ class _Tracer:
                     return group
         return (name,)
 
-    def _join(self, node: Node, given: Frame) -> Frame:
+    def _join(self, node: WorkflowNode, given: Frame) -> Frame:
         """A join may drop or repeat rows, so the columns that it passes on go through it too."""
         on = node.settings.get("on")
         keys = [key for key in (on if isinstance(on, list | tuple) else [on]) if isinstance(key, str)]
         return {name: self._column(name, node, given, [*keys, name]) for name in (*given, *node.outputs)}
 
 
-def _renamed(node: Node) -> dict[str, str] | None:
+def _renamed(node: WorkflowNode) -> dict[str, str] | None:
     """The old name for each new one. A function isn't run: its results are in the schema, in the inputs' order."""
     settings = node.settings
     if not settings.get("f") and isinstance(postfix := settings.get("postfix"), str) and postfix:

@@ -6,10 +6,12 @@ from migrate.common.text import listing
 from migrate.sources.old_repository.standalone.step_protocol import RawColumn
 from migrate.sources.old_repository.workflow.graph import SavedWorkflow
 from migrate.sources.old_repository.workflow.hashing import hashed_columns
-from migrate.sources.old_repository.workflow.lineage import Column, ancestry
+from migrate.sources.old_repository.workflow.lineage import TracedColumn, ancestry
 
 
-def old_differences(workflow: SavedWorkflow, columns: Sequence[Column], raw: Sequence[RawColumn]) -> Iterator[str]:
+def old_differences(
+    workflow: SavedWorkflow, columns: Sequence[TracedColumn], raw: Sequence[RawColumn]
+) -> Iterator[str]:
     """Each is the rest of a sentence about the step."""
     # Before 0.6 the step had no C++ operators and ran on the GPU, and from 23.06 there was none.
     if any((0, 6) <= release < (23, 6) for release in workflow.releases):
@@ -33,5 +35,5 @@ def old_differences(workflow: SavedWorkflow, columns: Sequence[Column], raw: Seq
         )
 
 
-def _names(columns: Iterable[Column]) -> str:
+def _names(columns: Iterable[TracedColumn]) -> str:
     return listing(dict.fromkeys(column.name for column in columns))

@@ -6,13 +6,13 @@ import numpy as np
 import pyarrow as pa
 
 from migrate.sources.old_repository.standalone.old_protocol import Array
-from migrate.sources.old_repository.workflow.records import Record
+from migrate.sources.old_repository.workflow.records import PickleRecord
 from migrate.sources.old_repository.workflow.saved_values import array, is_array, is_null, mapping, number
 
 
-def saved_frames(saved: Any) -> list[Record]:
+def saved_frames(saved: Any) -> list[PickleRecord]:
     """The partitions of a DataFrame, or of a dask collection or Dataset made from one. Empty for anything else."""
-    if not isinstance(saved, Record):
+    if not isinstance(saved, PickleRecord):
         return []
     if saved.path == "pandas.core.frame.DataFrame":
         return [saved]
@@ -29,11 +29,11 @@ def saved_frames(saved: Any) -> list[Record]:
     return frames if all(saved_frames(frame) == [frame] for frame in frames) else []
 
 
-def column_names(frame: Record) -> list[str]:
+def column_names(frame: PickleRecord) -> list[str]:
     return list(array(_manager(frame)[1][0].args[1]["data"]).tolist())
 
 
-def arrow_column(frames: list[Record], name: str) -> Any:
+def arrow_column(frames: list[PickleRecord], name: str) -> Any:
     """Raises TypeError for a type other than numbers, strings and lists of them."""
     parts = [_column(frame, column_names(frame).index(name)) for frame in frames]
     cells = np.concatenate(parts)
@@ -43,7 +43,7 @@ def arrow_column(frames: list[Record], name: str) -> Any:
         raise TypeError from None
 
 
-def _manager(frame: Record) -> tuple[list[tuple[Any, Any]], list[Record]]:
+def _manager(frame: PickleRecord) -> tuple[list[tuple[Any, Any]], list[PickleRecord]]:
     """The blocks, each as its values and the columns that they are, and the axes."""
     manager = frame.fields.get("_mgr") or frame.fields["_data"]
     if manager.args:
@@ -52,7 +52,7 @@ def _manager(frame: Record) -> tuple[list[tuple[Any, Any]], list[Record]]:
     return [(block["values"], block["mgr_locs"]) for block in before_pandas_1_3["blocks"]], before_pandas_1_3["axes"]
 
 
-def _column(frame: Record, position: int) -> Array:
+def _column(frame: PickleRecord, position: int) -> Array:
     count = len(column_names(frame))
     for values, placement in _manager(frame)[0]:
         places = array(placement).tolist() if is_array(placement) else range(count)[slice(*placement.args)]
@@ -61,7 +61,7 @@ def _column(frame: Record, position: int) -> Array:
     raise LookupError
 
 
-def _extension(values: Record) -> Array:
+def _extension(values: PickleRecord) -> Array:
     """Nullable numbers and categoricals, as objects."""
     if values.kind in ("IntegerArray", "FloatingArray", "BooleanArray"):
         return np.where(array(values.fields["_mask"]), None, array(values.fields["_data"]).astype(object))  # type: ignore[call-overload, no-any-return]

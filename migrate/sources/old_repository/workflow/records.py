@@ -34,7 +34,7 @@ class Name:
 
 
 @dataclass(eq=False, repr=False, slots=True)
-class Record:
+class PickleRecord:
     """An object that the pickle would have made, or a call that it would have run."""
 
     maker: Any
@@ -60,7 +60,7 @@ class Record:
 @dataclass(frozen=True)
 class Pickle:
     root: Any
-    dropped: list[Record]
+    dropped: list[PickleRecord]
     """Calls whose result isn't kept. cloudpickle gives a function its closure in one."""
 
 
@@ -93,7 +93,7 @@ def parse_pickle(data: bytes) -> Pickle:
 class _Machine:
     def __init__(self) -> None:
         self.stack: list[Any] = []
-        self.dropped: list[Record] = []
+        self.dropped: list[PickleRecord] = []
         self._outer: list[list[Any]] = []
         self._memo: dict[int, Any] = {}
 
@@ -131,12 +131,12 @@ class _Machine:
             case "APPEND" | "APPENDS" | "ADDITEMS":
                 added = self._take(1) if opcode == "APPEND" else self._marked()
                 top = self.stack[-1]
-                list.extend(top.items if isinstance(top, Record) else top, added)
+                list.extend(top.items if isinstance(top, PickleRecord) else top, added)
             case "SETITEM" | "SETITEMS":
                 added = self._take(2) if opcode == "SETITEM" else self._marked()
                 top = self.stack[-1]
                 pairs = zip(map(_key, added[::2]), added[1::2], strict=True)
-                dict.update(top.entries if isinstance(top, Record) else top, pairs)
+                dict.update(top.entries if isinstance(top, PickleRecord) else top, pairs)
             case "GLOBAL":
                 self.stack.append(Name(argument.replace(" ", ".")))
             case "STACK_GLOBAL":
@@ -145,15 +145,15 @@ class _Machine:
                 maker, args, *_ = self._take(3 if opcode == "NEWOBJ_EX" else 2)
                 if not isinstance(args, tuple):
                     raise TypeError
-                self.stack.append(Record(maker, args))
+                self.stack.append(PickleRecord(maker, args))
             case "BUILD":
                 state = self.stack.pop()
-                if not isinstance(self.stack[-1], Record):
+                if not isinstance(self.stack[-1], PickleRecord):
                     raise TypeError
                 self.stack[-1].state = state
             case "POP" | "POP_MARK":
                 popped = self._take(1) if opcode == "POP" and self.stack else self._marked()
-                self.dropped += [each for each in popped if isinstance(each, Record)]
+                self.dropped += [each for each in popped if isinstance(each, PickleRecord)]
             case _:
                 raise InputError(f"has the instruction {opcode}, which NVTabular doesn't write.")
 

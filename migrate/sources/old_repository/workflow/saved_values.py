@@ -9,7 +9,7 @@ import numpy as np
 
 from migrate.sources.old_repository.standalone.old_protocol import Array
 from migrate.sources.old_repository.standalone.step_protocol import TEXT
-from migrate.sources.old_repository.workflow.records import Name, Record
+from migrate.sources.old_repository.workflow.records import Name, PickleRecord
 
 _NUMBER_TYPE = re.compile(r"b1|[iu][1248]|f[248]|bool|u?int(8|16|32|64)?|float(16|32|64)?")
 
@@ -18,7 +18,7 @@ def dtype_name(saved: Any) -> str | None:
     """NumPy's name for a type of number, TEXT for strings and other objects, and None for the rest."""
     if isinstance(saved, Name):
         saved = saved.path.rpartition(".")[2].rstrip("_")
-    elif isinstance(saved, Record):
+    elif isinstance(saved, PickleRecord):
         saved = saved.args[0] if saved.path == "numpy.dtype" else saved.fields.get("name", saved.kind[:-5].lower())
     if not isinstance(saved, str):
         return None
@@ -29,7 +29,7 @@ def dtype_name(saved: Any) -> str | None:
 
 def scalar(saved: Any) -> Any:
     """A Python number, or a NumPy one where that is what was saved."""
-    if isinstance(saved, Record) and saved.path.startswith("numpy.") and saved.kind == "scalar":
+    if isinstance(saved, PickleRecord) and saved.path.startswith("numpy.") and saved.kind == "scalar":
         (value,) = _numbers(saved.args[1], saved.args[0])
         return value
     if isinstance(saved, float) or (isinstance(saved, int) and -(2**63) <= saved < 2**63):
@@ -50,7 +50,7 @@ def integer(saved: Any) -> int:
 
 
 def is_array(saved: Any) -> bool:
-    return isinstance(saved, Record) and saved.path.startswith("numpy.") and saved.kind != "scalar"
+    return isinstance(saved, PickleRecord) and saved.path.startswith("numpy.") and saved.kind != "scalar"
 
 
 def array(saved: Any) -> Array:
@@ -80,13 +80,13 @@ def is_null(cell: Any) -> bool:
 
 def mapping(saved: Any) -> dict[Any, Any]:
     """A dict, or an OrderedDict or the like."""
-    entries = saved.entries if isinstance(saved, Record) else saved
+    entries = saved.entries if isinstance(saved, PickleRecord) else saved
     if not isinstance(entries, dict):
         raise TypeError
     return entries
 
 
-def function_state(function: Any, calls: Iterable[Record]) -> dict[str, Any]:
+def function_state(function: Any, calls: Iterable[PickleRecord]) -> dict[str, Any]:
     """__qualname__, __closure__ and so on. Empty for a function that is saved by its name."""
     for call in calls:
         if call.kind == "_function_setstate" and call.args[0] is function:

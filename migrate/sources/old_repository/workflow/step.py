@@ -22,7 +22,7 @@ from migrate.sources.old_repository.workflow.consumer import Consumer
 from migrate.sources.old_repository.workflow.fingerprint import fingerprint_of
 from migrate.sources.old_repository.workflow.graph import SavedWorkflow, read_workflow, release_of
 from migrate.sources.old_repository.workflow.hashing import CudfHash, hashed_columns, training_hash
-from migrate.sources.old_repository.workflow.lineage import Column, ancestry, trace
+from migrate.sources.old_repository.workflow.lineage import TracedColumn, ancestry, trace
 from migrate.sources.old_repository.workflow.old_answers import old_differences
 from migrate.sources.old_repository.workflow.program import Operand, Program
 from migrate.sources.old_repository.workflow.refusals import NotCompilableError, NotServableError
@@ -132,7 +132,7 @@ def _settings(
     }
 
 
-def _compile(compiler: Compiler, columns: Sequence[Column]) -> tuple[list[Operand | None], str]:
+def _compile(compiler: Compiler, columns: Sequence[TracedColumn]) -> tuple[list[Operand | None], str]:
     """None for a column that can't be compiled, and all the reasons for that."""
     operands: list[Operand | None] = []
     reasons: dict[str, list[str]] = {}
