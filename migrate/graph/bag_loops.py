@@ -15,7 +15,7 @@ _MODES: tuple[Mode, ...] = ("Sum", "Mean", "Max")
 
 
 @dataclass(frozen=True)
-class Bag:
+class BagLoop:
     """Row i of `pooled` reduces the rows of `table` for keys[bounds[i]:bounds[i + 1]]. All are tensors' names."""
 
     label: str
@@ -37,7 +37,7 @@ class Bag:
     """As PyTorch does. False where the Loop gives what the runtime makes of reducing no rows."""
 
 
-def find_bags(graph: onnx.GraphProto) -> list[Bag]:
+def find_bags(graph: onnx.GraphProto) -> list[BagLoop]:
     matcher = _Matcher(graph)
     found = (matcher.traced(node) or matcher.scripted(node) for node in graph.node)
     return [bag for bag in found if bag]
@@ -78,7 +78,7 @@ class _Matcher:
     def __init__(self, graph: onnx.GraphProto) -> None:
         self._stored, self._made_by = initializers(graph), producers(graph)
 
-    def traced(self, node: onnx.NodeProto) -> Bag | None:
+    def traced(self, node: onnx.NodeProto) -> BagLoop | None:
         """TorchScript's form: a Loop with a count, whose body slices the keys and reads the table."""
         if node.op_type != "Loop" or len(node.output) != 1:
             return None
@@ -92,7 +92,7 @@ class _Matcher:
                     return bag and replace(bag, pools_nothing_to_zeros=mode == "Sum")
         return None
 
-    def scripted(self, node: onnx.NodeProto) -> Bag | None:
+    def scripted(self, node: onnx.NodeProto) -> BagLoop | None:
         """Dynamo's form: all keys are looked up first, and a Loop pools their vectors into a sequence."""
         loop = self._node(node.input[0], "Loop") if node.op_type == "ConcatFromSequence" else None
         if loop is None or attribute(node, "axis") or attribute(node, "new_axis"):
@@ -165,13 +165,13 @@ class _Matcher:
         return node if node and node.op_type == op else None
 
 
-def _bag(label: str, pooled: str, mode: Mode, found: dict[str, Term]) -> Bag | None:
+def _bag(label: str, pooled: str, mode: Mode, found: dict[str, Term]) -> BagLoop | None:
     names = {role: term.name for role, term in found.items() if isinstance(term, Outer)}
     numbers = {role: term for role, term in found.items() if isinstance(term, int)}
     if set(found) != set(names) - {"padding", "wrap"} | set(numbers) & {"count", "padding", "wrap"}:
         return None
     count = names.get("count") or numbers["count"]
     tensors = names["table"], names["keys"], names["bounds"]
-    return Bag(
+    return BagLoop(
         label, pooled, mode, *tensors, count, names.get("weights"), numbers.get("padding"), numbers.get("wrap", 0)
     )

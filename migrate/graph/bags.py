@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 
-from migrate.graph.bag_loops import Bag, find_bags
+from migrate.graph.bag_loops import BagLoop, find_bags
 from migrate.graph.constants import initializers, small_value
 from migrate.graph.edits import Edit
 from migrate.graph.network import Value
@@ -21,7 +21,7 @@ _ZERO = np.int64(0)
 class JaggedBag:
     """One whose lengths each request chooses."""
 
-    bag: Bag
+    bag: BagLoop
     lengths: str
     """The tensor of the rewritten graph that has them."""
     key_inputs: frozenset[str]
@@ -31,7 +31,7 @@ class JaggedBag:
 
 @dataclass(frozen=True)
 class RewrittenBags:
-    bags: list[Bag]
+    bags: list[BagLoop]
     jagged: list[JaggedBag]
     fault: str | None
     """The boolean tensor that says that a bag is too long or its offsets make no sense. Float outputs are then NaN."""
@@ -54,7 +54,7 @@ class _Rewriter:
         self._types, self._inputs = inferred_types(model), {each.name for each in model.graph.input}
         self._faults: list[Value] = []
 
-    def rewrite(self, bag: Bag) -> None:
+    def rewrite(self, bag: BagLoop) -> None:
         net = self._net
         if (width := self._common_width(bag)) is not None:
             shape = net.concat([np.array([-1], np.int64), net.reshape(net.cast(net.tensor(width), np.int64))], 0)
@@ -90,7 +90,7 @@ class _Rewriter:
         self._poison_outputs(fault)
         return fault
 
-    def _pool(self, bag: Bag, padded: Callable[[str], Value], present: Value | None) -> None:
+    def _pool(self, bag: BagLoop, padded: Callable[[str], Value], present: Value | None) -> None:
         """`padded` lays a tensor with one value for each key out as [bags, width]."""
         net, keys = self._net, self._net.cast(padded(bag.keys), np.int64)
         if present is not None:
@@ -106,7 +106,7 @@ class _Rewriter:
         known = self._types.get(bag.table)
         net.replace(bag.pooled, pooled if bag.in_float32 or not known else net.cast(pooled, known.dtype.type))
 
-    def _reduce(self, bag: Bag, vectors: Value, present: Value | None) -> Value:
+    def _reduce(self, bag: BagLoop, vectors: Value, present: Value | None) -> Value:
         net = self._net
         if present is None:
             if bag.mode == "Mean":
@@ -121,7 +121,7 @@ class _Rewriter:
         total = net.sum(net.op("Where", mask, vectors, 0.0), 1)
         return total if bag.mode == "Sum" else net.op("Div", total, net.op("Max", counts, 1.0))
 
-    def _watch(self, bag: Bag, starts: Value, ends: Value, lengths: Value) -> None:
+    def _watch(self, bag: BagLoop, starts: Value, ends: Value, lengths: Value) -> None:
         net, size = self._net, self._size(bag.keys)
         wrong = [
             net.op("Greater", lengths, np.int64(self._most)),
@@ -146,7 +146,7 @@ class _Rewriter:
             graph.initializer.append(onnx.numpy_helper.from_array(np.array(np.nan, dtype), nan))
             graph.node.append(onnx.helper.make_node("Where", [fault, nan, unguarded], [output.name]))
 
-    def _common_width(self, bag: Bag) -> str | None:
+    def _common_width(self, bag: BagLoop) -> str | None:
         """The step of offsets that are Range(0, keys, step), as those of a [bags, width] input are."""
         joined = self._made_by.get(bag.bounds)
         steps = self._made_by.get(joined.input[0]) if joined and joined.op_type == "Concat" else None
@@ -154,7 +154,7 @@ class _Rewriter:
             return None
         return steps.input[2] if small_value(self._stored, steps.input[0]) == 0 else None
 
-    def _longest_fixed(self, bag: Bag) -> int | None:
+    def _longest_fixed(self, bag: BagLoop) -> int | None:
         """Where the export fixed the offsets and the number of keys."""
         bounds, joined = small_value(self._stored, bag.bounds), self._made_by.get(bag.bounds)
         if joined and joined.op_type == "Concat" and len(joined.input) == 2 and not self._given({bag.bounds}):
@@ -163,7 +163,7 @@ class _Rewriter:
                 bounds = np.append(starts, total)
         return None if bounds is None else int(np.diff(bounds).max(initial=1))
 
-    def _count(self, bag: Bag) -> Value:
+    def _count(self, bag: BagLoop) -> Value:
         return _list(bag.count) if isinstance(bag.count, int) else self._net.reshape(self._net.tensor(bag.count))
 
     def _take(self, name: str, places: Value, sources: set[str]) -> Value:

@@ -17,7 +17,7 @@ def check_for_onnx(source: Source, options: Options) -> None:
         )
     if options.precision == "fp16":
         raise InputError(
-            f"--precision {options.precision} can't apply to an ONNX model, which keeps the types that it was exported "
+            "--precision fp16 can't apply to an ONNX model, which keeps the types that it was exported "
             "with. For float16, export it so."
         )
 

@@ -156,6 +156,7 @@ class LayoutSearch:
                     size = f"keys_of_{owners[name]}"
                 elif name in bounds and len(shape) == 1:
                     extent = Extent(per_row=bounds[name].per_row, extra=int(bounds[name].kind == "offsets and end"))
+                    size = f"{extent.per_row if extent.per_row > 1 else ''}{ROWS}{'+1' if extent.extra else ''}"
                 elif (name, axis) in free:
                     extent = Extent(extra=self._most_rows, least=1)
                 elif axis == row_axis or (size and size in row_names) or name in bounds:

@@ -6,7 +6,7 @@ from pathlib import Path
 from migrate.common.text import listing
 from migrate.errors import InputError
 from migrate.options import Options, make_options
-from migrate.repository.interface import ROWS, Extents, TensorSpec
+from migrate.repository.interface import ROWS, Extents, TensorSpec, shape_profile
 from migrate.repository.versions import Version
 from migrate.sources.base import Source
 from migrate.sources.onnx.export import Export
@@ -20,7 +20,7 @@ def carried_options(export: Export, options: Options, old: dict[str, object] | N
     carried: dict[str, object] = {}
     for entry in export.adoption.entries[:1]:
         carried = {"max_batch_size": entry.max_batch_size, "gpus": entry.deployed_device_list or None}
-        if not options.target.embeds_tables:
+        if not options.target.embeds_tables and options.gpu_memory is None:
             # A static cache holds the whole table, whatever gpucacheper says.
             is_whole = (entry.model_extra or {}).get("embedding_cache_type") == "static" or entry.gpucacheper is None
             carried["gpu_cache"] = (
@@ -70,10 +70,10 @@ def load_next_model(last: Version, source: Source) -> tuple[OnnxModel, list[str]
     }
     if changes := {what: pair for what, pair in facts.items() if pair[0] != pair[1]}:
         raise _differs(last, changes)
+    for name, (_, _, most) in shape_profile(model.inputs, model.extents, manifest.options.max_batch_size).items():
+        if any(now < was for now, was in zip(most, manifest.profile[name][2], strict=True)):
+            raise _differs(last, {f"the largest {name!r}": (list(manifest.profile[name][2]), list(most))})
     notes = model.preflight(with_advice=False)
-    before, after = manifest.source.onnx.max_bag_size, export.source.max_bag_size
-    if before and after and after < before:
-        raise _differs(last, {"--max-bag-size": (before, after)})
     if (
         (old := {table.default for table in manifest.tables}) != (new := {table.default for table in model.tables})
         and old
@@ -99,10 +99,8 @@ def _described(specs: tuple[TensorSpec, ...], extents: Extents) -> str:
     """Without the names of sizes, which differ from one export to the next."""
 
     def shown(size: int | str) -> str:
-        if isinstance(size, int) or size == ROWS:
-            return str(size)
-        extent = extents.get(size)
-        return f"{extent.per_row}{ROWS}+{extent.extra}" if extent and extent.least is None else "any"
+        follows_rows = size == ROWS or (isinstance(size, str) and size in extents and extents[size].least is None)
+        return str(size) if isinstance(size, int) or follows_rows else "any"
 
     return ", ".join(sorted(f"{spec.name} {spec.dtype} [{', '.join(map(shown, spec.shape))}]" for spec in specs))
 

@@ -6,13 +6,12 @@ import numpy as np
 
 from migrate.common.text import counted, listing, size
 from migrate.errors import InputError
-from migrate.graph.constants import small_value
 from migrate.graph.operators import unsupported_operators
-from migrate.graph.wiring import attribute, node_label, producers, upstream
 from migrate.options import Options
 from migrate.sources.onnx.export import Export
 from migrate.sources.onnx.graph_tables import GraphTable
 from migrate.sources.onnx.model_file import tensor_bytes
+from migrate.sources.onnx.stand_ins import stand_in_advice, stand_in_obstacles
 from migrate.sources.onnx.table_rows import TableRows
 
 _INT32_MAX = 2**31 - 1
@@ -106,36 +105,8 @@ def _table_obstacles(export: Export, table: GraphTable, rows: TableRows, options
             f"{path} has {counted(keys.repeated, 'repeated key')}, and the rows of key {keys.conflict} differ. Save "
             "it again into an empty folder."
         )
-    if not rows.replaces:
-        return
-    if table.name in export.kept:
-        yield (
-            f"The graph uses {table.name!r} for more than lookups, and those uses would keep the stand-in's values. "
-            "Export the model with the real table, or without tying it to other weights."
-        )
-    made_by, narrow = producers(export.flat.graph), False
-    for name in upstream(made_by, (read.keys for read in table.lookups), values_only=True):
-        if (node := made_by.get(name)) is None or table.name in export.adoption.tables:
-            continue
-        narrow |= node.op_type == "Cast" and attribute(node, "to") == 6
-        values = [
-            value.item()
-            for each in node.input
-            if (value := small_value(export.kept, each)) is not None and value.size == 1
-        ]
-        count, larger = table.shape[0], keys.highest >= table.shape[0] or keys.lowest < 0
-        folds = (node.op_type in ("Mod", "Div") and count in values) or (
-            node.op_type in ("Clip", "Min") and count - 1 in values
-        )
-        if (larger and folds) or (node.op_type == "Add" and count in values and keys.lowest < 0):
-            yield (
-                f"{node_label(node)} changes the keys of {table.name!r} by the size of the stand-in, {count:,}, but "
-                f"{span}. Export the model with the real size in that step, or without the step."
-            )
-    narrow |= any(export.types[read.keys].dtype == np.int32 for read in table.lookups if read.keys in export.types)
-    lowest = 0 if rows.wrap == 2**32 else -_INT32_MAX - 1
-    if (narrow or rows.unsigned) and not lowest <= keys.lowest <= keys.highest < lowest + 2**32:
-        yield f"{span}, but the keys of {table.name!r} pass through int32 in the graph. Export it with int64 keys."
+    if rows.replaces:
+        yield from stand_in_obstacles(export, table, rows)
 
 
 def advice(export: Export, options: Options) -> Iterator[str]:
@@ -158,6 +129,7 @@ def advice(export: Export, options: Options) -> Iterator[str]:
             yield (
                 f"The graph uses {table.name!r} for more than lookups, so the engine keeps a copy: {size(table.bytes)}."
             )
+        yield from stand_in_advice(export, table, rows)
         floats = [name for read in table.lookups for name in read.inputs if export.inputs[name].dtype.kind == "f"]
         if floats and rows.keys.highest > 2**24:
             yield f"The keys of {table.name!r} arrive as floats in {floats[0]!r}, which are exact only up to {2**24:,}."
