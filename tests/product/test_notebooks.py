@@ -14,7 +14,7 @@ def pictures(notebook):
     return sum("image/png" in output.get("data", {}) for output in outputs(notebook))
 
 
-@pytest.mark.parametrize(("name", "picture_count"), [("walkthrough", 3), ("old_repository", 0)])
+@pytest.mark.parametrize(("name", "picture_count"), [("walkthrough", 3), ("old_repository", 0), ("pytorch", 0)])
 def test_notebook_runs_from_top_to_bottom(name, picture_count):
     require_triton()
     notebook = nbformat.read(PROJECT / "notebooks" / f"{name}.ipynb", as_version=4)

@@ -9,6 +9,7 @@ import pytest
 
 import migrate
 from migrate.repository.versions import open_version
+from tests.sources.onnx.models import exported, with_plugin
 from tests.support import graphs
 from tests.support.cases import assert_same
 from tests.support.checkpoints import snapshot, write_checkpoint
@@ -91,3 +92,18 @@ def test_an_ensemble_keeps_each_workflow_with_its_weights(repo):
         assert CLICKS.predicted(repo, url=server.http_url) == 1
         assert update_to(2, repo, keep=2, url=server.http_url).removed_versions == (2,)
         assert CLICKS.predicted(repo, url=server.http_url) == 2
+
+
+@pytest.mark.parametrize("name", ["bags", "adopted"])
+def test_a_model_from_onnx_verifies_builds_answers_and_updates_as_it_did(name, repo, tmp_path):
+    shutil.copytree(FIXTURE.with_name("format_2") / "onnx/repository", repo)
+    record = json.loads((FIXTURE.with_name("format_2") / "onnx/answers.json").read_text())[name]
+    assert open_version(repo, name).manifest.format_version == 2
+    assert migrate.verify(repo, name=name).passed
+    assert migrate.build(repo, name=name, runtime="rtx").engine_bytes
+    assert_same(migrate.predict(repo, record["request"], name=name).outputs, {"score": np.array(record["score"])}, 1e-6)
+    if name == "bags":
+        with pytest.raises(migrate.InputError, match="--max-bag-size"):
+            migrate.predict(repo, record["request"] | {"offsets": [0, 9]}, name=name)
+    following = exported("mean_script")[0] if name == "bags" else with_plugin(tmp_path / "next")[0]
+    assert migrate.update(repo, following, name=name).served_version == 2
