@@ -11,7 +11,7 @@ from migrate.errors import InputError
 from migrate.graph.wiring import producers, upstream
 from migrate.repository.interface import ROWS, Extent, TensorSpec, extent_of, request_rows
 from migrate.sources.onnx.export import Export
-from migrate.sources.onnx.request_layout import Bounds, RequestLayout
+from migrate.sources.onnx.request_layout import BagBounds, RequestLayout
 
 LONGEST = 256
 """The default limit on a dimension such as a history's length."""
@@ -174,7 +174,7 @@ class LayoutSearch:
             )
         return RequestLayout(tuple(specs), extents, bounds, longest_bag)
 
-    def _find_bounds(self) -> Iterator[tuple[str, Bounds]]:
+    def _find_bounds(self) -> Iterator[tuple[str, BagBounds]]:
         """The way of filling each input of offsets or lengths that gives its bags the lengths that were meant."""
         export = self._export
         names = dict.fromkeys(name for bag in export.bags.jagged for name in sorted(bag.bound_inputs))
@@ -189,13 +189,13 @@ class LayoutSearch:
             )
             for name, bags in readers.items()
         }
-        chosen = {name: Bounds("offsets", 1, listed[name]) for name in names}
+        chosen = {name: BagBounds("offsets", 1, listed[name]) for name in names}
         for name, bags in readers.items():
             shape = export.inputs[name].shape or ()
             fixed = int(np.prod([size for size in shape if isinstance(size, int)]))
             counts = (fixed,) if len(shape) > 1 else (1, len({bag.bag.bounds for bag in bags}))
             for per_row, kind in product(counts, ("offsets", "offsets and end", "lengths")):
-                self._bounds = {each: Bounds(kind, per_row, listed[each]) for each in names}  # type: ignore[arg-type]
+                self._bounds = {each: BagBounds(kind, per_row, listed[each]) for each in names}  # type: ignore[arg-type]
                 layout = self._build(set(), 1, None)
                 skeleton = layout.skeleton(7, USUAL, np.random.default_rng(0), shortest_bag=0)
                 try:

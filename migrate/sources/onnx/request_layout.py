@@ -11,7 +11,7 @@ from migrate.repository.interface import Extent, TensorSpec, extent_of
 
 
 @dataclass(frozen=True)
-class Bounds:
+class BagBounds:
     """An input that says where each bag's keys are."""
 
     kind: Literal["offsets", "offsets and end", "lengths"]
@@ -34,7 +34,7 @@ class Skeleton:
 class RequestLayout:
     inputs: tuple[TensorSpec, ...]
     extents: dict[str, Extent]
-    bounds: dict[str, Bounds] = field(default_factory=dict)
+    bounds: dict[str, BagBounds] = field(default_factory=dict)
     longest_bag: int = 1
 
     def skeleton(self, rows: int, free: int, rng: np.random.Generator, shortest_bag: int = 1) -> Skeleton:
