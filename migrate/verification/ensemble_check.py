@@ -16,12 +16,14 @@ from migrate.sources.old_repository.ensembles import Ensemble, steps_of
 from migrate.sources.old_repository.loadability import ensemble_fault
 from migrate.sources.old_repository.old_request import OldRequest, is_old_request
 from migrate.sources.old_repository.raw_request import RawRequest, Workflow
+from migrate.triton.client import TritonError
 from migrate.triton.models import read_folders
 from migrate.verification.comparison import Comparison, compare
 from migrate.verification.probe import Batch
 from migrate.verification.stored_reference import stored_reference
 
-_UNSCORABLE = re.compile("NaN or infinity|dense values, and the model takes")
+_UNSCORABLE = re.compile("NaN or infinity|dense values, and the model takes|rows of the request's|can't be a key")
+"""What a sound workflow may say of made-up values."""
 
 
 class Replies:
@@ -119,7 +121,7 @@ def compare_sampled(
     """The ensemble's reply against `runner`, the model alone. None if the request that had to be made up is no good."""
     try:
         request = RawRequest.sampled(workflow, ensemble, url)
-    except (InputError, CheckError) as error:
+    except (InputError, TritonError) as error:
         if workflow.compiled is None and _UNSCORABLE.search(str(error)):
             return None
         raise

@@ -10,6 +10,7 @@ from migrate.repository.versions import open_version
 from migrate.triton.client import TritonError
 from tests.support.cases import assert_same, cli
 from tests.support.converting import SAMPLE, SAMPLE_SLOT_SIZES, TABLE, answers, convert, refusal, requests
+from tests.support.ensembles import CLICKS, convert_day_1, update_to
 from tests.support.triton import serving
 from tests.tables.redis.clusters import configure, hash_key
 
@@ -121,3 +122,14 @@ def test_a_push_serves_no_version_whose_dense_weights_are_anothers(cluster, push
     shutil.copy(pushed / "m/1/model.onnx", pushed / "m/2")
     assert "model.onnx is missing or has changed" in refusal("tables", "push", pushed, status=1)
     assert open_version(pushed).number == 1
+
+
+def test_a_workflow_waits_with_its_weights_for_their_tables(cluster, repo, nowhere):
+    convert_day_1(repo, redis=cluster.addresses)
+    migrate.push_tables(repo)
+    configure(repo, address=nowhere, timeout_ms=100)
+    with pytest.raises(migrate.MachineError, match="stays in service"):
+        update_to(2, repo)
+    configure(repo, address=cluster.addresses, timeout_ms=5000)
+    assert CLICKS.predicted(repo) == 1
+    assert update_to(2, repo).served_version == CLICKS.predicted(repo) == 2
