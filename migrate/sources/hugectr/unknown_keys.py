@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from difflib import SequenceMatcher
-from typing import Any, get_args
+from typing import Any, Literal, get_args, get_origin
 
 from pydantic import AliasChoices, BaseModel, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
@@ -12,8 +12,11 @@ from pydantic.fields import FieldInfo
 # HugeCTR reads or writes these, and they have no bearing on a trained model's answers.
 _TRAINING_KEYS = frozenset(
     """name type weight_init bias_init gamma_init beta_init factor is_training num_output rate regularizer lambda
-    target_weight optimizer is_fixed_length num_samples eval_num_samples""".split()  # noqa: SIM905
+    target_weight optimizer is_fixed_length num_samples eval_num_samples compute_config async_wgrad
+    fuse_wb""".split()  # noqa: SIM905
 )
+# People and their tools add these, and never mean a setting of the forward pass by them.
+_REMARKS = frozenset("comment comments description doc id meta metadata momentum note notes trainable".split())  # noqa: SIM905
 _SIMILAR = 0.75
 
 
@@ -45,11 +48,13 @@ def mistaken_keys(schema: type[BaseModel], entry: dict[str, Any], *, by_value: b
     for other in absent:
         by_item[other.item].append(other)
     for key, value in unknown.items():
+        if _is_remark(key.name):
+            continue
         # A key may stand one object too high or too low, but not in another item of a list.
         nearby = by_item[key.item] if key.item else list(absent)
         meant = [other for other in nearby if _similarity(key, other) >= _SIMILAR]
-        if by_value and not meant:
-            meant = [other for other in nearby if not absent[other].is_required() and _suits(value, absent[other])]
+        if by_value and not meant and key.name not in _TRAINING_KEYS:
+            meant = [other for other in nearby if _may_replace(key, value, other, absent[other])]
         if meant:
             nearest = max(meant, key=lambda other: _similarity(key, other))
             outcome = "which is missing" if absent[nearest].is_required() else "which would get its default"
@@ -76,7 +81,12 @@ def _sort_keys(
                 if isinstance(item, dict):
                     path = (*holder, name) if index is None else (*holder, name, index)
                     _sort_keys(inner, item, path, unknown, absent)
-    unknown |= {_Key(holder, name): value for name, value in entry.items() if name not in known}
+    for name, value in entry.items():
+        if name not in known:
+            unknown[_Key(holder, name)] = value
+            # Most layers keep their settings in an object, so people write one for those that don't.
+            if isinstance(value, dict) and not _is_remark(name):
+                unknown |= {_Key((*holder, name), each): value[each] for each in value}
 
 
 def _inner_schema(annotation: Any) -> type[BaseModel] | None:
@@ -88,6 +98,19 @@ def _inner_schema(annotation: Any) -> type[BaseModel] | None:
 def _similarity(key: _Key, other: _Key) -> float:
     first, second = ("".join(filter(str.isalnum, each.name[:100].lower())) for each in (key, other))
     return SequenceMatcher(None, first, second).ratio()
+
+
+def _is_remark(name: str) -> bool:
+    return name.lower().strip("_#/$ ") in _REMARKS
+
+
+def _may_replace(key: _Key, value: Any, other: _Key, field: FieldInfo) -> bool:
+    if field.is_required():
+        return False
+    # A training script spells a choice in its own way: act_type=Activation_t.Non is "activation": "None".
+    if get_origin(field.annotation) is Literal and key.name.lower().split("_")[0] == other.name[:3]:
+        return True
+    return _suits(value, field) or (isinstance(value, str) and _suits(value.capitalize(), field))
 
 
 def _suits(value: Any, field: FieldInfo) -> bool:

@@ -28,6 +28,13 @@ def read(kind, keys):
         ("LayerNorm", {"bn_param": {"eps": 0.1}}, "bn_param", "ln_param"),
         ("MLP", {"mlp_param": WIDTHS | {"Activation": "none"}}, "mlp_param.Activation", "mlp_param.activation"),
         ("MLP", {"mlp_param": WIDTHS | {"act_type": "None"}}, "mlp_param.act_type", "mlp_param.activation"),
+        ("MLP", {"mlp_param": WIDTHS | {"act_type": "Non"}}, "mlp_param.act_type", "mlp_param.activation"),
+        ("MLP", {"mlp_param": WIDTHS | {"act": "sigmoid"}}, "mlp_param.act", "mlp_param.activation"),
+        ("MLP", {"mlp_param": WIDTHS | {"function": "none"}}, "mlp_param.function", "mlp_param.activation"),
+        ("FusedInnerProduct", {"fc_param": {"num_output": 1}, "act_type": "Non"}, "act_type", "activation"),
+        ("Softmax", {"softmax_param": {"factor": 2}}, "softmax_param.factor", "factor"),
+        ("Concat", {"concat_param": {"dim": 2}}, "concat_param.dim", "axis"),
+        ("MultiHeadAttention", {"param": {"num_heads": 2}}, "param.num_heads", "num_attention_heads"),
         ("MLP", {"mlp_param": WIDTHS | {"useBias": False}}, "mlp_param.useBias", "mlp_param.use_bias"),
         ("MLP", {"mlp_param": WIDTHS, "activation": "None"}, "activation", "mlp_param.activation"),
         (
@@ -71,6 +78,10 @@ def test_keys_of_the_data_layer_and_of_collections():
         ("ELU", {"elu_param": {"alpha": 1, "Alpha": 2}}),
         ("InnerProduct", {"fc_param": {"num_output": 1, "width": 2}}),
         ("Dropout", {"Rate": 0.5}),
+        ("MLP", {"mlp_param": WIDTHS | {"trainable": True, "compute_config": {"async_wgrad": True}, "_note": "none"}}),
+        ("BatchNorm", {"bn_param": {"momentum": 0.9}, "id": 3, "Notes": []}),
+        ("LayerNorm", {"meta": {"revision": 2}}),
+        ("Softmax", {"source": {"file": "train.py"}}),
     ],
 )
 def test_a_key_that_no_default_stands_in_for_is_ignored(kind, keys):
