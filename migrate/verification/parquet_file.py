@@ -77,7 +77,8 @@ def numbers(column: Any, where: str, *, whole: bool = False) -> tuple[Array, Arr
     if whole:
         return _ids(column, where), counts
     if pa.types.is_decimal(column.type):
-        column = column.cast(pa.float64())
+        # Arrow's direct cast is inexact: at some scales, a label of 1 becomes 0.9999999999999999.
+        column = column.cast(pa.string()).cast(pa.float64())
     if not any(check(column.type) for check in (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean)):
         raise InputError(f"{where} holds {column.type}; expected numbers.")
     return column.to_numpy(zero_copy_only=False), counts

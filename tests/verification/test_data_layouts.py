@@ -81,6 +81,7 @@ def spark_vectors(last_index=2):
         ("x", pa.FixedShapeTensorArray.from_numpy_ndarray(np.array(DENSE))),
         ("x", spark_vectors()),
         ("y", decimals([0, 0, 1, 1], 2, 1)),
+        ("y", decimals([0, 0, 1, 1], 38, 11)),
         ("y", pa.array([False, False, True, True])),
         ("a", decimals([1, 2, 3, 4], 20, 0)),
         ("a", decimals([1, 2, 3, 4], 38, 10)),
