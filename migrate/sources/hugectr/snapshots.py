@@ -14,6 +14,8 @@ from migrate.errors import InputError
 _DENSE_NAME = re.compile(r"(?P<prefix>.*)_dense_(?P<iteration>\d+)\.model", re.DOTALL | re.ASCII)
 _COPY_SECONDS = 1.0
 """Files this close in time may have been copied together, in any order."""
+FLUSH_SECONDS = 60
+"""A snapshot flushes the tables before it writes the dense file, so they are later only by a copy or a clock."""
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,13 @@ def snapshot_notes(taken: Snapshot, *, chosen_by_user: bool) -> Iterator[str]:
         if found := part.fullmatch(path.name):
             parts[int(found[2])][found[1]] = path
     own = {role: path for role, path in parts.pop(taken.iteration or 0, {}).items() if "_opt" not in role}
+    vectors = [path / "emb_vector" if path.is_dir() else path for role, path in own.items() if role != "_dense"]
+    if late := [path for path in vectors if path.exists() and _written(path) > _written(taken.dense) + FLUSH_SECONDS]:
+        yield (
+            f"{late[0].relative_to(taken.dense.parent)} was written later ({_time(late[0])}) than {taken.dense.name} "
+            f"({_time(taken.dense)}), though HugeCTR saves the tables first. Copying explains that. Otherwise a later "
+            "run was stopped while it saved over this snapshot, and the tables don't belong with the dense weights."
+        )
     for iteration, files in sorted(parts.items()):
         if iteration > (taken.iteration or 0) > 0 or any(_is_newer(path, iteration, taken) for path in files.values()):
             if gaps := list(_gaps(own, files, taken.prefix, iteration)):

@@ -7,10 +7,7 @@ from pathlib import Path, PurePosixPath
 from migrate.common.text import counted, listing
 from migrate.errors import InputError
 from migrate.sources.hugectr.graph import Graph
-from migrate.sources.hugectr.snapshots import Snapshot, newer_snapshots
-
-_FLUSH_SECONDS = 60
-"""A snapshot flushes the tables before it writes the dense file, so they are later only by a copy or a clock."""
+from migrate.sources.hugectr.snapshots import FLUSH_SECONDS, Snapshot, newer_snapshots
 
 
 def cache_tables(folder: Path, snapshot: Snapshot, graph: Graph, script: Path | None) -> list[Path]:
@@ -57,7 +54,7 @@ def _find(name: str, folder: Path, snapshot: Snapshot, graph: Graph, script: Pat
         if not os.path.isfile(path / "emb_vector"):  # noqa: PTH113 - False for any name that can't be a path.
             continue
         lead = (path / "emb_vector").stat().st_mtime - snapshot.dense.stat().st_mtime
-        if lead > _FLUSH_SECONDS and not path.is_relative_to(folder):
+        if lead > FLUSH_SECONDS and not path.is_relative_to(folder):
             raise InputError(
                 f"The training cache's table {path} was changed after {snapshot.dense.name} was written, so it may "
                 "have been trained further. If they belong together, name the tables with --sparse."

@@ -52,6 +52,13 @@ def test_the_highest_is_taken_where_the_times_do_not_object(times, tmp_path):
     assert any("--iteration 0" in note for note in found.notes) == (0 in times)
 
 
+@pytest.mark.parametrize(("lead", "noted"), [(-3600, False), (5, False), (3600, True)])
+def test_tables_that_a_later_run_may_have_overwritten(lead, noted, tmp_path):
+    folder = snapshots(tmp_path / "c", {1000: 0})
+    os.utime(folder / "model0_sparse_1000.model" / "emb_vector", (NOON + lead,) * 2)
+    assert any("emb_vector was written later" in note for note in migrate.inspect(folder).notes) == noted
+
+
 def test_every_command_names_the_snapshot(tmp_path):
     folder = snapshots(tmp_path / "c", {0: 0, 2000: 60})
     for form, repo in ([], tmp_path / "text"), (["--json"], tmp_path / "json"):
