@@ -40,7 +40,9 @@ class DataFiles:
                 f"list's folder was read: {file} for {name}."
             )
         if self.left_out:
-            notes.append(f"Left out of {self.root}, as unlisted or not Parquet data: {self._names(self.left_out)}.")
+            notes.append(
+                f"Left out of {self.root}, as unlisted, hidden or not Parquet data: {self._names(self.left_out)}."
+            )
         return notes
 
     def _names(self, paths: list[Path]) -> str:
@@ -84,9 +86,15 @@ def _add_entries(folder: Path, found: DataFiles, visited: set[Path]) -> None:
     for path in sorted(folder.iterdir()):
         # Spark's rule: _SUCCESS, _metadata and checksums are no data, but a partition's column may start with _.
         if path.name.startswith(".") or (path.name.startswith("_") and "=" not in path.name):
-            continue
-        if not path.is_dir():
-            (found.paths if _is_parquet(path) else found.left_out).append(path)
+            inside = path.glob("*") if path.name.startswith("_") and path.name != "_delta_log" else ()
+            if any(each.suffix.lower() in _EXTENSIONS for each in (path, *inside)):
+                found.left_out.append(path)
+        elif not path.is_dir():
+            if not _is_parquet(path):
+                found.left_out.append(path)
+            elif (real := path.resolve()) not in visited:  # A link such as latest.parquet would count twice.
+                visited.add(real)
+                found.paths.append(path)
         elif path.name == "categories" and any(path.glob("unique.*")):
             found.left_out.append(path)  # NVTabular's vocabularies.
         else:

@@ -152,6 +152,15 @@ def test_a_null_partition_is_a_null(score, tmp_path):
         score(tmp_path)
 
 
+def test_hidden_data_is_named_and_a_linked_file_counts_once(score, tmp_path):
+    for name in "day.parquet", "_extra.parquet", "_late/0.parquet":
+        write(tmp_path / name)
+    (tmp_path / "latest.parquet").symlink_to("day.parquet")
+    found = score(tmp_path)
+    assert (found.rows, found.files) == (4, 1)
+    assert "not Parquet data: _extra.parquet, _late." in str(found)
+
+
 def test_every_file_of_a_folder_is_read_or_named(score, right, tmp_path):
     for row, name in enumerate(["A.PARQUET", "b.parquet.gzip", "more/000000_0", os.fsdecode(b"more/\xff.pq")]):
         write(tmp_path / name, ROWS.slice(row, 1))
