@@ -3,6 +3,7 @@
 import json
 import shutil
 
+from migrate.common.checksums import checksum
 from tests.diagnosis import logs
 from tests.diagnosis.repositories import (
     BATCHING,
@@ -36,6 +37,16 @@ def foreign(repo):
         "hit_rate_threshold": 1,
     }
     (repo / "ps.json").write_text(json.dumps({"supportlonglong": False, "models": [entry]}))
+
+
+def misspelt_graph(repo):
+    """As the first release would have kept it."""
+    path, manifest_path = repo / "m/1/graph.json", repo / "m/1/manifest.json"
+    graph, manifest = json.loads(path.read_text()), json.loads(manifest_path.read_text())
+    graph["layers"].insert(1, {"type": "Concat", "bottom": ["dense", "dense"], "top": "both", "Axis": 1})
+    path.write_text(json.dumps(graph))
+    manifest["checksums"]["graph.json"] = checksum(path)
+    manifest_path.write_text(json.dumps(manifest))
 
 
 def config(name, old, new):
@@ -221,6 +232,7 @@ FAULTS = [
     ("files-changed", E, "m", "cpu", written("m/1/model.onnx", "other"), "model.onnx"),
     ("files-changed", E, "m", "bundled", written("m/1/model.plan", "other"), "model.plan"),
     ("files-changed", E, "m", "cpu", written("m/1/manifest.json", "{}"), "damaged"),
+    ("checkpoint-misread", W, "m", "cpu", misspelt_graph, "'Axis'"),
     ("engine-unverified", W, "m", "bundled", foreign_engine, "never checked"),
     ("config-against-model", E, "m", "bundled", config("m", "max_batch_size: 64", "max_batch_size: 65"), "64 rows"),
     ("config-against-model", E, "m", "cpu", config("m", "TYPE_INT64", "TYPE_INT32"), "keys TYPE_INT64 [3]"),

@@ -13,6 +13,7 @@ from migrate.repository.followers import changed_workflow_files
 from migrate.repository.ps_binding import entry_name, has_own_entry, stands_alone
 from migrate.repository.ps_config import read_ps
 from migrate.repository.versions import PLAN_FILE, PS_FILE
+from migrate.sources.hugectr.misreadings import misreading
 from migrate.tables.store import changed_files, open_store
 from migrate.triton.config import CONFIG_FILE, data_type
 from migrate.triton.models import type_name
@@ -52,6 +53,13 @@ def ps_other_tables(case: Case) -> Iterator[Problem]:
                 yield Problem(model.name, cause, fix, mild=True)
         except MigrateError as error:
             yield Problem(model.name, str(error), fix)
+
+
+@rules.add("checkpoint-misread", "warning")
+def checkpoint_misread(case: Case) -> Iterator[Problem]:
+    for model, version in case.converted:
+        if fault := misreading(version):
+            yield Problem(model.name, fault, "Add a sound version with hps-migrate update, and score it with --data.")
 
 
 @rules.add("engine-unverified", "warning")

@@ -75,8 +75,8 @@ def read_graph(
     header = parse(_Header, document, origin)
     places = [_place(number, entry) for number, entry in enumerate(entries)]
     _refuse_unsupported(entries, places, origin)
-    if check_keys:
-        _refuse_mistaken_keys(entries, places, origin)
+    if check_keys and (problem := first_mistaken_key(entries)):
+        raise InputError(f"{origin}, {problem}. Correct the key, or remove it.")
 
     inputs, labels, reader = read_data_layer(
         entries[0], f"{origin}, {places[0]}", nnz_per_slot, for_inference=header.inference is not None
@@ -150,11 +150,12 @@ def _refuse_unsupported(entries: list[dict[str, Any]], places: list[str], origin
         raise InputError(f"{origin} has {counted(len(problems), 'layer')} that can't be converted:{lines}")
 
 
-def _refuse_mistaken_keys(entries: list[dict[str, Any]], places: list[str], origin: str) -> None:
+def first_mistaken_key(entries: list[dict[str, Any]]) -> str | None:
     schemas: dict[str, type[Schema]] = {**LAYERS, "Data": DataEntry, COLLECTION: CollectionEntry}
-    for entry, place in zip(entries, places, strict=True):
+    for number, entry in enumerate(entries):
         schema = schemas.get(entry["type"], EmbeddingEntry)
         # These two carry many settings of training, whose values would suit nearly any key.
         by_value = schema not in (DataEntry, EmbeddingEntry)
         if problem := next(mistaken_keys(schema, entry, by_value=by_value), None):
-            raise InputError(f"{origin}, {place}: {problem}. Correct the key, or remove it.")
+            return f"{_place(number, entry)}: {problem}"
+    return None

@@ -18,6 +18,7 @@ from migrate.repository.versions import GRAPH_FILE, ONNX_FILE, Version
 from migrate.sources.base import Reference, Source
 from migrate.sources.hugectr.checkpoint import Checkpoint, load_checkpoint
 from migrate.sources.hugectr.export import export_onnx
+from migrate.sources.hugectr.misreadings import misreading
 from migrate.sources.hugectr.model import TrainedModel, interface
 from migrate.sources.hugectr.preflight import preflight
 from migrate.sources.hugectr.reference import ReferenceRunner
@@ -50,6 +51,8 @@ class HugeCtrModel:
 
     @classmethod
     def reload(cls, version: Version, allow_dynamic_dump: bool) -> "HugeCtrModel | None":
+        if fault := misreading(version, allow_dynamic_dump=allow_dynamic_dump):
+            raise InputError(fault)
         record = version.manifest.source
         if not all(Path(path).exists() for path in (record.folder, record.dense, *record.sparse, record.ntp) if path):
             return None

@@ -30,11 +30,11 @@ def load_tables(graph: Graph, paths: list[Path], key_bits: int | None) -> Loaded
     """`paths` has one entry for each layer, except that a collection may have one .npy file for each table."""
     loaded, remaining, dumps = LoadedTables(), list(paths), 0
     for layer in graph.embedding_layers:
-        count = len(layer.tables) if remaining and _is_npy(remaining[0]) else 1
+        count = len(layer.tables) if remaining and is_npy(remaining[0]) else 1
         own, remaining = remaining[:count], remaining[count:]
         if len(own) < count:
             raise _wrong_count(graph, paths)
-        if _is_npy(own[0]):
+        if is_npy(own[0]):
             tables = [
                 table
                 for path, spec in zip(own, layer.tables, strict=True)
@@ -48,7 +48,7 @@ def load_tables(graph: Graph, paths: list[Path], key_bits: int | None) -> Loaded
             tables = [_open_snapshot_table(own[0], layer, key_bits or graph.key_bits)]
         dumps += layer.type == COLLECTION
         _add_layer(loaded, layer, tables)
-        if layer.type == COLLECTION and not _is_npy(own[0]):
+        if layer.type == COLLECTION and not is_npy(own[0]):
             surveys = [stored.keys for stored in loaded.tables[-len(tables) :]]
             if problem := dynamic_dump_problem(tables[0].path.parent, layer, surveys):
                 loaded.dynamic_dumps.append(problem)
@@ -57,7 +57,7 @@ def load_tables(graph: Graph, paths: list[Path], key_bits: int | None) -> Loaded
     return loaded
 
 
-def _is_npy(path: Path) -> bool:
+def is_npy(path: Path) -> bool:
     return path.suffix.lower() == ".npy"
 
 

@@ -85,6 +85,15 @@ def test_verify_does_not_pass_a_dynamic_dump_that_nobody_vouched_for(tmp_path, r
     path.write_text(json.dumps(manifest))
     assert FLAG in refusal("verify", repo)
     assert cli("verify", repo, FLAG).exit_code == 0
+    shutil.rmtree(tmp_path / "c")
+    assert FLAG in refusal("verify", repo)
+    assert "checkpoint-misread" in [finding.rule for finding in migrate.doctor(repo).findings]
+
+
+def test_a_dynamic_table_from_a_npy_file_is_verified(tmp_path, repo):
+    np.save(tmp_path / "users.npy", np.ones((3, 4)))
+    convert(dumped(tmp_path / "c", max_vocabulary_size=-1), repo, sparse=tmp_path / "users.npy")
+    assert migrate.verify(repo).passed
 
 
 def test_advice_to_dump_says_that_it_deletes(tmp_path):
