@@ -8,7 +8,7 @@ from pydantic import Field, field_validator, model_validator
 
 from migrate.common.addresses import redis_option
 from migrate.common.row_formats import ROW_FORMATS, RowFormat, Rows
-from migrate.common.schema import Index, Integer, OneOrMany, Real, Record, Size, parse
+from migrate.common.schema import Index, Integer, OneOrMany, Real, Size, StrictSchema, parse
 from migrate.common.text import parse_size
 from migrate.errors import InputError
 from migrate.targets import Target, choose_target
@@ -23,7 +23,7 @@ WorkflowHash = Literal["cudf", "cudf-signed", "cudf-unsigned"]
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,99}")
 
 
-class Options(Record):
+class Options(StrictSchema):
     backend: Backend = "tensorrt"
     lookup: LookupMode = "hps"
     plugin: Plugin = "bundled"

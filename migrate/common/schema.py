@@ -41,7 +41,7 @@ class Schema(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True, protected_namespaces=())
 
 
-class Record(Schema):
+class StrictSchema(Schema):
     """What this package wrote. A key that it doesn't know may change what the others mean, so it is refused."""
 
     model_config = Schema.model_config | {"extra": "forbid"}

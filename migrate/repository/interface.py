@@ -8,7 +8,7 @@ from pydantic import model_validator
 
 from migrate.common.arrays import Array
 from migrate.common.reports import Grid
-from migrate.common.schema import Record
+from migrate.common.schema import StrictSchema
 
 ROWS = "B"
 
@@ -17,7 +17,7 @@ Profile = dict[str, tuple[Shape, Shape, Shape]]
 """The least shape of each input, the one to tune for, and the largest."""
 
 
-class Extent(Record):
+class Extent(StrictSchema):
     """A size that requests choose: `per_row` for each row, and `extra`."""
 
     per_row: int = 0
@@ -33,7 +33,7 @@ Extents = Mapping[str, Extent]
 """By the name that shapes have for each. ROWS needs no entry."""
 
 
-class TensorSpec(Record):
+class TensorSpec(StrictSchema):
     name: str
     dtype: str
     """NumPy's name for it."""

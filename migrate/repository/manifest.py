@@ -7,7 +7,7 @@ from migrate.common.arrays import Tensors
 from migrate.common.files import replace_text
 from migrate.common.json_files import read_json
 from migrate.common.paths import check_utf8
-from migrate.common.schema import Record, parse
+from migrate.common.schema import StrictSchema, parse
 from migrate.errors import InputError
 from migrate.options import Options
 from migrate.repository.interface import Extent, Profile, TensorSpec, request_rows, shape_profile
@@ -16,7 +16,7 @@ FORMAT_VERSION = 2
 """The newest that this release reads. `lowest_format` says which a manifest is written in."""
 
 
-class SlotRecord(Record):
+class SlotRecord(StrictSchema):
     """One slot of a sparse input: its columns, the offset that the model adds, and the tables that it reads."""
 
     input: str
@@ -28,12 +28,12 @@ class SlotRecord(Record):
     """Its lowest and highest stored key, where the table has a slot_id file."""
 
 
-class FileStamp(Record):
+class FileStamp(StrictSchema):
     bytes: int
     mtime_ns: int
 
 
-class TableRecord(Record):
+class TableRecord(StrictSchema):
     folder: str
     """Relative to the version's folder, or absolute for a table left in the checkpoint."""
     rows: int
@@ -52,7 +52,7 @@ class TableRecord(Record):
     """Its part of --gpu-memory."""
 
 
-class OnnxRecord(Record):
+class OnnxRecord(StrictSchema):
     """How an ONNX file was read."""
 
     min_table_size: int
@@ -62,14 +62,14 @@ class OnnxRecord(Record):
     """The table that the user named for each of the `sparse` paths."""
 
 
-class RequestGuard(Record):
+class RequestGuard(StrictSchema):
     """A boolean tensor of the graph, which is true for a request that it can't answer. Its answers are then NaN."""
 
     tensor: str
     message: str
 
 
-class SourceRecord(Record):
+class SourceRecord(StrictSchema):
     folder: str
     iteration: int | None
     graph: str | None
@@ -85,7 +85,7 @@ class SourceRecord(Record):
     onnx: OnnxRecord | None = None
 
 
-class EngineRecord(Record):
+class EngineRecord(StrictSchema):
     tensorrt: str
     gpu: str
     compute_capability: str
@@ -94,7 +94,7 @@ class EngineRecord(Record):
     """As the server will see it."""
 
 
-class WorkflowRecord(Record):
+class WorkflowRecord(StrictSchema):
     """The version of the workflow step whose ids these weights were trained on."""
 
     step: str
@@ -107,7 +107,7 @@ class WorkflowRecord(Record):
     """Of a compiled step's settings and arrays, by path within its folder."""
 
 
-class Manifest(Record):
+class Manifest(StrictSchema):
     format_version: int = 1
     written_by: str
     source: SourceRecord

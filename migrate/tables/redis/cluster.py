@@ -20,7 +20,7 @@ from migrate.tables.redis.settings import Settings
 Result = TypeVar("Result")
 
 
-class Batch(NamedTuple):
+class SlotCommands(NamedTuple):
     key: str
     """Any of its keys, which all share a slot."""
     commands: Sequence[bytes]
@@ -42,7 +42,7 @@ class Cluster:
         self._ranges: list[tuple[int, int, Address]] = []
         self._connections: dict[Address, Connection] = {}
 
-    def run(self, batches: Sequence[Batch]) -> list[list[Any]]:
+    def run(self, batches: Sequence[SlotCommands]) -> list[list[Any]]:
         """The replies to each batch's commands."""
         return self._retrying(lambda: self._exchange(batches))
 
@@ -121,7 +121,7 @@ class Cluster:
             raise self._redis.ConnectionError(f"No node serves slot {slot}")
         return self._ranges[at][2]
 
-    def _exchange(self, batches: Sequence[Batch]) -> list[list[Any]]:
+    def _exchange(self, batches: Sequence[SlotCommands]) -> list[list[Any]]:
         owners = [self._owner(batch.key) for batch in batches]
         sent = [(owner, packed) for owner, batch in zip(owners, batches, strict=True) for packed in batch.commands]
         self._send(sent)

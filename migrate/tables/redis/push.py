@@ -17,7 +17,7 @@ from migrate.repository.ps_config import find_entry, local_folder, read_ps
 from migrate.repository.volatile_db import check_connections, redis_block
 from migrate.tables.integrity import stamps
 from migrate.tables.key_index import mixed
-from migrate.tables.redis.cluster import Batch, Cluster, OutageError
+from migrate.tables.redis.cluster import Cluster, OutageError, SlotCommands
 from migrate.tables.redis.layout import KeyLayout
 from migrate.tables.redis.protocol import command
 from migrate.tables.redis.remainder import Remainder, undo
@@ -139,14 +139,14 @@ class _Push:
                 advance(len(keys))
         return sent
 
-    def _writing(self, partition: int, stored: Array, vectors: Array) -> Batch:
+    def _writing(self, partition: int, stored: Array, vectors: Array) -> SlotCommands:
         layout, policy = self._layout, self._settings.database.overflow_policy.removeprefix("evict_")
         commands = [command("HSET", layout.values_key(partition), rows=(stored, vectors))]
         if policy != "random":
             # HPS keeps the time of the last use as a time_t, or the number of uses as text.
             usage = np.array(int(time.time()), "<i8") if policy == "oldest" else np.array(b"1")
             commands.append(command("HSET", layout.usage_key(partition), rows=(stored, np.full(len(stored), usage))))
-        return Batch(layout.values_key(partition), commands)
+        return SlotCommands(layout.values_key(partition), commands)
 
     def _seal(self, partitions: list[int], counts: "_RowCounts") -> list[int]:
         """Return those that have lost or gained rows, and must start again."""
@@ -162,7 +162,7 @@ class _Push:
                 # With too few rows it is only filled up: Merlin's plugin may be serving them.
                 if rows > counts.distinct[partition]:
                     remove_partitions(self._cluster, layout, [partition])
-            batches.append(Batch(layout.values_key(partition), commands))
+            batches.append(SlotCommands(layout.values_key(partition), commands))
         self._cluster.run(batches)
         return failed
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable
 from contextlib import closing
 
-from migrate.tables.redis.cluster import Batch, Cluster
+from migrate.tables.redis.cluster import Cluster, SlotCommands
 from migrate.tables.redis.layout import KeyLayout, partitions_in
 from migrate.tables.redis.protocol import command
 from migrate.tables.redis.settings import RedisTables
@@ -19,7 +19,7 @@ def remove_tables(tables: RedisTables) -> None:
 def remove_table(cluster: Cluster, layout: KeyLayout) -> None:
     """In however many partitions it was pushed. Another checkpoint's table of the same name stays."""
     keys = [(layout.seal_key(n), layout.cursor_key(n)) for n in range(layout.partitions)]
-    results = cluster.run([Batch(own[0], [command("GET", key) for key in own]) for own in keys])
+    results = cluster.run([SlotCommands(own[0], [command("GET", key) for key in own]) for own in keys])
     marks = [mark for replies in results for mark in replies]
     if any(map(layout.is_foreign, marks)):
         return
@@ -30,7 +30,9 @@ def remove_table(cluster: Cluster, layout: KeyLayout) -> None:
 
 
 def remove_partitions(cluster: Cluster, layout: KeyLayout, partitions: Iterable[int]) -> None:
-    cluster.run([Batch(layout.values_key(n), [command("UNLINK", k) for k in layout.all_keys(n)]) for n in partitions])
+    cluster.run(
+        [SlotCommands(layout.values_key(n), [command("UNLINK", k) for k in layout.all_keys(n)]) for n in partitions]
+    )
 
 
 def has_readers(tables: RedisTables, patience: float = 0) -> bool | None:

@@ -5,16 +5,16 @@ from contextlib import closing
 from migrate.common.reports import command_line
 from migrate.errors import CheckError
 from migrate.repository.versions import Version
-from migrate.tables.redis.cluster import Batch, Cluster
+from migrate.tables.redis.cluster import Cluster, SlotCommands
 from migrate.tables.redis.layout import KeyLayout
 from migrate.tables.redis.protocol import command
 from migrate.tables.redis.settings import RedisTables
 
 
-def inspecting(layout: KeyLayout, partition: int, *more: bytes) -> Batch:
+def inspecting(layout: KeyLayout, partition: int, *more: bytes) -> SlotCommands:
     """Reads the seal and the number of rows, and then runs `more`."""
     key = layout.values_key(partition)
-    return Batch(key, [command("GET", layout.seal_key(partition)), command("HLEN", key), *more])
+    return SlotCommands(key, [command("GET", layout.seal_key(partition)), command("HLEN", key), *more])
 
 
 def require_whole(version: Version, layout: KeyLayout, partition: int, seal: bytes | None, rows: int) -> None:

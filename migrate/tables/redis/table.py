@@ -7,7 +7,7 @@ import numpy as np
 
 from migrate.common.arrays import Array
 from migrate.errors import CheckError
-from migrate.tables.redis.cluster import Batch, Cluster
+from migrate.tables.redis.cluster import Cluster, SlotCommands
 from migrate.tables.redis.protocol import command
 from migrate.tables.redis.row_cache import RowCache
 from migrate.tables.redis.seals import check_table, inspecting, require_whole
@@ -69,6 +69,6 @@ class RedisTable:
             vectors[present] = layout.row_format.decode(data.view(layout.row_format.dtype))
             found[present] = True
 
-    def _reading(self, partition: int, stored: Array) -> Batch:
+    def _reading(self, partition: int, stored: Array) -> SlotCommands:
         key = self._layout.values_key(partition)
         return inspecting(self._layout, partition, command("HMGET", key, rows=(stored,)), command("HLEN", key))

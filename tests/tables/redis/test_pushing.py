@@ -17,7 +17,7 @@ from migrate.repository import volatile_db
 from migrate.repository.ps_config import read_ps
 from migrate.repository.versions import open_version
 from migrate.tables.redis import push as pushing
-from migrate.tables.redis.cluster import Batch, Cluster
+from migrate.tables.redis.cluster import Cluster, SlotCommands
 from migrate.tables.redis.layout import mix
 from migrate.tables.redis.removal import remove_tables
 from migrate.tables.redis.settings import redis_tables
@@ -244,7 +244,7 @@ def test_rows_are_counted_on_both_sides_of_a_read(cluster, checkpoint, repo, mon
                 cluster("HDEL", key, bytes(8))
             if at == 3 and lost_before:
                 cluster("HSET", key, bytes(8), row)
-            replies += run(self, [Batch(key, [packed])])[0]
+            replies += run(self, [SlotCommands(key, [packed])])[0]
         return [replies]
 
     run = Cluster.run
