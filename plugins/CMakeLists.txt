@@ -4,6 +4,7 @@ project(hps_plugin LANGUAGES CXX)
 set(TENSORRT_INCLUDE "" CACHE PATH "The folder with NvInferRuntime.h. Without it, only the store is built")
 set(HPS_SANITIZE "" CACHE STRING "Sanitizers for the host code, such as address,undefined")
 set(HPS_REDIS AUTO CACHE STRING "Read tables from Redis Cluster: ON, OFF, or AUTO if hiredis and OpenSSL are found")
+set(HPS_SOURCES "unknown" CACHE STRING "A digest of these sources, which hps-migrate looks for in the library")
 option(HPS_CUDA "Build the GPU code" ON)
 option(HPS_TESTS "Build the tests, with warnings as errors" OFF)
 
@@ -40,8 +41,9 @@ endif()
 # Whatever links the store also links one implementation of hps/device.hpp.
 add_library(hps_store STATIC hps/cached_table.cpp hps/config.cpp hps/file.cpp hps/identity.cpp hps/index.cpp
                              hps/local_table.cpp hps/placement.cpp hps/pooled_lookups.cpp hps/pooling_plan.cpp
-                             hps/scanned_rows.cpp hps/store.cpp hps/table_files.cpp)
+                             hps/host_rows.cpp hps/scanned_rows.cpp hps/store.cpp hps/table_files.cpp)
 target_link_libraries(hps_store PUBLIC Threads::Threads PRIVATE nlohmann_json::nlohmann_json)
+set(HPS_BUILD_MARK "from sources ${HPS_SOURCES}")
 if(HPS_REDIS)
   include(cmake/redis.cmake)
 endif()
@@ -59,6 +61,9 @@ if(TENSORRT_INCLUDE)
                                  tensorrt/pooled_plugin.cpp tensorrt/registration.cpp)
   target_include_directories(hps_adapter SYSTEM PUBLIC ${TENSORRT_INCLUDE}
                                                        ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+
+  set_source_files_properties(tensorrt/registration.cpp PROPERTIES COMPILE_DEFINITIONS
+                              "HPS_BUILD_MARK=\"${HPS_BUILD_MARK}\"")
 
   function(add_plugin_library name device)
     add_library(${name} MODULE)

@@ -18,7 +18,7 @@ device::Memory allocate_share(int gpu, uint64_t bytes) {
     return device::allocate(gpu, bytes);
   } catch (const Error& error) {
     throw Error(error.what(), " The GPU's share of the table needs ", bytes,
-                " bytes. Lower gpucacheper in ps.json; Redis answers for the rest.");
+                " bytes. Lower gpu_rows_per_table or gpucacheper in ps.json; Redis answers for the rest.");
   }
 }
 
@@ -38,11 +38,11 @@ CachedTable::CachedTable(const TableConfig& config, std::unique_ptr<const RowSou
     : config_(config),
       source_(std::move(source)),
       gpu_(gpu),
-      room_(rows_on_gpu(source_->rows(), config.gpu_share)),
+      room_(rows_on_gpu(source_->rows(), config)),
       gpu_vectors_(allocate_share(gpu, room_ * row_bytes())),
       kept_buckets_(HashedKeys::buckets_for(room_)),
       kept_(kept_buckets_.data(), kept_buckets_.size()) {
-  if (config_.hot_keys) keep_hot_keys(*config_.hot_keys);
+  if (config_.hot_keys && !config_.on_demand) keep_hot_keys(*config_.hot_keys);
 }
 
 void CachedTable::lookup(const Request& request, device::Stream stream) const {

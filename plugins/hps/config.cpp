@@ -345,6 +345,11 @@ TableConfig read_table(const Setting& root, const fs::path& ps_config, const std
   config.default_value = read_default_value(model.member("default_value_for_each_table"), table_id);
   config.keys_are_32_bit = !root.member("supportlonglong").boolean();
   config.gpu_share = read_gpu_share(model);
+  if (const auto rows = optional_item("gpu_rows_per_table"); rows && model.flag("gpucache", true)) {
+    rows->expect(rows->integer() >= 0, "0 or more");
+    config.gpu_rows = static_cast<uint64_t>(rows->integer());
+  }
+  config.on_demand = from_environment("HPS_ROWS_ON_DEMAND", "") == "1";
   if (const auto stamps = optional_item("sparse_file_stamps")) {
     config.stamps = {read_stamp(stamps->member("key")), read_stamp(stamps->member("emb_vector"))};
   }

@@ -53,7 +53,9 @@ struct TableConfig {
   float default_value = 0;
   bool keys_are_32_bit = false;
   double gpu_share = 1;
+  std::optional<uint64_t> gpu_rows;  // in place of the share
   std::optional<std::filesystem::path> hot_keys;
+  bool on_demand = false;  // whether rows are read only as requests ask for them
   std::optional<TableStamps> stamps;
   std::string fingerprint;           // that the files must have, if one is known
   std::optional<RedisConfig> redis;  // with a folder too, the files stand in for the cluster

@@ -125,6 +125,23 @@ Memory allocate_pinned(int gpu, size_t bytes) {
   return memory;
 }
 
+Memory pin(int gpu, void* address, size_t bytes) {
+  if (bytes == 0) return nullptr;
+  const OnGpu scope(gpu);
+  check(scope.status(), "select GPU ", gpu);
+  check(cudaHostRegister(address, bytes, cudaHostRegisterPortable | cudaHostRegisterMapped), "pin ", bytes,
+        " bytes of host memory");
+  return owning(address, gpu, cudaHostUnregister);
+}
+
+void* address_on(int gpu, void* pinned) {
+  const OnGpu scope(gpu);
+  check(scope.status(), "select GPU ", gpu);
+  void* address = nullptr;
+  check(cudaHostGetDevicePointer(&address, pinned, 0), "map host memory into GPU ", gpu);
+  return address;
+}
+
 void upload(int gpu, void* target, const void* source, size_t bytes) {
   if (bytes == 0) return;
   const OnGpu scope(gpu);

@@ -29,6 +29,12 @@ Memory allocate(int gpu, size_t bytes);
 // Host memory that kernels read at the same address.
 Memory allocate_pinned(int gpu, size_t bytes);
 
+// Pins the caller's own pages for all GPUs, until the result is released.
+Memory pin(int gpu, void* address, size_t bytes);
+
+// Where that GPU's kernels find memory that was given to `pin`.
+void* address_on(int gpu, void* pinned);
+
 // Returns when the bytes have arrived. Any thread may call it.
 void upload(int gpu, void* target, const void* source, size_t bytes);
 

@@ -9,12 +9,13 @@
 
 namespace hps {
 
+constexpr size_t kHugePage = 2 << 20;
+
 // Uninitialised host memory. A large array asks for huge pages, since the index is accessed at random.
 template <typename T>
 class HostArray {
  public:
   explicit HostArray(size_t size) : size_(size) {
-    constexpr size_t kHugePage = 2 << 20;
     const size_t bytes = size * sizeof(T);
     void* address = nullptr;
     if (posix_memalign(&address, bytes < kHugePage ? 64 : kHugePage, bytes) != 0) {

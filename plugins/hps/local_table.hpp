@@ -1,6 +1,7 @@
 #pragma once
 
 #include "hps/device.hpp"
+#include "hps/host_rows.hpp"
 #include "hps/placement.hpp"
 #include "hps/table.hpp"
 #include "hps/table_files.hpp"
@@ -10,7 +11,9 @@ namespace hps {
 // The index and a share of the vectors in GPU memory, and the other vectors in pinned host memory.
 class LocalTable final : public Table {
  public:
-  LocalTable(const TableFiles& files, int gpu, unsigned threads);
+  // `host_rows` may be shared with tables of the same identity on other GPUs.
+  LocalTable(const TableFiles& files, int gpu, unsigned threads,
+             std::shared_ptr<HostRows> host_rows = std::make_shared<HostRows>());
 
   void lookup(const Request& request, device::Stream stream) const override {
     device::launch_lookup(gpu_, view_, request, stream);
@@ -25,11 +28,11 @@ class LocalTable final : public Table {
   const TableView& view() const { return view_; }
 
  private:
-  using Allocate = device::Memory (*)(int, size_t);
-
-  device::Memory allocate(Allocate how, uint64_t bytes) const;
+  template <typename Allocate>
+  auto with_advice(const Allocate& allocate) const;
   Placement load_index(const TableFiles& files, unsigned threads);
-  void load_vectors(const TableFiles& files, const Placement& placement, uint64_t begin, uint64_t end);
+  void load_vectors(const TableFiles& files, const Placement& placement, uint8_t* host_vectors,
+                    uint64_t begin, uint64_t end);
 
   TableConfig config_;
   int gpu_;
@@ -37,7 +40,7 @@ class LocalTable final : public Table {
   uint64_t gpu_rows_;
   device::Memory index_;
   device::Memory gpu_vectors_;
-  device::Memory host_vectors_;
+  std::shared_ptr<HostRows> host_rows_;
   TableView view_;
 };
 

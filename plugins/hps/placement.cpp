@@ -5,8 +5,10 @@
 
 namespace hps {
 
-uint64_t rows_on_gpu(uint64_t rows, double share) {
-  return std::min(rows, static_cast<uint64_t>(std::llround(share * static_cast<double>(rows))));
+uint64_t rows_on_gpu(uint64_t rows, const TableConfig& config) {
+  constexpr uint64_t kMostOnDemand = 4096;
+  const auto by_share = static_cast<uint64_t>(std::llround(config.gpu_share * static_cast<double>(rows)));
+  return std::min({rows, config.gpu_rows.value_or(by_share), config.on_demand ? kMostOnDemand : rows});
 }
 
 Placement::Placement(uint64_t rows, uint64_t gpu_rows, const std::vector<uint64_t>& hot_rows)

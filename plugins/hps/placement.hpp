@@ -3,9 +3,11 @@
 #include <cstdint>
 #include <vector>
 
+#include "hps/config.hpp"
+
 namespace hps {
 
-uint64_t rows_on_gpu(uint64_t rows, double share);
+uint64_t rows_on_gpu(uint64_t rows, const TableConfig& config);
 
 // Which of a file's rows go to the GPU. Both tiers keep the file's order, so both are written as streams.
 class Placement {

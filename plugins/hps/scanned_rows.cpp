@@ -29,6 +29,7 @@ std::vector<bool> ScannedRows::fetch(const std::vector<int64_t>& keys, uint8_t* 
 }
 
 std::string ScannedRows::describe() const {
+  if (!files_.config().redis) return text(files_.config().folder, " as they are asked for");
   return text(files_.config().folder, " in place of Redis, since HPS_TABLES_FROM_FILES is set");
 }
 

@@ -4,6 +4,7 @@
 
 #include "hps/error.hpp"
 #include "hps/lookup.hpp"
+#include "hps/placement.hpp"
 
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "Table files are little-endian");
 
@@ -74,7 +75,7 @@ TableFiles::TableFiles(TableConfig config)
 std::string TableFiles::identity() const {
   return text(keys_.identity(), ' ', vectors_.identity(), ' ', hot_keys_ ? hot_keys_->identity() : "-", ' ',
               config_.describe_row(), ' ', config_.keys_are_32_bit, ' ', std::hexfloat, config_.default_value,
-              ' ', config_.gpu_share);
+              ' ', rows_on_gpu(rows(), config_));
 }
 
 HostArray<int64_t> TableFiles::read_keys(uint64_t first_row, uint64_t count) const {

@@ -18,8 +18,10 @@ static_assert(NV_TENSORRT_MAJOR == 10 || NV_TENSORRT_MAJOR == 11, "The plugin ne
 #define HPS_QUOTE(words) #words
 #define HPS_TEXT(macro) HPS_QUOTE(macro)
 
-// hps-migrate finds this in the file, to tell what a library is for without loading it.
-HPS_EXPORT const char hps_plugin_build[] = "hps-migrate plugin for TensorRT " HPS_TEXT(NV_TENSORRT_MAJOR);
+// hps-migrate finds this in the file, to tell what a library is for without loading it. The first
+// release reads as far as the NUL.
+HPS_EXPORT const char hps_plugin_build[] =
+    "hps-migrate plugin for TensorRT " HPS_TEXT(NV_TENSORRT_MAJOR) "\0" HPS_BUILD_MARK;
 
 namespace hps::tensorrt {
 namespace {

@@ -35,6 +35,14 @@ Memory allocate(int gpu, size_t bytes) {
 
 Memory allocate_pinned(int, size_t bytes) { return counted(host::pinned_bytes, bytes); }
 
+Memory pin(int, void* address, size_t bytes) {
+  if (bytes == 0) return nullptr;
+  host::pinned_bytes += bytes;
+  return Memory(address, [bytes](void*) { host::pinned_bytes -= bytes; });
+}
+
+void* address_on(int, void* pinned) { return pinned; }
+
 void upload(int, void* target, const void* source, size_t bytes) {
   if (host::before_upload) host::before_upload();
   if (bytes != 0) std::memcpy(target, source, bytes);

@@ -19,8 +19,9 @@ int main(int count, char** arguments) try {
   key_file.read(keys.data(), 0, keys.size() * sizeof(int64_t));
 
   std::vector<float> vectors(keys.size() * config.width);
-  hps::acquire_table(config)->lookup({keys.data(), hps::KeyType::kInt64, keys.size(), vectors.data()},
-                                     nullptr);
+  const auto table = hps::acquire_table(config);
+  std::cerr << table->describe() << '\n';
+  table->lookup({keys.data(), hps::KeyType::kInt64, keys.size(), vectors.data()}, nullptr);
   return std::fwrite(vectors.data(), sizeof(float), vectors.size(), stdout) == vectors.size() ? 0 : 1;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

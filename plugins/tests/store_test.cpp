@@ -255,12 +255,79 @@ TEST_CASE_FIXTURE(Machine, "a table is shared on its GPU, and freed with its las
   CHECK(host::gpu_bytes == 0);
 }
 
+TEST_CASE_FIXTURE(Machine, "eight GPUs that load at once share one host copy, which outlives the first") {
+  const Keys stored = random_keys(100, 7);
+  Sample sample(folder / "table", stored, 8);
+  sample.config.gpu_share = 0.2;
+  sample.config.hot_keys = write_file(folder / "hot", Keys{stored[90], stored[50]});
+  std::vector<std::future<std::shared_ptr<const Table>>> loads;
+  for (int gpu = 0; gpu < 8; ++gpu) {
+    loads.push_back(std::async(std::launch::async, [&, gpu] {
+      device::select(gpu);
+      return acquire_table(sample.config);
+    }));
+  }
+  std::vector<std::shared_ptr<const Table>> tables;
+  for (auto& load : loads) tables.push_back(load.get());
+  for (auto& table : tables) {
+    CHECK(host::pinned_bytes == 80 * 32);
+    CHECK(answers(*table, sample, stored));
+    table.reset();
+  }
+}
+
+TEST_CASE_FIXTURE(Machine, "a GPU whose load failed leaves no half-filled rows for the next") {
+  const Keys stored = random_keys(100, 8);
+  Sample sample(folder / "table", stored, 8);
+  sample.config.gpu_share = 0.2;
+  const auto shared = std::make_shared<HostRows>();
+  host::before_upload = [] { throw Error("The copy failed."); };
+  CHECK_REFUSED(LocalTable(TableFiles(sample.config), 0, 1, shared), "The copy failed");
+  CHECK(host::pinned_bytes == 0);
+  host::before_upload = nullptr;
+  CHECK(answers(LocalTable(TableFiles(sample.config), 1, 1, shared), sample, stored));
+}
+
+TEST_CASE_FIXTURE(Machine, "host memory is what both the machine and the container can spare") {
+  const auto put = [&](const char* name, const std::string& content) { write_file(folder / name, content); };
+  CHECK(available_host_memory(folder / "") == UINT64_MAX);
+  put("proc/meminfo", "MemTotal: 900 kB\nMemAvailable: 100 kB\n");
+  put("sys/fs/cgroup/memory.max", "max\n");
+  CHECK(available_host_memory(folder / "") == 102400);
+  put("sys/fs/cgroup/memory.max", "5000\n");
+  put("sys/fs/cgroup/memory.stat", "file 3000\nanon 1000\n");
+  CHECK(available_host_memory(folder / "") == 4000);
+  CHECK_REFUSED(PortableMemory(0, uint64_t{1} << 60), "are available");
+}
+
+TEST_CASE_FIXTURE(Machine, "a number of rows takes the share's place") {
+  Sample sample(folder / "table", {1, 2, 3, 4}, 4);
+  sample.config.gpu_share = 0.5;
+  for (const uint64_t rows : {0u, 3u, 9u}) {
+    sample.config.gpu_rows = rows;
+    const auto table = acquire_table(sample.config);
+    CHECK(host::gpu_bytes == std::min<uint64_t>(rows, 4) * 16);
+    CHECK(answers(*table, sample, {4, 1, 7}));
+  }
+}
+
+TEST_CASE_FIXTURE(Machine, "on demand, a table takes little of either memory and gives the same answers") {
+  const Keys stored = random_keys(10000, 9);
+  Sample sample(folder / "table", stored, 4);
+  sample.config.on_demand = true;
+  const auto table = acquire_table(sample.config);
+  CHECK(host::gpu_bytes == 4096 * 16);
+  CHECK(host::pinned_bytes == 0);
+  for (int round = 0; round < 2; ++round) CHECK(answers(*table, sample, {stored[9999], 1, stored[0]}));
+}
+
 TEST_CASE_FIXTURE(Machine, "different settings are never shared") {
   Sample sample(folder / "table", {1, 2}, 4);
   sample.config.default_value = 1;
   const auto first = acquire_table(sample.config);
   SUBCASE("default") { sample.config.default_value = std::nextafter(1.0f, 2.0f); }
   SUBCASE("share") { sample.config.gpu_share = 0.5; }
+  SUBCASE("rows") { sample.config.gpu_rows = 1; }
   SUBCASE("key type") { sample.config.keys_are_32_bit = true; }
   SUBCASE("hot keys") { sample.config.hot_keys = write_file(folder / "hot", Keys{2}); }
   CHECK(acquire_table(sample.config).get() != first.get());
