@@ -13,7 +13,7 @@ from migrate.common.reports import Block, Grid, Report, noted
 from migrate.common.row_formats import Rows
 from migrate.common.schema import Schema
 from migrate.common.text import listing, size
-from migrate.deploy.memory import MemoryEstimate, memory_estimates
+from migrate.deploy.memory import GpuSize, MemoryEstimate, memory_advice
 from migrate.errors import InputError
 from migrate.options import Options, given_options, make_options
 from migrate.repository.interface import TensorSpec, interface_grid
@@ -146,7 +146,7 @@ class Inspection(Report):
             ("options", "GPU memory", "host memory", ""),
             [
                 (
-                    f"--lookup {mode.lookup}" + (f" --gpu-cache {mode.gpu_cache:g}" if mode.gpu_cache < 1 else ""),
+                    mode.flags,
                     f"about {size(mode.gpu_bytes)}",
                     f"about {size(mode.host_bytes)}" + (" to build" if mode.lookup == "embedded" else ""),
                     "recommended" if mode.recommended else "",
@@ -175,6 +175,8 @@ def inspect(
     key_bits: Literal[32, 64] | None = None,
     nnz_per_slot: int | Sequence[int] | None = None,
     rows: Rows = "fp32",
+    gpu_size: int | str | None = None,
+    instances: int | None = None,
     min_table_size: int | str | None = None,
     max_bag_size: int | None = None,
     inputs: Arrays | None = None,
@@ -186,15 +188,16 @@ def inspect(
     check_local(ps)
     given, files = given_options(locals()), Source.of(locals())
     options, old = make_options(**given), None
+    gpu = GpuSize.of(gpu_size, options.gpus[0])
     if files.is_onnx:
-        return _of_graph(files, options, name)
+        return _of_graph(files, options, name, gpu)
     if any(files.folder.glob("config.pbtxt")) or any(files.folder.glob("*/config.pbtxt")):
         from migrate.sources.old_repository.migrated_model import served_checkpoint
         from migrate.sources.onnx.plugin_repository import find_plugin_repository
 
         if graphs := find_plugin_repository(files.folder):
             chosen = graphs.only(name)
-            return _of_graph(replace(files, folder=chosen.served_graph), options, chosen.triton.name)
+            return _of_graph(replace(files, folder=chosen.served_graph), options, chosen.triton.name, gpu)
         old = served_checkpoint(files, name, absolute(ps) if ps else None, given)
     check_for_hugectr(files)
     if old is None and (name or ps):
@@ -203,6 +206,7 @@ def inspect(
     model = checkpoint.model
     takes, gives = interface(model, options)
     activations = 4 * options.max_batch_size * sum(map(prod, model.shapes.values()))
+    memory, on_memory = memory_advice(model.tables, options, dense_bytes(checkpoint.graph), activations, gpu)
     return Inspection(
         name=checkpoint.default_name,
         source=checkpoint.source.folder,
@@ -214,17 +218,23 @@ def inspect(
         dense_bytes=dense_bytes(checkpoint.graph),
         tables=tuple(_table(stored, options) for stored in model.tables),
         slots=tuple(_slots(checkpoint)),
-        memory=tuple(memory_estimates(model.tables, options.row_format, dense_bytes(checkpoint.graph), activations)),
-        notes=(*checkpoint.notes, *check_slot_sizes(checkpoint, options.slot_sizes), *advice(checkpoint, options)),
+        memory=memory,
+        notes=(
+            *on_memory,
+            *checkpoint.notes,
+            *check_slot_sizes(checkpoint, options.slot_sizes),
+            *advice(checkpoint, options),
+        ),
         obstacles=tuple(obstacles(checkpoint, options)),
     )
 
 
-def _of_graph(files: Source, options: Options, name: str | None) -> Inspection:
+def _of_graph(files: Source, options: Options, name: str | None, gpu: GpuSize) -> Inspection:
     from migrate.sources.onnx.overview import Overview
 
     check_for_onnx(files, options)
     found = Overview.of(files, options)
+    memory, on_memory = memory_advice(found.moved, options, found.weight_bytes, 0, gpu) if found.moved else ((), [])
     return Inspection(
         name=name or found.name,
         source=files.folder,
@@ -249,8 +259,8 @@ def _of_graph(files: Source, options: Options, name: str | None) -> Inspection:
             for table in found.export.tables
         ),
         slots=(),
-        memory=tuple(memory_estimates(found.moved, options.row_format, found.weight_bytes, 0)) if found.moved else (),
-        notes=tuple(found.notes),
+        memory=memory,
+        notes=(*on_memory, *found.notes),
         obstacles=tuple(found.obstacles),
     )
 

@@ -12,7 +12,7 @@ from migrate.common.paths import check_utf8
 from migrate.common.progress import progress
 from migrate.common.reports import Block, Grid, Report, noted
 from migrate.deploy.changeover import check_answers, check_ensembles
-from migrate.deploy.launch import check_loadable, launcher_for
+from migrate.deploy.launch import check_loadable, launcher_for, load_seconds
 from migrate.errors import MachineError, os_errors_as
 from migrate.repository.history import settle_if_possible
 from migrate.repository.versions import converted_names, served_version
@@ -83,7 +83,7 @@ def serve(
         process = TritonProcess(launcher_for(versions, scratch), root, ports, scratch / "triton.log")
         try:
             with progress("Waiting for Triton to load the models"):
-                process.wait_until_ready(timeout)
+                process.wait_until_ready(load_seconds(versions, timeout))
         except BaseException:
             process.stop(gently=False)
             raise

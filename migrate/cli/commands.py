@@ -64,6 +64,8 @@ _command(
     shared.SLOT_SIZES,
     *shared.KEY_LAYOUT,
     shared.ROWS,
+    Option("gpu_size", str, "SIZE", "The memory of the GPU that will serve it. Default: this machine's, or 40GB."),
+    shared.INSTANCES,
     *shared.ONNX,
 )
 _command(
@@ -89,7 +91,7 @@ _command(
     ),
     Option("max_batch_size", int, "N", "Default: the old one, or 1024."),
     numbers("gpus", "N[,N...]", "The devices to serve on. Default: the old ones, or 0."),
-    Option("instances", int, "N", "Triton instances on each. Default: as before, or 1."),
+    shared.INSTANCES,
     Option("gpu_cache", float, "SHARE", "The share of each table in GPU memory. Default: as before, or 1."),
     Option("cuda_graphs", bool, None, "Have Triton replay small batches from CUDA graphs. Not with --redis.", False),
     *shared.PLACEMENT,

@@ -14,7 +14,14 @@ NAME = Option("name", str, "NAME", "The model, where the repository has several.
 VERSION = REPOSITORY, NAME, Option("model_version", int, "N", "A version other than the one being served.")
 URL = Option("url", str, "URL", "A live Triton: http://HOST:PORT or grpc://HOST:PORT.")
 RUNNER = choice("device", "cpu gpu", "cpu runs model.onnx; gpu runs the engine."), URL
-LOAD_TIMEOUT = Option("timeout", float, "SECONDS", "How long Triton may take to load.", 300, least=0)
+LOAD_TIMEOUT = Option(
+    "timeout",
+    float,
+    "SECONDS",
+    "How long Triton may take to load, besides 20 seconds for each GB of tables.",
+    300,
+    least=0,
+)
 
 DYNAMIC_DUMP = Option(
     "allow_dynamic_dump", bool, None, "A patched HugeCTR dumped the dynamic tables, with all their keys.", False
@@ -53,6 +60,7 @@ KEY_LAYOUT = (
     numbers("nnz_per_slot", "N[,N...]", "Keys that each slot holds. Default: the graph's."),
 )
 ROWS = choice("rows", "fp32 fp16 int8", "How table rows are stored. fp16 takes half the room, int8 about a quarter.")
+INSTANCES = Option("instances", int, "N", "Triton instances on each GPU. Default: as before, or 1.")
 PLACEMENT = (
     Option("gpu_memory", str, "SIZE", "What the tables may take on each GPU, such as 20GB. Small ones are whole."),
     Option("hot_keys", Path, "DATA", "Sample requests, as Parquet or .npz. The busiest rows go on the GPU."),

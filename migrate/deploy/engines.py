@@ -1,7 +1,7 @@
 """Gives a model version its engine, which is verified before it is published."""
 
 import shutil
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -10,9 +10,10 @@ import onnx
 
 from migrate.common.checksums import checksum
 from migrate.common.files import locked, temporary_beside
+from migrate.deploy.memory import MemoryNeed
 from migrate.engine import trtexec
 from migrate.engine.builder import build_engine, timing_cache_path
-from migrate.engine.plugin_build import build_plugin, checks_tables, plugin_tensorrt_major, pools_lookups
+from migrate.engine.plugin_build import build_plugin, is_current, plugin_fault, pools_lookups
 from migrate.engine.toolkit import (
     EngineUnavailableError,
     Gpu,
@@ -32,9 +33,10 @@ from migrate.options import Options
 from migrate.repository.history import changing, promote, waiting_version
 from migrate.repository.manifest import EngineRecord
 from migrate.repository.new_files import install
-from migrate.repository.ps_config import move_serve_root
+from migrate.repository.ps_config import move_serve_root, read_ps
 from migrate.repository.staging import staging
 from migrate.repository.versions import ONNX_FILE, PLAN_FILE, PLUGIN_FILE, PROBE_FILE, PS_FILE, RTX_FILE, Version
+from migrate.repository.volatile_db import redis_block
 from migrate.runners.base import Runner
 from migrate.runners.gpu import open_engine
 from migrate.tables.store import TableStore, file_store, open_store, store_to_read
@@ -70,7 +72,7 @@ class BuildTools:
             trtexec.run(toolkit, [*arguments, *trtexec.timing_cache_arguments(cache)], options.gpus[0], self.plugin, {})
 
     def open(self, store: TableStore, plan: Path) -> Runner:
-        return open_engine(self.toolkit, store, plan, self.plugin)
+        return open_engine(self.toolkit, store, plan, self.plugin, briefly=True)
 
 
 def find_build_tools(options: Options, repository: Path, scratch: Path, plugin_library: Path | None) -> BuildTools:
@@ -83,7 +85,9 @@ def find_build_tools(options: Options, repository: Path, scratch: Path, plugin_l
             f"TensorRT {toolkit.version} has no INT64 inputs. Use TensorRT 10 or 11, or convert with --plugin merlin."
         )
     if options.target.ships_plugin:
-        return BuildTools(toolkit, gpu, _bundled_plugin(toolkit, repository, scratch, plugin_library))
+        # One library serves all the repository's models.
+        redis = bool(options.redis or redis_block(read_ps(repository) or {}))
+        return BuildTools(toolkit, gpu, _bundled_plugin(toolkit, repository, scratch, plugin_library, redis=redis))
     installed = options.target.installed_plugin
     if (plugin := installed and (plugin_library or installed)) and not plugin.is_file():
         raise EngineUnavailableError(
@@ -120,6 +124,8 @@ def publish_engine(
         raise InputError(f"{version} was converted with --backend cpu, which needs no engine. Run hps-migrate serve.")
     with changing(version), staging(version.repository, version.name) as scratch:
         tools = find_build_tools(version.manifest.options, version.repository, scratch, library)
+        if obstacle := MemoryNeed.of_version(version).obstacle():
+            raise MachineError(obstacle)
         comparison = add_engine(version, tools, serve_root or version.serve_root, scratch, fuse=fuse)
         if serve_root:
             version.amend(serve_root_given=True)
@@ -196,28 +202,26 @@ def _checked_store(version: Version) -> TableStore:
     return store
 
 
-def _bundled_plugin(toolkit: Toolkit, repository: Path, scratch: Path, named: Path | None) -> Path:
+def _bundled_plugin(toolkit: Toolkit, repository: Path, scratch: Path, named: Path | None, *, redis: bool) -> Path:
+    """The repository's own is kept if it is of these sources, or if it works and no other can be built."""
     present = repository / PLUGIN_FILE
-    if named is None and present.is_file() and plugin_tensorrt_major(present) == toolkit.major:
-        # One that doesn't check its tables is replaced where that can be done. Otherwise doctor says so.
-        with suppress(MachineError):
-            return (
-                present
-                if checks_tables(present)
-                else _bundled_plugin(toolkit, repository, scratch, build_plugin(scratch))
-            )
+    usable = named is None and present.is_file() and not plugin_fault(present, toolkit.major, redis=redis)
+    if usable and is_current(present):
         return present
     try:
-        library = named or build_plugin(scratch)
+        library = named or build_plugin(scratch, redis=redis)
     except MachineError as error:
+        if usable:
+            return present
         raise EngineUnavailableError(f"The HPS_TRT plugin could not be built. {error}") from error
-    if (major := plugin_tensorrt_major(library)) != toolkit.major:
-        found = f"was built for TensorRT {major}" if major else "is not the bundled plugin"
-        raise EngineUnavailableError(
-            f"{library} {found}, and this machine has TensorRT {toolkit.version}. Run hps-migrate build-plugin with "
-            "that version's headers, and name the result with --plugin-library."
-        )
-    return library
+    if not (fault := plugin_fault(library, toolkit.major, redis=redis)):
+        return library
+    if usable:
+        return present
+    raise EngineUnavailableError(
+        f"{library} {fault}. Run hps-migrate build-plugin here, with the headers of TensorRT {toolkit.version}, and "
+        "name the result with --plugin-library."
+    )
 
 
 def _prepare_for_merlin(version: Version, serve_root: Path) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from migrate.common.files import StrPath, absolute
 from migrate.deploy.engines import BuildTools, EngineMode, add_engine, build_tools_for
+from migrate.deploy.memory import MemoryNeed
 from migrate.deploy.placement import HotKeys, Placement, place
 from migrate.deploy.writer import write_version
 from migrate.errors import MachineError, MigrateError
@@ -39,6 +40,8 @@ class Job:
         hot_keys: HotKeys,
     ) -> None:
         self.notes: list[str] = []
+        self.is_live = False
+        """Whether a Triton on this machine will be asked to load the versions beside those that it serves."""
         self._stage, self._repository, self._engine = stage, repository, engine
         self._serve_root, self._serve_root_given = serve_root or repository, serve_root is not None
         self._plugin_library = absolute(plugin_library) if plugin_library else None
@@ -58,12 +61,26 @@ class Job:
         check_room(self._repository, name, options, has_tables=bool(model.tables))
         self._hot_keys.check(model)
         tools, notes = build_tools_for(self._engine, options, self._repository, self._scratch, self._plugin_library)
+        if tools and not self._has_memory_for(MemoryNeed.of_source(model.tables, options), notes):
+            tools = None
         self.notes += [note for note in notes if note not in self.notes]
         version = Version(self._stage, name, number)
         comparison = write_version(version, model, self._serve_root, serve_root_given=self._serve_root_given)
         self._written.append((Written(version, comparison), tools))
         self._models.append(model)
         return version
+
+    def _has_memory_for(self, need: MemoryNeed, notes: list[str]) -> bool:
+        """Asked before any table is copied. With --engine auto, the model may be meant for another machine."""
+        if obstacle := need.obstacle():
+            if self._engine == "required" or self.is_live:
+                raise MachineError(obstacle)
+            notes.append(f"No engine was built. {obstacle}")
+        elif crowding := need.crowding():
+            if self.is_live and need.options.target.can_reload:
+                raise MachineError(f"{crowding} Or leave out --url, and restart.")
+            notes.append(crowding)
+        return not obstacle
 
     def place_rows(self) -> Version:
         """Choose the GPU's rows of every version, once any workflow is in the stage. Return the last version."""

@@ -10,8 +10,12 @@ from migrate.errors import CheckError, InputError, MachineError
 from migrate.repository.followers import check_workflow_files
 from migrate.repository.versions import PS_FILE, Version, model_names
 from migrate.runners.gpu import PS_OVERRIDE
-from migrate.tables.store import open_store
+from migrate.tables.store import file_store, open_store
 from migrate.triton.launcher import Launcher, find_launcher
+
+_SLOW_BYTES_A_SECOND = 50_000_000
+_THREAD_FOR_EACH_INSTANCE = "--backend-config=tensorrt,execution-policy=BLOCKING"
+"""By default one thread runs all instances on a GPU, and all would wait for one's lookup in Redis."""
 
 
 def check_loadable(version: Version) -> None:
@@ -54,16 +58,28 @@ def with_plugins(launcher: Launcher, versions: Iterable[Version]) -> Launcher:
     command, environment = list(launcher.command), dict(launcher.environment)
     for version in versions:
         environment[PS_OVERRIDE] = str(version.repository / PS_FILE)
-        variables, flags = version.target.launch_settings(version.plugin_library)
+        variables, flags = _launch_settings(version, version.plugin_library)
         command += [flag for flag in flags if flag not in command]
         environment |= variables
     return replace(launcher, command=command, environment=environment)
 
 
+def _launch_settings(version: Version, library: Path | str | None) -> tuple[dict[str, str], list[str]]:
+    environment, flags = version.target.launch_settings(library)
+    waits_for_redis = version.target.has_engine and version.manifest.options.redis and version.manifest.tables
+    return environment, [*flags, _THREAD_FOR_EACH_INSTANCE] if waits_for_redis else flags
+
+
+def load_seconds(versions: Iterable[Version], timeout: float) -> float:
+    """`timeout`, and the time that a slow disk needs for their tables, which each GPU reads."""
+    passes = ((each, len(each.manifest.options.gpus) if each.target.has_engine else 1) for each in versions)
+    return timeout + sum(file_store(version).bytes * count for version, count in passes) // _SLOW_BYTES_A_SECOND
+
+
 def tritonserver_command(version: Version) -> str:
     """For the user to run where the repository is at its serve root."""
     engine = version.manifest.engine
-    environment, flags = version.target.launch_settings(engine.plugin_library if engine else None)
+    environment, flags = _launch_settings(version, engine.plugin_library if engine else None)
     assignments = [f"{name}={command_line(value)}" for name, value in environment.items()]
     return " ".join([*assignments, command_line("tritonserver", f"--model-repository={version.serve_root}", *flags)])
 

@@ -130,6 +130,8 @@ def place(version: Version, model: SourceModel, hot_keys: HotKeys) -> Placement 
 
 def _rank(version: Version, hot_keys: HotKeys, notes: list[str]) -> list[Ranking]:
     manifest, earlier = version.manifest, hot_keys.earlier
+    if manifest.problems:
+        return []
     if not hot_keys.traffic:
         if not (earlier and earlier.manifest.has_hot_keys):
             return []
@@ -148,7 +150,7 @@ def _rank(version: Version, hot_keys: HotKeys, notes: list[str]) -> list[Ranking
         ]
         counted = 0
         if hot_keys.traffic:
-            for number, keys, held_out in hot_keys.traffic.lookups(version, notes):
+            for number, keys, held_out in hot_keys.traffic.lookups(version, (earlier or version).repository, notes):
                 counters[number].add(keys, held_out=held_out)
         elif earlier:
             for number, counter in enumerate(counters):

@@ -9,6 +9,7 @@ from migrate.common.reports import command_line
 from migrate.deploy.changeover import RESTART_NOTE, change_over, load_pairing, offer_workflow
 from migrate.deploy.engines import EngineMode
 from migrate.deploy.job import Job, Written
+from migrate.deploy.launch import load_seconds
 from migrate.deploy.placement import HotKeys
 from migrate.deploy.repeats import repeated_version
 from migrate.deploy.successors import Successor
@@ -76,6 +77,7 @@ class Rollout:
                 plugin_library,
                 hot_keys,
             )
+            job.is_live = bool(self.connection and self.connection.is_local)
             staged = job.draft(name, next_number(root, name), model)
             new.add_workflow(staged)
             _check_no_problems(staged, "A checkpoint doesn't mend that. Give update an export, with what it lacked.")
@@ -195,7 +197,7 @@ def rollout_of(model: Version, command: str, url: str | None = None, timeout: fl
     with (
         os_errors_as(MachineError, f"write {root}"),
         changing(model) as interrupted,
-        closing(Connection(url, timeout)) if url else nullcontext() as connection,
+        closing(Connection(url, load_seconds([model], timeout))) if url else nullcontext() as connection,
     ):
         served = served_version(root, name)
         earlier = [text.removeprefix(intent) for text in interrupted if text.startswith(intent)]

@@ -5,8 +5,11 @@ import platform
 import re
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
+
+import xxhash
 
 from migrate.common.cxx_sources import plugin_sources
 from migrate.common.files import replacing
@@ -17,7 +20,10 @@ from migrate.repository.versions import PLUGIN_FILE
 SUPPORTED_MAJORS = (10, 11)
 
 # Defined in plugins/tensorrt/registration.cpp.
-_BUILD_MARK = re.compile(rb"hps-migrate plugin for TensorRT (\d+)\0")
+_BUILD_MARK = re.compile(rb"hps-migrate plugin for TensorRT (\d+)\0(?:from sources (\w+)( with Redis)?\0)?")
+_LOAD = "import ctypes, sys\ntry: ctypes.CDLL(sys.argv[1])\nexcept OSError as error: sys.exit(str(error))"
+_SOURCE_PLACES = ("CMakeLists.txt", "cmake", "hps", "redis", "tensorrt")
+_SOURCE_SUFFIXES = (".txt", ".cmake", ".cpp", ".hpp", ".cu", ".cuh", ".map")
 _HEADER_MAJOR = re.compile(r"^#define\s+(?:NV_TENSORRT_MAJOR|TRT_MAJOR_ENTERPRISE)\s+(\d+)", re.MULTILINE)
 _HEADERS = ("NvInferRuntime.h", "NvInferVersion.h")
 _SYSTEM_INCLUDES = (
@@ -35,8 +41,11 @@ _WHERE_TO_GET_HEADERS = (
 )
 
 
-def build_plugin(output: Path, tensorrt_include: Path | None = None) -> Path:
-    """Build `output`/libhps_plugin.so, which appears whole or not at all, and return its path."""
+def build_plugin(output: Path, tensorrt_include: Path | None = None, *, redis: bool | None = None) -> Path:
+    """Build `output`/libhps_plugin.so, which appears whole or not at all, and return its path.
+
+    `redis` says whether it will read from Redis, where that is known. HPS_REDIS wins over it.
+    """
     with os_errors_as(MachineError, "build the plugin"):
         if output.exists() and not output.is_dir():
             raise InputError(f"{output} is a file. Name a folder for {PLUGIN_FILE}.")
@@ -44,7 +53,7 @@ def build_plugin(output: Path, tensorrt_include: Path | None = None) -> Path:
         cmake, nvcc = _find_tools()
         with tempfile.TemporaryDirectory(prefix="hps-plugin-") as build:
             options = [f"-DCMAKE_CUDA_COMPILER={nvcc}", f"-DTENSORRT_INCLUDE={headers}"]
-            options.append(f"-DHPS_REDIS={_redis_choice()}")
+            options += [f"-DHPS_REDIS={_redis_choice(redis)}", f"-DHPS_SOURCES={sources_digest()}"]
             _run([cmake, "-S", str(plugin_sources()), "-B", build, *options], "configure")
             jobs = str(min(os.cpu_count() or 1, 8))
             _run([cmake, "--build", build, "--target", "hps_plugin", "--parallel", jobs], "compile")
@@ -57,11 +66,43 @@ def build_plugin(output: Path, tensorrt_include: Path | None = None) -> Path:
 
 def plugin_tensorrt_major(library: Path) -> int | None:
     """The major version of TensorRT that a library was built for, or None if it isn't our plugin."""
+    return int(mark[1]) if (mark := _mark(library)) else None
+
+
+def is_current(library: Path) -> bool:
+    """Whether it was built from the sources that this package has."""
+    return bool((mark := _mark(library)) and mark[2] == sources_digest().encode())
+
+
+def plugin_fault(library: Path, major: int, *, redis: bool) -> str | None:
+    """Why it can't serve on this machine, as the end of a sentence."""
+    if (mark := _mark(library)) is None:
+        return "is not the bundled plugin"
+    if int(mark[1]) != major:
+        return f"was built for TensorRT {int(mark[1])}, and this machine has TensorRT {major}"
+    # The first release's mark doesn't say, but a library without Redis holds its own refusal.
+    if redis and not (mark[3] if mark[2] else b"built without Redis" not in mark.string):
+        return "was built without Redis, which takes libhiredis-dev and libssl-dev"
+    # In another process, since a library that has registered itself can't be unloaded.
+    command = [sys.executable, "-I", "-c", _LOAD, str(library.absolute())]
+    trial = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+    if trial.returncode:
+        return f"doesn't load here ({(trial.stderr.splitlines() or [f'status {trial.returncode}'])[-1]})"
+    return None
+
+
+def sources_digest() -> str:
+    root, digest = plugin_sources(), xxhash.xxh3_64()
+    with os_errors_as(MachineError, "read the plugin's sources"):
+        for path in sorted(root.rglob("*")):
+            if path.suffix in _SOURCE_SUFFIXES and (name := path.relative_to(root)).parts[0] in _SOURCE_PLACES:
+                digest.update(repr((str(name), path.read_bytes())).encode())
+    return digest.hexdigest()
+
+
+def _mark(library: Path) -> re.Match[bytes] | None:
     with os_errors_as(InputError, "read the plugin library"), library.open("rb") as file:
-        if file.read(4) != b"\x7fELF":
-            return None
-        mark = _BUILD_MARK.search(file.read())
-    return int(mark[1]) if mark else None
+        return _BUILD_MARK.search(file.read()) if file.read(4) == b"\x7fELF" else None
 
 
 def checks_tables(library: Path) -> bool:
@@ -111,8 +152,8 @@ def header_major(folder: Path) -> int | None:
     return int(found[1]) if found else None
 
 
-def _redis_choice() -> str:
-    choice = (os.environ.get("HPS_REDIS") or "AUTO").upper()
+def _redis_choice(needed: bool | None) -> str:
+    choice = (os.environ.get("HPS_REDIS") or {None: "AUTO", True: "ON", False: "OFF"}[needed]).upper()
     if choice not in ("AUTO", "ON", "OFF"):
         raise InputError("HPS_REDIS chooses whether the plugin is built with Redis, and should be AUTO, ON or OFF.")
     return choice

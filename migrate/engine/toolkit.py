@@ -6,6 +6,7 @@ import importlib.util
 import re
 import shutil
 import subprocess
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -16,6 +17,7 @@ from migrate.graph.plugin_nodes import OP_TYPE
 
 _IMAGE_TRTEXEC = "/usr/src/tensorrt/bin/trtexec"
 _COMPUTE_CAPABILITY_ATTRIBUTES = (75, 76)
+_OUT_OF_MEMORY = 2
 
 
 class EngineUnavailableError(MachineError):
@@ -38,6 +40,12 @@ class Toolkit:
 class Gpu:
     name: str
     compute_capability: str
+
+
+@dataclass(frozen=True)
+class GpuMemory:
+    total: int
+    free: int
 
 
 def find_toolkit() -> Toolkit:
@@ -113,15 +121,42 @@ def cuda(result: tuple[Any, ...]) -> Any:
     return values[0] if values else None
 
 
-def find_gpu(index: int) -> Gpu:
-    # The driver is asked directly, since an image that has only trtexec may lack cuda-python.
+def _open_gpu(index: int) -> tuple[ctypes.CDLL, ctypes.c_int]:
+    """The driver is asked directly, since an image that has only trtexec may lack cuda-python."""
     try:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError:
         raise EngineUnavailableError("This machine has no NVIDIA driver, and an engine needs a GPU.") from None
-    device, name, number = ctypes.c_int(), ctypes.create_string_buffer(256), ctypes.c_int()
+    device = ctypes.c_int()
     if status := driver.cuInit(0) or driver.cuDeviceGet(ctypes.byref(device), index):
         raise EngineUnavailableError(f"This machine has no usable GPU {index} (CUDA error {status}).")
+    return driver, device
+
+
+def gpu_size(index: int) -> int | None:
+    """All its memory, in bytes. Asking takes none of it."""
+    with suppress(EngineUnavailableError):
+        (driver, device), total = _open_gpu(index), ctypes.c_size_t()
+        return None if driver.cuDeviceTotalMem_v2(ctypes.byref(total), device) else total.value
+    return None
+
+
+def gpu_memory(index: int) -> GpuMemory | None:
+    """None where the driver doesn't say. It tells what is free only to a context, which itself takes some."""
+    if (total := gpu_size(index)) is None:
+        return None
+    (driver, device), context, free = _open_gpu(index), ctypes.c_void_p(), ctypes.c_size_t()
+    if status := driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), device):
+        return GpuMemory(total, 0) if status == _OUT_OF_MEMORY else None
+    if not (status := driver.cuCtxPushCurrent_v2(context)):
+        status = driver.cuMemGetInfo_v2(ctypes.byref(free), ctypes.byref(ctypes.c_size_t()))
+        driver.cuCtxPopCurrent_v2(ctypes.byref(context))
+    driver.cuDevicePrimaryCtxRelease_v2(device)
+    return None if status else GpuMemory(total, free.value)
+
+
+def find_gpu(index: int) -> Gpu:
+    (driver, device), name, number = _open_gpu(index), ctypes.create_string_buffer(256), ctypes.c_int()
     driver.cuDeviceGetName(name, len(name), device)
     capability = []
     for attribute in _COMPUTE_CAPABILITY_ATTRIBUTES:

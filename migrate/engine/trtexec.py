@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from migrate.common.arrays import Tensors
+from migrate.common.plugin_log import plugin_errors
 from migrate.common.progress import progress
 from migrate.engine.toolkit import Toolkit
 from migrate.errors import InputError, MachineError
@@ -41,7 +42,7 @@ def timing_cache_arguments(path: Path) -> list[str]:
     return [f"--timingCacheFile={path}"] if os.access(path.parent, os.W_OK) else []
 
 
-def run_arguments(plan: Path, inputs: Tensors, scratch: Path) -> list[str]:
+def run_arguments(toolkit: Toolkit, plan: Path, inputs: Tensors, scratch: Path) -> list[str]:
     """Write the inputs into `scratch`, where the run leaves its outputs."""
     files = {name: str(scratch / f"input{number}") for number, name in enumerate(inputs)}
     for name, array in inputs.items():
@@ -55,6 +56,8 @@ def run_arguments(plan: Path, inputs: Tensors, scratch: Path) -> list[str]:
         "--iterations=1",
         "--warmUp=0",
         "--duration=0",
+        # From 11, a CUDA graph is the default, and can't capture a lookup that waits for the host. 10 lacks the flag.
+        *(["--noCudaGraph"] if toolkit.major >= 11 else []),
     ]
 
 
@@ -86,8 +89,8 @@ def run(
         )
     if done.returncode:
         lines = done.stdout.splitlines()
-        shown = [line for line in lines if "[E]" in line] or lines
-        raise MachineError("trtexec failed:" + "".join(f"\n  {line}" for line in shown[-10:]))
+        shown = [*plugin_errors(lines), *([line for line in lines if "[E]" in line] or lines)[-10:]]
+        raise MachineError("trtexec failed:" + "".join(f"\n  {line}" for line in dict.fromkeys(shown)))
 
 
 def _spelt(shape: Sequence[int]) -> str:

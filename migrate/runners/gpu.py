@@ -18,6 +18,9 @@ from migrate.runners.base import Runner
 from migrate.tables.store import FILES_VARIABLE, TableStore
 
 PS_OVERRIDE = "HPS_PS_CONFIG"
+ON_DEMAND = "HPS_ROWS_ON_DEMAND"
+_WORTH_LOADING_BYTES = 256_000_000
+"""For a few requests, tables up to this size are loaded as a server loads them."""
 _LOADING = Lock()
 
 
@@ -36,22 +39,31 @@ def open_published_engine(version: Version, store: TableStore) -> Runner:
     return open_engine(toolkit, store, plan, version.plugin_library)
 
 
-def open_engine(toolkit: Toolkit, store: TableStore, plan: Path, plugin: Path | None) -> Runner:
+def open_engine(
+    toolkit: Toolkit, store: TableStore, plan: Path, plugin: Path | None, *, briefly: bool = False
+) -> Runner:
+    """`briefly` says that it will answer only a few requests, as each run of trtexec does.
+
+    Our plugin then reads just the rows that are asked for, and keeps a small share of large tables on the GPU.
+    """
     if not store.version.target.embeds_tables:
         store.check_files()
-    return (EngineRunner if toolkit.bindings else TrtexecRunner)(toolkit, store, plan, plugin)
+    variables = _plugin_variables(store, briefly=briefly or not toolkit.bindings)
+    return (EngineRunner if toolkit.bindings else TrtexecRunner)(toolkit, store.version, plan, plugin, variables)
 
 
 class EngineRunner:
     description = "the engine on the GPU"
 
-    def __init__(self, toolkit: Toolkit, store: TableStore, plan: Path, plugin: Path | None) -> None:
-        trt, manifest = toolkit.bindings, store.version.manifest
-        self._version, self._log, self._cudart = store.version, logger(trt), cuda_runtime()
+    def __init__(
+        self, toolkit: Toolkit, version: Version, plan: Path, plugin: Path | None, variables: dict[str, str]
+    ) -> None:
+        trt, manifest = toolkit.bindings, version.manifest
+        self._version, self._log, self._cudart = version, logger(trt), cuda_runtime()
         cuda(self._cudart.cudaSetDevice(manifest.options.gpus[0]))
         if plugin:
             load_plugin(trt, plugin)
-        with _plugin_sees(_plugin_variables(store)), ExitStack() as resources:
+        with _plugin_sees(variables), ExitStack() as resources:
             self._runtime = trt.Runtime(self._log)
             self._engine = self._runtime.deserialize_cuda_engine(plan.read_bytes())
             self._context = None if self._engine is None else self._engine.create_execution_context()
@@ -116,28 +128,35 @@ class EngineRunner:
 class TrtexecRunner:
     description = "the engine on the GPU, through trtexec"
 
-    def __init__(self, toolkit: Toolkit, store: TableStore, plan: Path, plugin: Path | None) -> None:
-        self._toolkit, self._store, self._plan, self._plugin = toolkit, store, plan, plugin
+    def __init__(
+        self, toolkit: Toolkit, version: Version, plan: Path, plugin: Path | None, variables: dict[str, str]
+    ) -> None:
+        self._toolkit, self._manifest, self._plan, self._plugin = toolkit, version.manifest, plan, plugin
+        self._variables = variables
 
     def predict(self, inputs: Tensors) -> Tensors:
         with tempfile.TemporaryDirectory() as scratch:
-            arguments = trtexec.run_arguments(self._plan, inputs, Path(scratch))
-            device = self._store.version.manifest.options.gpus[0]
-            trtexec.run(self._toolkit, arguments, device, self._plugin, _plugin_variables(self._store))
-            return trtexec.read_outputs(Path(scratch), self._store.version.manifest.outputs)
+            arguments = trtexec.run_arguments(self._toolkit, self._plan, inputs, Path(scratch))
+            device = self._manifest.options.gpus[0]
+            trtexec.run(self._toolkit, arguments, device, self._plugin, self._variables)
+            return trtexec.read_outputs(Path(scratch), self._manifest.outputs)
 
     def close(self) -> None:
         pass
 
 
-def _plugin_variables(store: TableStore) -> dict[str, str]:
+def _plugin_variables(store: TableStore, *, briefly: bool) -> dict[str, str]:
     """The engine has the server's path baked in, which this process may not see."""
-    return {PS_OVERRIDE: str(store.version.repository / PS_FILE), FILES_VARIABLE: "" if store.addresses else "1"}
+    return {
+        PS_OVERRIDE: str(store.version.repository / PS_FILE),
+        FILES_VARIABLE: "" if store.addresses else "1",
+        ON_DEMAND: "1" if briefly and store.bytes > _WORTH_LOADING_BYTES else "",
+    }
 
 
 @contextmanager
 def _plugin_sees(variables: dict[str, str]) -> Iterator[None]:
-    """The plugin reads C's environment as an engine is deserialized. Other threads read os.environ, which stays."""
+    """The plugin reads C's environment as a context is made. Other threads read os.environ, which stays."""
     with _LOADING, ExitStack() as undo:
         for name, value in variables.items():
             os.putenv(name, value)

@@ -33,6 +33,7 @@ class Connection:
         if not valid or "@" in parts.netloc:
             raise InputError("--url should look like http://127.0.0.1:8000 or grpc://127.0.0.1:8001.")
         self.url, self.deadline = url, deadline
+        self.is_local = parts.hostname in ("localhost", "127.0.0.1", "::1", "0.0.0.0")
         self.address = parts.netloc + parts.path.rstrip("/")
         failures = []
         for scheme in [parts.scheme] if parts.scheme else ["http", "grpc"]:

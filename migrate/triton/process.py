@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
+from migrate.common.plugin_log import plugin_errors
 from migrate.errors import InputError, MachineError
 from migrate.triton.launcher import Launcher
 
@@ -124,5 +125,5 @@ class TritonProcess:
         errors = [line for line in lines if re.match(r"E\d{4} |error:", line)]
         telling = [line for line in errors if not _HARMLESS.search(line)]
         messages = (re.sub(r"^[EIW]\d{4} .*?\] ", "", line).strip('"') for line in telling or lines[-5:])
-        shown = dict.fromkeys(message.split("\\n\\nAt:")[0][:600] for message in messages)
+        shown = dict.fromkeys([*plugin_errors(lines), *(message.split("\\n\\nAt:")[0][:600] for message in messages)])
         return "".join(f"\n  {message}" for message in list(shown)[:8])

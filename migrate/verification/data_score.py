@@ -132,9 +132,7 @@ def score(store: TableStore, runner: Runner, data: DataSet, workflow: Workflow |
         raise InputError(f"{data.path} has no rows.")
     notes, root, is_raw = list(data.files.notes()), data.files.root, False
     if workflow and workflow.compiled:
-        described = None if data.keys else parquet.described_columns(files, root)
-        is_described = bool(data.keys or (described and described.keys))
-        is_raw = raw_data.is_raw(workflow.compiled, files[0], is_described=is_described)
+        is_raw = raw_data.is_raw(workflow.compiled, files, root, data.keys)
     if workflow and workflow.compiled and is_raw:
         keys = workflow.compiled.settings["cats"]
         batches = raw_data.read_batches(files, raw_data.label_columns(files, root, manifest, data.labels), workflow)

@@ -21,8 +21,9 @@ from migrate.verification.parquet_file import ParquetFile, plain
 _ROWS_LOOKED_AT = 4096
 
 
-def is_raw(step: CompiledStep, file: ParquetFile, *, is_described: bool) -> bool:
-    """`is_described` says that the user or NVTabular's metadata names a column for each slot."""
+def is_raw(step: CompiledStep, files: list[ParquetFile], root: Path, key_columns: Sequence[str] | None) -> bool:
+    described, file = None if key_columns else parquet.described_columns(files, root), files[0]
+    is_described = bool(key_columns or (described and described.keys))
     names = {*file.names, *file.partitions}
     if not names.issuperset(column.name for column in step.inputs):
         return False

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 import onnx
@@ -19,7 +19,9 @@ from migrate.repository.interface import ROWS
 from migrate.repository.manifest import Manifest
 from migrate.repository.versions import ONNX_FILE, Version
 from migrate.runners.base import conforming
+from migrate.sources.old_repository.adapter import read_adapter
 from migrate.sources.old_repository.old_request import OldRequest, is_old_request
+from migrate.sources.old_repository.raw_request import Workflow
 from migrate.tables.store import file_store
 from migrate.verification.data_files import DataFiles, find_files
 from migrate.verification.slot_audit import misplaced_keys
@@ -46,8 +48,11 @@ class Traffic:
             return cls(path, [NpzFile(archive) for archive in archives], columns)
         return cls(path, find_files(path, "--hot-keys"), columns)
 
-    def lookups(self, version: Version, notes: list[str]) -> Iterator[tuple[int, Array, bool]]:
-        """A table's number, keys as its HPS_TRT node gets them, and whether they are from the tenth held out."""
+    def lookups(self, version: Version, repository: Path, notes: list[str]) -> Iterator[tuple[int, Array, bool]]:
+        """A table's number, keys as its HPS_TRT node gets them, and whether they are from the tenth held out.
+
+        `repository` has the adapter and the workflow, where the staged `version` has any.
+        """
         with onnx_errors(version):
             model = onnx.load(version.folder / ONNX_FILE, load_external_data=False)
             calls = plugin_calls(model)
@@ -58,42 +63,66 @@ class Traffic:
             inputs = tuple(spec for spec in manifest.inputs if spec.name in needed)
             manifest = manifest.model_copy(update={"inputs": inputs, "mixes_samples": False})
 
+        reader = _RequestFiles(version, repository, manifest, in_rows)
         with progress(f"Counting the keys in {self.path.name}"):
-            for number, request in enumerate(self._requests(version, manifest, notes, in_rows=in_rows)):
+            for number, request in enumerate(self._requests(reader, notes)):
                 notes += misplaced_keys(manifest, request) if number == 0 else ()
                 for part, held_out in _parts(request, number, in_rows=in_rows):
                     with onnx_errors(version, "can't answer a request in --hot-keys"):
                         keys = graph.run(part, lambda call, asked: table(call.table_id).lookup(asked))
                     yield from ((call.table_id, keys[call.keys], held_out) for call in calls)
 
-    def _requests(self, version: Version, manifest: Manifest, notes: list[str], *, in_rows: bool) -> Iterator[Tensors]:
-        """`manifest` has only the inputs that keys are made from."""
+    def _requests(self, reader: "_RequestFiles", notes: list[str]) -> Iterator[Tensors]:
         try:
             if isinstance(self.files, DataFiles):
                 notes += self.files.notes()
-                batches = self._from_parquet(self.files, manifest)
+                batches = reader.parquet(self.files, self.key_columns)
             else:
-                batches = (each for file in self.files for each in _from_npz(file, version, manifest, in_rows=in_rows))
-            yield from (conforming(batch, manifest) for batch in batches)
+                batches = (batch for file in self.files for batch in reader.npz(file))
+            yield from (conforming(batch, reader.manifest) for batch in batches)
         except InputError as error:
             raise InputError(f"--hot-keys {self.path} can't be used. {error}") from error
 
-    def _from_parquet(self, found: DataFiles, manifest: Manifest) -> Iterator[Tensors]:
-        from migrate.verification import parquet
+
+@dataclass(frozen=True)
+class _RequestFiles:
+    """Reads a version's inputs from its own tensors, from the old protocol's, or from raw columns."""
+
+    version: Version
+    repository: Path
+    manifest: Manifest
+    """With only the inputs that keys are made from."""
+    in_rows: bool
+
+    def parquet(self, found: DataFiles, key_columns: Sequence[str] | None) -> Iterator[Tensors]:
+        from migrate.verification import parquet, raw_data
 
         if not (files := parquet.open_files(found)):
             raise InputError("It has no rows.")
-        return parquet.read_keys(files, found.root, manifest, self.key_columns)
+        workflow = self._workflow
+        if workflow and workflow.compiled and raw_data.is_raw(workflow.compiled, files, found.root, key_columns):
+            return (inputs for inputs, _ in raw_data.read_batches(files, [], workflow))
+        return parquet.read_keys(files, found.root, self.manifest, key_columns)
 
+    def npz(self, file: NpzFile) -> Iterator[Tensors]:
+        names = [spec.name for spec in self.manifest.inputs]
+        if all(name in file for name in names):
+            yield from file.batches(names, _BATCH_ROWS) if self.in_rows else [{name: file[name] for name in names}]
+        elif is_old_request(file, self.version):
+            yield OldRequest(file, self.version, read_adapter(self.version, self.repository)).inputs
+        elif (workflow := self._workflow) and workflow.compiled:
+            columns = workflow.compiled.inputs
+            in_rows = all(column.tensor in file and not column.is_list for column in columns)
+            for tensors in file.batches([column.tensor for column in columns], _BATCH_ROWS) if in_rows else [file]:
+                yield workflow.request(tensors).inputs
+        elif workflow:
+            raise InputError(f"{workflow} needs NVTabular, so give the ids that it makes, and not raw columns.")
+        else:
+            conforming(file, self.manifest)  # It says what is missing.
 
-def _from_npz(file: NpzFile, version: Version, manifest: Manifest, *, in_rows: bool) -> Iterator[Tensors]:
-    names = [spec.name for spec in manifest.inputs]
-    if all(name in file for name in names):
-        yield from file.batches(names, _BATCH_ROWS) if in_rows else [{name: file[name] for name in names}]
-    elif is_old_request(file, version):
-        yield OldRequest(file, version).inputs
-    else:
-        conforming(file, manifest)  # It says what is missing.
+    @cached_property
+    def _workflow(self) -> Workflow | None:
+        return Workflow.of(self.version, repository=self.repository)
 
 
 def _parts(request: Tensors, number: int, *, in_rows: bool) -> Iterator[tuple[Tensors, bool]]:

@@ -150,23 +150,6 @@ def test_a_version_replaces_the_one_before_under_any_policy(policy, checkpoint, 
     assert migrate.rollback(repo).served_version == open_version(repo).number == 1
 
 
-@pytest.mark.parametrize("can_compile", [True, False])
-def test_a_plugin_that_checks_no_tables_is_replaced_where_it_can_be(can_compile, monkeypatch, repo, tmp_path):
-    first = b"\x7fELF hps-migrate plugin for TensorRT 10\0"
-    repo.mkdir()
-    (repo / "libhps_plugin.so").write_bytes(first)
-    (compiled := tmp_path / "compiled.so").write_bytes(first + b"table_identity\0")
-
-    def build_plugin(folder):
-        if not can_compile:
-            raise migrate.MachineError("There is no nvcc.")
-        return compiled
-
-    monkeypatch.setattr(engines, "build_plugin", build_plugin)
-    chosen = engines._bundled_plugin(Toolkit("10.3.0"), repo, tmp_path, None)
-    assert chosen == (compiled if can_compile else repo / "libhps_plugin.so")
-
-
 def test_no_engine_is_built_or_served_on_changed_files(use_tools, checkpoint, retrained, repo):
     convert(checkpoint, repo, engine="required")
     migrate.update(repo, retrained, engine="skip")

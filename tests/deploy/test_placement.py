@@ -10,6 +10,7 @@ import pytest
 
 import migrate
 from migrate.repository.versions import open_version
+from migrate.sources.old_repository.raw_request import Workflow
 from tests.support import graphs
 from tests.support.cases import cli
 from tests.support.checkpoints import snapshot, write_checkpoint, write_table
@@ -154,6 +155,21 @@ def test_a_migration_asks_for_hot_keys_and_takes_old_requests(repo, tmp_path):
     result = migrate.convert(OLD, repo, engine="skip", gpu_memory="200kB", hot_keys=folder)
     assert "cache adapted" not in str(result)
     assert (set(ranked(repo)), result.models[0].placement.held_out_lookups) == (set(keys), 26)
+
+
+def test_raw_columns_go_through_the_workflow_and_refitted_ids_drop_the_ranking(repo):
+    days = PROJECT / "sample_models/ensemble"
+    migrate.convert(days / "day1", repo, backend="cpu", gpu_cache=0.5, hot_keys=days / "day1_heldout.parquet")
+    assert 0 < len(ranked(repo)) <= 51 + 26 + 7
+    assert "since the ids were fitted anew" in str(migrate.update(repo, days / "day2"))
+    assert "hot_key_files" not in entry(repo)
+
+    migrate.update(repo, days / "day2", hot_keys=days / "request.npz")
+    with np.load(days / "request.npz") as request:
+        ids = Workflow.of(open_version(repo)).transform(request)
+    assert set(ranked(repo)) <= set(ids["CATCOLUMN"].ravel())
+    np.savez(repo.parent / "old.npz", **ids)
+    assert not migrate.update(repo, days / "day2", hot_keys=repo.parent / "old.npz").changed
 
 
 @pytest.mark.parametrize(

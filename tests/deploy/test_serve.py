@@ -8,13 +8,15 @@ from urllib.parse import urlsplit
 import pytest
 
 import migrate
-from migrate.deploy.launch import tritonserver_command
+from migrate.deploy.launch import load_seconds, tritonserver_command, with_plugins
 from migrate.repository.manifest import EngineRecord
 from migrate.repository.versions import open_version
+from migrate.triton.launcher import Launcher
 from tests.diagnosis.repositories import edit_ps
 from tests.support.cases import COMMAND
 from tests.support.converting import convert, refusal
 from tests.support.triton import require_triton, serving
+from tests.tables.redis.clusters import unused_address
 
 ANY_PORTS = ["--http-port", "0", "--grpc-port", "0", "--metrics-port", "0"]
 
@@ -61,6 +63,30 @@ def test_the_command_serves_on_loopback_and_stops_cleanly(cpu_repo):
 def test_a_failed_load_gives_its_cause(cpu_repo):
     (cpu_repo / "m/1/tables/0/key").unlink()
     assert "tables/0/key is missing" in refusal("serve", cpu_repo, *ANY_PORTS, status=1)
+
+
+def test_a_failed_load_starts_with_the_plugins_line(cpu_repo):
+    line = "[HPS_TRT] error: table 0 of m-v1: Could not pin 8 bytes"
+    (cpu_repo / "m/1/model.py").write_text(f"import os\nos.write(2, b'{line}\\n')\nraise RuntimeError('no context')\n")
+    first, *others = refusal("serve", cpu_repo, *ANY_PORTS, status=1).splitlines()[1:]
+    assert first.strip() == line
+    assert "no context" in str(others)
+
+
+def test_the_deadline_allows_for_the_tables_on_each_gpu(checkpoint, repo):
+    convert(checkpoint, repo, gpus=[0, 1])
+    version = open_version(repo)
+    assert load_seconds([version], 300) == 300
+    version.amend(tables=(version.manifest.tables[0].model_copy(update={"rows": 200_000_000, "width": 123}),))
+    assert load_seconds([version], 300) == 300 + 2 * 100 * 20
+
+
+def test_each_instance_gets_a_thread_where_lookups_wait_for_redis(checkpoint, repo):
+    with unused_address() as address:
+        convert(checkpoint, repo, redis=address)
+    flag, version = "--backend-config=tensorrt,execution-policy=BLOCKING", open_version(repo)
+    assert flag in tritonserver_command(version)
+    assert with_plugins(Launcher(["tritonserver"]), [version, version]).command == ["tritonserver", flag]
 
 
 def test_a_hung_load_ends_at_the_deadline(cpu_repo):

@@ -129,6 +129,18 @@ def test_trtexec_takes_shapes_of_any_rank():
     assert not any("Shapes" in word for word in trtexec.build_arguments(*files, {}, precision="fp32"))
 
 
+@pytest.mark.parametrize(("version", "turned_off"), [("8.6.1", False), ("10.16.1", False), ("11.0.0", True)])
+def test_cuda_graphs_are_turned_off_only_where_trtexec_has_the_flag(version, turned_off, tmp_path):
+    arguments = trtexec.run_arguments(Toolkit(version), Path("m.plan"), {"keys": np.ones((2, 3))}, tmp_path)
+    assert ("--noCudaGraph" in arguments) == turned_off
+
+
+def test_a_failure_of_trtexec_starts_with_the_plugins_line():
+    lines = ["[I] Loading[HPS_TRT] error: table 0 of m-v1: No such file", *(f"[E] Error {n}" for n in range(30))]
+    with pytest.raises(migrate.MachineError, match=r"(?s)failed:\n  \[HPS_TRT\] error: table 0.*Error 29"):
+        trtexec.run(Toolkit("11.0.0", trtexec="sh"), ["-c", 'echo "$0"; exit 1', "\n".join(lines)], 0, None, {})
+
+
 def test_trtexec_outputs_are_read(tmp_path):
     (tmp_path / "outputs.json").write_text('[{"name": "label", "dimensions": "2x1", "values": [0.25, 1e-05]}]')
     np.testing.assert_array_equal(

@@ -6,10 +6,12 @@ from pathlib import Path
 
 import pytest
 
+from migrate.deploy import engines
 from migrate.engine import plugin_build
-from migrate.engine.plugin_build import build_plugin, find_tensorrt_headers, plugin_tensorrt_major
+from migrate.engine.plugin_build import build_plugin, find_tensorrt_headers, plugin_tensorrt_major, sources_digest
+from migrate.engine.toolkit import Toolkit
 from migrate.errors import InputError, MachineError
-from tests.plugin.tools import PLUGINS, require_cmake, require_nvcc
+from tests.plugin.tools import PLUGINS, require_cmake, require_compiler, require_nvcc, succeed
 
 pytestmark = pytest.mark.xdist_group("plugin")
 
@@ -91,6 +93,60 @@ def test_other_files_are_not_our_plugin(tmp_path):
     assert plugin_tensorrt_major(tmp_path / "empty.so") is None
     with pytest.raises(InputError, match=r"absent\.so"):
         plugin_tensorrt_major(tmp_path / "absent.so")
+
+
+def marked_library(path, mark, *flags):
+    """A real shared library, with nothing in it but the mark."""
+    require_compiler()
+    source = f'extern "C" const char mark[] = "hps-migrate plugin for TensorRT {mark}";'
+    succeed("c++", "-shared", "-xc++", "-", "-xnone", "-Wl,--no-as-needed", *flags, "-o", path, input=source)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("mark", "redis", "is_kept"),
+    [
+        (r"10\0from sources {}", False, True),
+        (r"10\0from sources {} with Redis", True, True),
+        (r"10\0from sources {}", True, False),
+        (r"11\0from sources {}", False, False),
+        (r"10\0from sources 0123", False, False),
+        ("10", False, False),
+    ],
+)
+def test_a_repositorys_plugin_is_kept_only_if_it_is_what_would_be_built(mark, redis, is_kept, tmp_path, monkeypatch):
+    present = marked_library(tmp_path / "libhps_plugin.so", mark.format(sources_digest()))
+    new = marked_library(tmp_path / "new.so", r"10\0from sources new with Redis")
+    monkeypatch.setattr(engines, "build_plugin", lambda scratch, redis: new)
+    chosen = engines._bundled_plugin(Toolkit("10.3.0"), tmp_path, tmp_path, None, redis=redis)
+    assert chosen == (present if is_kept else new)
+
+
+def test_where_none_can_be_built_an_older_plugin_serves_for_as_long_as_it_loads(tmp_path, no_system_headers):
+    needed = marked_library(tmp_path / "libneeded.so.1", "")
+    present = marked_library(tmp_path / "libhps_plugin.so", "10", needed)
+    arguments = Toolkit("10.3.0"), tmp_path, tmp_path
+    assert engines._bundled_plugin(*arguments, None, redis=False) == present
+    needed.unlink()
+    with pytest.raises(MachineError, match="could not be built"):
+        engines._bundled_plugin(*arguments, None, redis=False)
+    with pytest.raises(MachineError, match=r"doesn't load here \(.*libneeded\.so\.1"):
+        engines._bundled_plugin(*arguments, present, redis=False)
+
+
+def test_the_digest_follows_the_librarys_sources_and_not_its_tests(tmp_path, monkeypatch):
+    before, copy = sources_digest(), shutil.copytree(PLUGINS, tmp_path / "plugins")
+    monkeypatch.setattr(plugin_build, "plugin_sources", lambda: copy)
+    (copy / "tests/main.cpp").write_text("")
+    assert sources_digest() == before
+    (copy / "hps/device.cu").write_text("")
+    assert sources_digest() != before
+
+
+def test_the_library_is_marked_and_needs_no_shared_hiredis(plugin_library, tensorrt_major):
+    assert plugin_build.is_current(plugin_library)
+    assert plugin_build.plugin_fault(plugin_library, tensorrt_major, redis=False) is None
+    assert "hiredis" not in succeed("readelf", "-d", plugin_library).stdout
 
 
 def test_the_library_is_alone_in_its_folder_and_knows_its_version(plugin_library, tensorrt_major, tmp_path):

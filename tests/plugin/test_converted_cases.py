@@ -16,6 +16,7 @@ from migrate.graph.plugin_nodes import set_table_identities
 from migrate.tables.host_table import HostTable
 from tests.plugin.tools import run, without_address_randomisation
 from tests.support.cases import CASE_NAMES, Case
+from tests.support.converting import TABLE, convert
 from tests.support.environment import require, shared
 
 pytestmark = pytest.mark.xdist_group("plugin")
@@ -83,6 +84,20 @@ def test_nvidias_own_ps_json_finds_tables_in_the_working_directory(sanitized_bui
 def test_the_stores_rows_are_pythons(sanitized_build, tmp_path, name):
     repository = Case(name).convert(tmp_path / "repo", "--gpu-cache", "0.5")
     assert_same_rows(sanitized_build, repository / "ps.json", tmp_path, repository)
+
+
+@pytest.mark.parametrize(("on_demand", "words"), [("", "7 on GPU 0 and 23 in pinned"), ("1", "as they are asked for")])
+def test_the_store_keeps_to_a_budget(sanitized_build, checkpoint, repo, tmp_path, monkeypatch, on_demand, words):
+    monkeypatch.setenv("HPS_ROWS_ON_DEMAND", on_demand)
+    np.savez(tmp_path / "sample.npz", keys=[[3, 14, 27]])
+    budget = 120 + 7 * (checkpoint / TABLE / "emb_vector").stat().st_size // 30
+    convert(checkpoint, repo, gpu_memory=budget, hot_keys=tmp_path / "sample.npz")
+    document = json.loads((repo / "ps.json").read_text())
+    document["models"][0]["gpucacheper"] = 1
+    (repo / "ps.json").write_text(json.dumps(document))
+    assert_same_rows(sanitized_build, repo / "ps.json", tmp_path, repo)
+    command = [sanitized_build / "tests/host_lookup", repo / "ps.json", "m-v1", 0, repo / "m/1/hot_keys/0"]
+    assert words in run(*without_address_randomisation(), *command).stderr
 
 
 def test_a_referenced_table_loads_until_it_changes(sanitized_build, tmp_path):

@@ -117,7 +117,8 @@ KNOWN_MESSAGES = (
         ],
         "The GPU ran out of memory.",
         "See with nvidia-smi what else is using it. Lower the count in instance_group or the batch size, or keep less "
-        "of each table on the GPU: convert with a lower --gpu-cache, which is gpucacheper in ps.json.",
+        "of each table on the GPU: convert with a lower --gpu-memory or --gpu-cache, which are gpu_rows_per_table and "
+        "gpucacheper in ps.json.",
         precedes=ENGINE_FAILURE,
         not_in_warnings=True,
     ),
