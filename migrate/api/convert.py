@@ -65,12 +65,14 @@ class ConvertedModel(Report):
     @classmethod
     def of(cls, written: Written) -> "ConvertedModel":
         version = written.version
-        root, tables = version.repository, version.folder / "tables"
+        root = version.repository
         shared = [path for path in (root / PS_FILE, root / PLUGIN_FILE, version.config_path) if path.is_file()]
         own = [path for path in version.folder.iterdir() if path.is_file()]
         files = {str(path.relative_to(root)): path.stat().st_size for path in (*shared, *sorted(own))}
-        if tables.exists():
-            files[f"{tables.relative_to(root)}/"] = sum(path.stat().st_size for path in tables.glob("*/*"))
+        for folder in sorted(path for path in version.folder.iterdir() if path.name in ("tables", "hot_keys")):
+            files[f"{folder.relative_to(root)}/"] = sum(
+                each.stat().st_size for each in folder.rglob("*") if each.is_file()
+            )
         return cls(
             name=version.name,
             version=version.number,

@@ -119,6 +119,8 @@ def place(version: Version, model: SourceModel, hot_keys: HotKeys) -> Placement 
 
     if not version.target.has_engine:
         notes.append("--backend cpu uses no GPU. This is the placement that the plugin would use.")
+    if hot_keys.traffic and not any(ranking.held_out_lookups for ranking in rankings):
+        notes.append("There is no hit rate, since too few requests were given to hold a tenth of them out.")
     if hot_keys.traffic and not is_split:
         notes.append("All rows are on the GPU, so the ranking matters only once an update gives less --gpu-memory.")
     elif hot_keys.traffic and sum(each.lookups for each in rankings) < _FEW_LOOKUPS_A_ROW * sum(rows):

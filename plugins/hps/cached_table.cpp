@@ -18,7 +18,8 @@ device::Memory allocate_share(int gpu, uint64_t bytes) {
     return device::allocate(gpu, bytes);
   } catch (const Error& error) {
     throw Error(error.what(), " The GPU's share of the table needs ", bytes,
-                " bytes. Lower gpu_rows_per_table or gpucacheper in ps.json; Redis answers for the rest.");
+                " bytes. Lower gpucacheper in ps.json, or gpu_rows_per_table if it has that. Redis answers "
+                "for the rest.");
   }
 }
 

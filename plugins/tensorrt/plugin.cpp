@@ -40,19 +40,17 @@ uint64_t count_keys(const PluginTensorDesc& keys, const PluginTensorDesc& vector
 }  // namespace
 
 Plugin::Plugin(Attributes attributes, TensorRTPhase phase)
-    : PluginBase(label_of(attributes)),
-      attributes_(std::move(attributes)),
-      table_(phase == TensorRTPhase::kBUILD ? nullptr : load_table(attributes_)) {
-  if (table_) return;
+    : PluginBase(label_of(attributes), phase), attributes_(std::move(attributes)) {
+  if (phase != TensorRTPhase::kBUILD) return;
   log_info(text(label_, ": vectors of ", attributes_.emb_vec_size, " floats, to be loaded through ",
-                attributes_.ps_config_file, " when the engine is deserialized",
+                attributes_.ps_config_file, " when the engine gets a context",
                 attributes_.table_identity.empty() ? "" : ", if it is ", attributes_.table_identity)
                .c_str());
 }
 
 // Written out because fields_ and serialized_ must point into the copy.
 Plugin::Plugin(const Plugin& other)
-    : PluginBase(other.label_),
+    : PluginBase(other.label_, other.phase_),
       attributes_(other.attributes_),
       table_(other.table_),
       key_type_(other.key_type_) {}
@@ -116,7 +114,7 @@ int32_t Plugin::enqueue(const PluginTensorDesc* input_descs, const PluginTensorD
     if (count == 0) return;
     if (!inputs[0] || !outputs[0]) throw Error("The keys or the output have no address.");
     if (!table_) {
-      // The builder is timing the layer.
+      check_building();
       const auto width = static_cast<uint64_t>(attributes_.emb_vec_size);
       device::launch_zero(outputs[0], count * width * sizeof(float), stream);
       return;

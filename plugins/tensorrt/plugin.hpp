@@ -12,7 +12,6 @@ class Plugin final : public PluginBase {
   using Settings = Attributes;
   static constexpr char kName[] = "HPS_TRT";
 
-  // Loads the table, unless an engine is being built.
   Plugin(Attributes attributes, nvinfer1::TensorRTPhase phase);
   Plugin(const Plugin& other);
 
@@ -41,8 +40,10 @@ class Plugin final : public PluginBase {
   const nvinfer1::PluginFieldCollection* getFieldsToSerialize() noexcept override { return &serialized_; }
 
  private:
+  void load() override { table_ = load_table(attributes_); }
+
   const Attributes attributes_;
-  const std::shared_ptr<const Table> table_;  // null only while an engine is being built
+  std::shared_ptr<const Table> table_;  // only in a deserialized engine's contexts
   const Attributes::Fields fields_ = attributes_.fields();
   const nvinfer1::PluginFieldCollection serialized_{static_cast<int32_t>(fields_.size()), fields_.data()};
   // Once the network has named its key type, no other is offered: a conversion to int32 would lose bits.

@@ -35,6 +35,18 @@ void check_key_type(DataType type) {
 
 KeyType key_type_of(DataType type) { return type == DataType::kINT32 ? KeyType::kInt32 : KeyType::kInt64; }
 
+IPluginV3* PluginBase::attachToContext(IPluginResourceContext*) noexcept {
+  std::unique_ptr<PluginBase> attached(static_cast<PluginBase*>(clone()));
+  if (attached && phase_ != TensorRTPhase::kBUILD && status_of([&] { attached->load(); }) != 0)
+    return nullptr;
+  return attached.release();
+}
+
+void PluginBase::check_building() const {
+  if (phase_ != TensorRTPhase::kBUILD)
+    throw Error("No table is loaded, since no execution context was attached.");
+}
+
 IPluginCapability* PluginBase::getCapabilityInterface(PluginCapabilityType type) noexcept {
   switch (type) {
     case PluginCapabilityType::kCORE:

@@ -29,7 +29,7 @@ class PluginBase : public nvinfer1::IPluginV3,
                    public nvinfer1::IPluginV3OneBuild,
                    public nvinfer1::IPluginV3OneRuntime {
  public:
-  explicit PluginBase(std::string label) : label_(std::move(label)) {}
+  PluginBase(std::string label, nvinfer1::TensorRTPhase phase) : label_(std::move(label)), phase_(phase) {}
   PluginBase(const PluginBase&) = delete;
   PluginBase& operator=(const PluginBase&) = delete;
 
@@ -38,9 +38,16 @@ class PluginBase : public nvinfer1::IPluginV3,
   const char* getPluginVersion() const noexcept final { return kPluginVersion; }
   const char* getPluginNamespace() const noexcept final { return kPluginNamespace; }
 
-  nvinfer1::IPluginV3* attachToContext(nvinfer1::IPluginResourceContext*) noexcept final { return clone(); }
+  // Tables load here, and not when an engine is deserialized. Triton does that just to read the engine's
+  // shapes, trtexec just to list its layers, and Triton's other loads wait for it under one lock.
+  nvinfer1::IPluginV3* attachToContext(nvinfer1::IPluginResourceContext*) noexcept final;
 
  protected:
+  virtual void load() = 0;
+
+  // With no tables, the builder gets zeros while it times the layer. Nobody else may.
+  void check_building() const;
+
   template <typename Work>
   int32_t status_of(const Work& work) const noexcept {
     return guarded(label_.c_str(), -1, [&] {
@@ -50,6 +57,7 @@ class PluginBase : public nvinfer1::IPluginV3,
   }
 
   const std::string label_;
+  const nvinfer1::TensorRTPhase phase_;
 };
 
 }  // namespace hps::tensorrt

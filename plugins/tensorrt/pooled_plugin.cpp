@@ -9,25 +9,24 @@ namespace hps::tensorrt {
 using namespace nvinfer1;
 
 PooledPlugin::PooledPlugin(PooledAttributes attributes, TensorRTPhase phase)
-    : PluginBase("pooled lookups of " + attributes.model_name),
+    : PluginBase("pooled lookups of " + attributes.model_name, phase),
       attributes_(std::move(attributes)),
-      plan_(PoolingPlan::parse(attributes_.plan)),
-      lookups_(phase == TensorRTPhase::kBUILD ? nullptr : load()) {
-  if (lookups_) return;
+      plan_(PoolingPlan::parse(attributes_.plan)) {
+  if (phase != TensorRTPhase::kBUILD) return;
   log_info(text(label_, ": ", plan_.parts.size(), " in all, to be loaded through ",
-                attributes_.ps_config_file, " when the engine is deserialized")
+                attributes_.ps_config_file, " when the engine gets a context")
                .c_str());
 }
 
 // Written out because fields_ and serialized_ must point into the copy.
 PooledPlugin::PooledPlugin(const PooledPlugin& other)
-    : PluginBase(other.label_),
+    : PluginBase(other.label_, other.phase_),
       attributes_(other.attributes_),
       plan_(other.plan_),
       lookups_(other.lookups_),
       input_types_(other.input_types_) {}
 
-std::shared_ptr<const PooledLookups> PooledPlugin::load() const {
+void PooledPlugin::load() {
   std::istringstream identities(attributes_.table_identities);
   std::vector<std::shared_ptr<const Table>> tables;
   for (const PoolingPlan::Part& part : plan_.parts) {
@@ -37,7 +36,7 @@ std::shared_ptr<const PooledLookups> PooledPlugin::load() const {
         load_table({attributes_.ps_config_file, attributes_.model_name, static_cast<int32_t>(part.table_id),
                     static_cast<int32_t>(plan_.outputs[part.output].width), identity}));
   }
-  return std::make_shared<PooledLookups>(plan_, std::move(tables));
+  lookups_ = std::make_shared<PooledLookups>(plan_, std::move(tables));
 }
 
 IPluginV3* PooledPlugin::clone() noexcept {
@@ -127,6 +126,7 @@ int32_t PooledPlugin::enqueue(const PluginTensorDesc* input_descs, const PluginT
                               cudaStream_t stream) noexcept {
   return status_of([&] {
     check_shapes(input_descs, output_descs);
+    if (!lookups_) check_building();
     std::vector<Matrix> matrices;
     for (size_t at = 0; at < plan_.holds_keys.size(); ++at) {
       const auto* shape = input_descs[at].dims.d;
@@ -140,7 +140,6 @@ int32_t PooledPlugin::enqueue(const PluginTensorDesc* input_descs, const PluginT
       const auto floats = static_cast<size_t>(shape[0] * shape[1] * shape[2]);
       if (!outputs[at] && floats != 0) throw Error("Output ", at, " has no address.");
       targets.push_back(static_cast<float*>(outputs[at]));
-      // The builder is timing the layer.
       if (!lookups_ && floats != 0) device::launch_zero(outputs[at], floats * sizeof(float), stream);
     }
     if (lookups_) lookups_->run(matrices, targets.data(), stream);

@@ -14,7 +14,6 @@ class PooledPlugin final : public PluginBase {
   // hps-migrate finds this in the file, to tell that a library has the plugin.
   static constexpr char kName[] = "HPS_POOLED";
 
-  // Loads the tables, unless an engine is being built.
   PooledPlugin(PooledAttributes attributes, nvinfer1::TensorRTPhase phase);
   PooledPlugin(const PooledPlugin& other);
 
@@ -43,7 +42,7 @@ class PooledPlugin final : public PluginBase {
   const nvinfer1::PluginFieldCollection* getFieldsToSerialize() noexcept override { return &serialized_; }
 
  private:
-  std::shared_ptr<const PooledLookups> load() const;
+  void load() override;
   void check_counts(int32_t inputs, int32_t outputs) const;
   bool suits(size_t position, const nvinfer1::PluginTensorDesc& tensor) const;
   void check_shapes(const nvinfer1::PluginTensorDesc* inputs,
@@ -51,7 +50,7 @@ class PooledPlugin final : public PluginBase {
 
   const PooledAttributes attributes_;
   const PoolingPlan plan_;
-  const std::shared_ptr<const PooledLookups> lookups_;  // null only while an engine is being built
+  std::shared_ptr<const PooledLookups> lookups_;  // only in a deserialized engine's contexts
   const PooledAttributes::Fields fields_ = attributes_.fields();
   const nvinfer1::PluginFieldCollection serialized_{static_cast<int32_t>(fields_.size()), fields_.data()};
   // Once the network has named its key types, no other is offered: a conversion to int32 would lose bits.

@@ -169,8 +169,16 @@ struct Node {
     return failed;
   }
 
-  bool refused(TensorRTPhase phase, const std::string& words) const {
-    return complains(words, [&] { return !fields.create(phase); });
+  bool refused(const std::string& words) const {
+    return complains(words, [&] { return !fields.create(TensorRTPhase::kBUILD); });
+  }
+
+  PluginPointer in_context() const {
+    return PluginPointer(running(fields.create(TensorRTPhase::kRUNTIME)).attachToContext(nullptr));
+  }
+
+  bool fails_to_load(const std::string& words) const {
+    return complains(words, [&] { return !in_context(); });
   }
 
   const std::string ps_json = R"({"supportlonglong": true, "models": [{"model": "m-v1", "gpucacheper": 0.5,
@@ -211,15 +219,15 @@ TEST_CASE_FIXTURE(Node, "it is built, cloned, serialized, re-created, attached a
   built.reset();
 
   PluginPointer in_engine = serialized.create(TensorRTPhase::kRUNTIME);
-  const PluginPointer in_context(running(in_engine).attachToContext(nullptr));
-  CHECK(in_context.get() != in_engine.get());
+  const PluginPointer attached(running(in_engine).attachToContext(nullptr));
+  CHECK(attached.get() != in_engine.get());
   in_engine.reset();
   fs::remove_all(folder / "table");
 
   const Keys keys{-7, 6, int64_t{1} << 40, 5, 5, 0};
-  CHECK(run(in_context, keys, 2) == sample.expected(keys));
-  CHECK(run(in_context, std::vector<int32_t>{5, -7, 9}, 3) == sample.expected({5, -7, 9}));
-  CHECK(run(in_context, Keys{}).empty());
+  CHECK(run(attached, keys, 2) == sample.expected(keys));
+  CHECK(run(attached, std::vector<int32_t>{5, -7, 9}, 3) == sample.expected({5, -7, 9}));
+  CHECK(run(attached, Keys{}).empty());
 }
 
 TEST_CASE_FIXTURE(Node, "the builder needs no files, and gets zeros") {
@@ -227,7 +235,25 @@ TEST_CASE_FIXTURE(Node, "the builder needs no files, and gets zeros") {
   const PluginPointer built = fields.create(TensorRTPhase::kBUILD);
   const PluginPointer timed(running(built).attachToContext(nullptr));
   CHECK(run(timed, Keys{5, 6}) == Vectors(8, 0));
-  CHECK(refused(TensorRTPhase::kRUNTIME, "ps.json\": No such file"));
+  CHECK(fails_to_load("ps.json\": No such file"));
+}
+
+TEST_CASE_FIXTURE(Node, "deserializing reads no file, and without a context nothing is answered") {
+  fs::remove(folder / "ps.json");
+  const PluginPointer in_engine = fields.create(TensorRTPhase::kRUNTIME);
+  const auto in = tensor(DataType::kINT64, {1, 1}), out = tensor(DataType::kFLOAT, {1, 1, 4});
+  const int64_t key = 5;
+  Vectors vectors(4, -1);
+  const void* inputs[] = {&key};
+  void* outputs[] = {vectors.data()};
+  CHECK(complains("no execution context", [&] {
+    return running(in_engine).enqueue(&in, &out, inputs, outputs, nullptr, nullptr) != 0;
+  }));
+  CHECK(vectors == Vectors(4, -1));
+
+  write_file(folder / "ps.json", ps_json);
+  const PluginPointer attached(running(PluginPointer(in_engine->clone())).attachToContext(nullptr));
+  CHECK(run(PluginPointer(attached->clone()), Keys{5}) == sample.expected({5}));
 }
 
 TEST_CASE_FIXTURE(Node, "the output is float32 [B, K, E]") {
@@ -307,7 +333,7 @@ TEST_CASE_FIXTURE(Node, "bad attributes are refused") {
     fields.put("model_name", 4);
     words = "model_name should be a string";
   }
-  CHECK(refused(TensorRTPhase::kBUILD, words));
+  CHECK(refused(words));
 }
 
 TEST_CASE_FIXTURE(Node, "an engine remembers its table, and loads no other") {
@@ -316,10 +342,10 @@ TEST_CASE_FIXTURE(Node, "an engine remembers its table, and loads no other") {
   fields.put("table_identity", "digest:" + own);
   const PluginPointer built = fields.create(TensorRTPhase::kBUILD);
   fields = Fields(*running(built).getFieldsToSerialize());
-  CHECK(run(fields.create(TensorRTPhase::kRUNTIME), Keys{5}) == sample.expected({5}));
+  CHECK(run(in_context(), Keys{5}) == sample.expected({5}));
 
   write_file(folder / "table/emb_vector", Vectors(12, 7));
-  CHECK(refused(TensorRTPhase::kRUNTIME, "is not the table that the model was converted with"));
+  CHECK(fails_to_load("is not the table that the model was converted with"));
 }
 
 TEST_CASE_FIXTURE(Node, "an engine that doesn't match ps.json fails to load") {
@@ -340,11 +366,11 @@ TEST_CASE_FIXTURE(Node, "an engine that doesn't match ps.json fails to load") {
     fs::resize_file(folder / "table/emb_vector", 8);
     words = "but has 8 bytes";
   }
-  CHECK(refused(TensorRTPhase::kRUNTIME, words));
+  CHECK(fails_to_load(words));
 }
 
 TEST_CASE_FIXTURE(Node, "enqueue fails, and writes nothing, when the tensors are wrong") {
-  const PluginPointer plugin = fields.create(TensorRTPhase::kRUNTIME);
+  const PluginPointer plugin = in_context();
   auto in = tensor(DataType::kINT64, {1, 1});
   auto out = tensor(DataType::kFLOAT, {1, 1, 4});
   const int64_t key = 5;
@@ -363,10 +389,10 @@ TEST_CASE_FIXTURE(Node, "enqueue fails, and writes nothing, when the tensors are
 }
 
 TEST_CASE_FIXTURE(Node, "two ps.json files serve the same model name, and HPS_PS_CONFIG picks one") {
-  const PluginPointer first = fields.create(TensorRTPhase::kRUNTIME);
+  const PluginPointer first = in_context();
   const Sample other(folder / "other/table", {5}, 4, 900);
   setenv("HPS_PS_CONFIG", write_file(folder / "other/ps.json", ps_json).c_str(), 1);
-  const PluginPointer second = fields.create(TensorRTPhase::kRUNTIME);
+  const PluginPointer second = in_context();
   unsetenv("HPS_PS_CONFIG");
   CHECK(run(first, Keys{5}) == sample.expected({5}));
   CHECK(run(second, Keys{5}) == other.expected({5}));
@@ -424,18 +450,19 @@ TEST_CASE_FIXTURE(PooledNode,
   CHECK(pooled == Vectors(8, 0));
 
   PluginPointer loaded = Fields(*running(built).getFieldsToSerialize()).create(TensorRTPhase::kRUNTIME);
+  CHECK(complains("no execution context", [&] { return enqueue(loaded) != 0; }));
   loaded.reset(running(loaded).attachToContext(nullptr));
   CHECK(enqueue(loaded) == 0);
   CHECK(pooled == Vectors{6, 7, 8, 9, 1, 2, 3, 4});
 }
 
 TEST_CASE_FIXTURE(PooledNode, "the pooled plugin refuses other tables, and shapes that it would overrun") {
-  const PluginPointer plugin = fields.create(TensorRTPhase::kRUNTIME);
+  const PluginPointer plugin = in_context();
   out.dims.d[1] = 1;
   CHECK(complains("Output 0 should be linear float32 of the shape [1, 2, 4]",
                   [&] { return enqueue(plugin) != 0; }));
   fields.put("table_identities", "1a:0000000000000000");
-  CHECK(refused(TensorRTPhase::kRUNTIME, "is not the table that the model was converted with"));
+  CHECK(fails_to_load("is not the table that the model was converted with"));
 }
 
 }  // namespace

@@ -4,6 +4,7 @@ import json
 import shutil
 
 import numpy as np
+import onnx
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -134,6 +135,25 @@ def test_other_stores_are_ranked_alike(options, checkpoint, repo, sample):
     before = snapshot(checkpoint)
     convert(checkpoint, repo, hot_keys=sample, **options)
     assert (ranked(repo), snapshot(checkpoint)) == (HOT, before)
+
+
+def test_an_onnx_models_small_table_is_whole_and_its_hashed_ids_are_ranked(repo, tmp_path):
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 17]>
+        scorer (int64[B, 1] user, int64[B, 1] day) => (float[B, 1, 4] score) <int64 buckets = {1000}> {
+            bucket = Mod(user, buckets)
+            of_user = Gather(users, bucket)
+            of_day = Gather(days, day)
+            score = Add(of_user, of_day)
+        }""")
+    for name, rows in ("users", 1000), ("days", 3):
+        vectors = np.random.default_rng(0).random((rows, 4), np.float32)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(vectors, name))
+    onnx.save(model, source := tmp_path / "model.onnx")
+    np.savez(tmp_path / "sample.npz", user=[[5900], [900], [7]], day=[[0]] * 3)
+    result = convert(source, repo, min_table_size=1, gpu_memory=4 * 1003 + 16 * 13, hot_keys=tmp_path / "sample.npz")
+    assert (entry(repo)["gpu_rows_per_table"], ranked(repo)) == ([10, 3], [900, 7])
+    assert "too few requests" in str(result)
 
 
 def test_redis_and_merlin_have_no_index_on_the_gpu(checkpoint, repo, sample, tmp_path):

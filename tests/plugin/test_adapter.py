@@ -1,11 +1,9 @@
 """The adapter in TensorRT's real plugin registry. docs/plugin.md says how to run these."""
 
-import json
 import os
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 from tests.plugin.tools import cmake_build, require_nvcc, run_doctest, succeed
@@ -109,16 +107,7 @@ def test_another_major_version_is_refused(other_lean, plugin_library, tensorrt_m
     assert f"is TensorRT {other_lean.major}." in result.stderr
 
 
-def test_without_a_gpu_it_can_be_built_but_not_loaded(lean, plugin_library, tmp_path):
-    np.int64([7]).tofile(tmp_path / "key")
-    np.float32([1, 2]).tofile(tmp_path / "emb_vector")
-    model = {
-        "model": "m",
-        "sparse_files": ["."],
-        "embedding_vecsize_per_table": [2],
-        "default_value_for_each_table": [0],
-    }
-    (tmp_path / "ps.json").write_text(json.dumps({"supportlonglong": True, "models": [model]}))
+def test_building_and_deserializing_need_no_gpu_and_no_files(lean, plugin_library, tmp_path):
     result = lean.run(LOAD + FIND + CREATE, plugin_library, tmp_path / "ps.json", env={"CUDA_VISIBLE_DEVICES": ""})
-    assert result.stdout.split() == ["True", "True", "False"]
-    assert "error: node: Could not find a GPU" in result.stderr
+    assert result.stdout.split() == ["True", "True", "True"]
+    assert "error" not in result.stderr

@@ -75,10 +75,20 @@ def test_rounded_rows_verify_answer_and_update_as_they_did(name, checkpoint, rep
     assert open_version(repo, name, 2).manifest.options == options
 
 
-@pytest.mark.parametrize("option", [{}, {"rows": "fp16"}, {"precision": "tf32"}, {"cuda_graphs": True}], ids=str)
+@pytest.mark.parametrize(
+    "option", [{}, {"rows": "fp16"}, {"precision": "tf32"}, {"cuda_graphs": True}, {"gpu_memory": "1MB"}], ids=str
+)
 def test_options_that_the_first_release_would_drop_need_format_2(option, checkpoint, repo):
     convert(checkpoint, repo, **option)
     assert open_version(repo, "m").manifest.format_version == (2 if option else 1)
+
+
+def test_a_budget_and_its_hot_keys_reach_the_next_version(repo, tmp_path):
+    shutil.copytree(FIXTURE.with_name("format_2") / "hot_keys/repository", repo)
+    assert migrate.verify(repo).passed
+    placement = migrate.update(repo, write_checkpoint(tmp_path / "retrained", graphs.dlrm(), seed=2)).model.placement
+    assert [table.gpu_rows for table in placement.tables] == [2]
+    assert snapshot(repo / "m/2/hot_keys") == snapshot(repo / "m/1/hot_keys")
 
 
 def test_an_ensemble_keeps_each_workflow_with_its_weights(repo):
