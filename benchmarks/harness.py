@@ -25,6 +25,8 @@ class Cost:
     seconds: float
     peak_anonymous: int
     peak_resident: int
+    processor_seconds: float
+    """On all cores together. Other work on the machine changes it far less than it does `seconds`."""
 
 
 def write_dlrm(folder: Path, rows: int, *, sparse_vectors: bool = False) -> Path:
@@ -52,7 +54,7 @@ def measure(command: Sequence[object]) -> Cost:
     """Run a command once earlier writes have reached the disk, sampling its memory every 10 ms."""
     os.sync()
     peaks, ended = {"RssAnon": 0, "VmHWM": 0}, threading.Event()
-    started = time.perf_counter()
+    started, used = time.perf_counter(), _children_seconds()
     process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
 
     def sample() -> None:
@@ -72,18 +74,24 @@ def measure(command: Sequence[object]) -> Cost:
     sampler.join()
     if status:
         raise SystemExit(f"{command} ended with status {status}")
-    return Cost(seconds, peaks["RssAnon"], peaks["VmHWM"])
+    return Cost(seconds, peaks["RssAnon"], peaks["VmHWM"], _children_seconds() - used)
+
+
+def _children_seconds() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
 
 
 def typical(costs: Sequence[Cost]) -> Cost:
     """The median time, and the highest memory."""
-    seconds = float(np.median([cost.seconds for cost in costs]))
-    return Cost(seconds, max(cost.peak_anonymous for cost in costs), max(cost.peak_resident for cost in costs))
+    seconds, processor = np.median([(cost.seconds, cost.processor_seconds) for cost in costs], axis=0).tolist()
+    anonymous, resident = max(cost.peak_anonymous for cost in costs), max(cost.peak_resident for cost in costs)
+    return Cost(seconds, anonymous, resident, processor)
 
 
 def describe(label: str, cost: Cost) -> None:
     memory = f"{cost.peak_anonymous / 1e6:7.0f} MB anonymous {cost.peak_resident / 1e6:7.0f} MB resident"
-    print(f"{label:44} {cost.seconds:7.2f} s {memory}")
+    print(f"{label:44} {cost.seconds:7.2f} s {cost.processor_seconds:7.2f} s of processor {memory}")
 
 
 def _layers(rows: int) -> list[dict[str, object]]:
