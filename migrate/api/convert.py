@@ -12,12 +12,11 @@ from migrate.common.paths import check_local, check_output_folder, check_utf8
 from migrate.common.reports import Block, Command, Grid, Report, noted
 from migrate.common.row_formats import Rows
 from migrate.common.text import listing, size
+from migrate.deploy.conversion import carry_out, next_commands, plan_conversion
 from migrate.deploy.engines import EngineMode
-from migrate.deploy.job import Job, Written
-from migrate.deploy.launch import next_command
-from migrate.deploy.migration import Migration, plan_migration
+from migrate.deploy.job import Written
+from migrate.deploy.migration import Migration
 from migrate.deploy.placement import HotKeys, Placement
-from migrate.deploy.plugin_migration import PluginMigration, plan_plugin_migration
 from migrate.errors import InputError
 from migrate.options import (
     Backend,
@@ -26,19 +25,13 @@ from migrate.options import (
     Precision,
     TableMode,
     WorkflowHash,
-    check_name,
     given_options,
-    make_options,
 )
 from migrate.repository.interface import TensorSpec, interface_grid
-from migrate.repository.staging import check_name_is_free, check_output, publish_models, staging
+from migrate.repository.staging import check_output
 from migrate.repository.versions import PLUGIN_FILE, PS_FILE
 from migrate.sources.base import Source
-from migrate.sources.foreign_options import check_for_hugectr
-from migrate.sources.kinds import load_source
-from migrate.sources.old_repository.contents import find_old_repository
 from migrate.sources.old_repository.workflow.step_config import step_options
-from migrate.sources.onnx.plugin_repository import find_plugin_repository
 from migrate.verification.comparison import Comparison
 from migrate.verification.traffic import Traffic
 
@@ -195,7 +188,6 @@ def convert(
     An old ensemble that won't load raises nothing: read the result's `passed` and `problems`.
     """
     given, files = given_options(locals()), Source.of(locals())
-    options = make_options(**given)
     repository, root = absolute(output), absolute(serve_root) if serve_root else None
     check_local(ps, hot_keys, plugin_library)
     check_output_folder(repository, "--output")
@@ -207,67 +199,17 @@ def convert(
         raise InputError("--key-columns needs --hot-keys.")
     ranking = HotKeys(Traffic.of(hot_keys, key_columns))
     steps = step_options(workflow_hash, workflow_env)
-    migration: Migration | PluginMigration | None = None
-    if graphs := find_plugin_repository(files.folder):
-        migration = plan_plugin_migration(graphs, repository, name, files, options)
-    elif old := find_old_repository(files.folder, weights_named=dense is not None):
-        check_for_hugectr(files)
-        migration = plan_migration(old, repository, name, files.ps, files, given)
-    if migration:
-        migration.notes += ranking.migration_notes(migration.options)
-        with staging(repository) as stage:
-            job = Job(stage, repository, root, engine, plugin_library, ranking)
-            migration.write(job, stage, steps)
-            job.place_rows()
-            publish_models(stage, repository, migration.order)
-            return _migrated(migration, job.finish(), job.notes)
-    for flag, value in {
-        "--ps": None if files.is_onnx else ps,
-        "--workflow-hash": workflow_hash,
-        "--workflow-env": workflow_env,
-    }.items():
-        if value is not None:
-            raise InputError(
-                f"{flag} is for a repository of the hugectr backend, and {files.folder} has no such model."
-            )
-    if name is not None:
-        check_name_is_free(repository, check_name(name))
-
-    model = load_source(files, options)
-    name = name or model.name
-    check_name_is_free(repository, name)
-    notes = model.preflight()
-    with staging(repository) as stage:
-        job = Job(stage, repository, root, engine, plugin_library, ranking)
-        job.draft(name, 1, model)
-        job.place_rows()
-        job.complete()
-        publish_models(stage, repository)
-        written = job.finish()
+    plan = plan_conversion(files, given, repository, name, steps, ranking)
+    written = carry_out(plan, repository, steps, ranking, root, engine, plugin_library)
     return Conversion(
         repository=repository,
         models=tuple(map(ConvertedModel.of, written)),
-        notes=(*notes, *job.notes),
-        next_commands=tuple(dict.fromkeys(next_command(each.version) for each in written)),
-    )
-
-
-def _migrated(migration: Migration | PluginMigration, written: list[Written], notes: list[str]) -> Conversion:
-    old = migration.models if isinstance(migration, Migration) else {}
-    served = migration.served
-    commands = []
-    for version in (each.version for each in written if each.version.number in served[each.version.name]):
-        other = version.lacks_engine and version.number != served[version.name][-1]
-        commands.append(next_command(version) + (f" --model-version {version.number}" if other else ""))
-    return Conversion(
-        repository=migration.repository,
-        models=tuple(map(ConvertedModel.of, written)),
         old_names=tuple(
-            OldName(name=name, direct_name=model.old.direct_name, served_versions=tuple(model.old.served))
-            for name, model in old.items()
+            OldName(name=model.old.name, direct_name=model.old.direct_name, served_versions=tuple(model.old.served))
+            for model in (plan.models.values() if isinstance(plan, Migration) else ())
         ),
-        copied=tuple(migration.others),
-        notes=(*migration.notes, *notes),
-        problems=tuple(migration.problems),
-        next_commands=tuple(dict.fromkeys(commands)),
+        copied=tuple(plan.others),
+        notes=tuple(plan.notes),
+        problems=tuple(plan.problems),
+        next_commands=next_commands(plan, written),
     )

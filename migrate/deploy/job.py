@@ -49,18 +49,14 @@ class Job:
         self._models: list[SourceModel] = []
         self._written: list[tuple[Written, BuildTools | None]] = []
 
-    def write(self, name: str, number: int, model: SourceModel) -> Version:
-        """Write and verify one version in the stage."""
-        version = self.draft(name, number, model)
-        self.complete()
-        return version
-
     def draft(self, name: str, number: int, model: SourceModel) -> Version:
-        """The same, but with no engine until `complete`."""
+        """Write and verify one version in the stage. It has no engine until `complete`."""
         options = model.options
         check_room(self._repository, name, options, has_tables=bool(model.tables))
         self._hot_keys.check(model)
         tools, notes = build_tools_for(self._engine, options, self._repository, self._scratch, self._plugin_library)
+        if tools and options.target.ships_plugin:
+            self._plugin_library = tools.plugin  # So that it is built once.
         if tools and not self._has_memory_for(MemoryNeed.of_source(model.tables, options), notes):
             tools = None
         self.notes += [note for note in notes if note not in self.notes]
@@ -91,11 +87,11 @@ class Job:
         return self._written[-1][0].version
 
     def complete(self) -> None:
-        written, tools = self._written[-1]
-        if tools and not written.version.target.runs_hps:
-            self._plugin_library = tools.plugin or self._plugin_library
-            comparison = add_engine(written.version, tools, self._serve_root, self._scratch)
-            self._written[-1] = replace(written, engine_comparison=comparison), None
+        """Call once the rows are placed, so that each engine is verified as it will be served."""
+        for number, (written, tools) in enumerate(self._written):
+            if tools and not written.version.target.runs_hps:
+                comparison = add_engine(written.version, tools, self._serve_root, self._scratch)
+                self._written[number] = replace(written, engine_comparison=comparison), None
 
     def check_workflow(self, workflow: Workflow, model: SourceModel) -> None:
         """Verify the whole chain, from raw columns to the answers of a version that this job has written."""

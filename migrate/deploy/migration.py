@@ -96,11 +96,11 @@ class Migration:
 
 
 def plan_migration(
-    found: OldRepository, repository: Path, name: str | None, ps: Path | None, files: Source, given: Mapping[str, Any]
+    found: OldRepository, repository: Path, name: str | None, files: Source, given: Mapping[str, Any]
 ) -> Migration:
     """`files` and `given` are the files and options that the user chose. Nothing new is written."""
     clear_abandoned(repository)
-    old = [read_old_model(each, *found.old[each], ps) for each in _chosen_names(found, name, files, given)]
+    old = [read_old_model(each, *found.old[each], files.ps) for each in _chosen_names(found, name, files, given)]
     others = others_to_copy(found, [model.name for model in old], repository)
     _check_names(found, old, others, repository)
     databases = _databases(old, given, repository)
@@ -166,7 +166,7 @@ def _databases(old: list[OldModel], given: Mapping[str, Any], repository: Path) 
 
 def write_model(job: Job, stage: Path, model: MigratedModel) -> None:
     versions = [
-        job.write(model.old.direct_name, number, HugeCtrModel(checkpoint, model.options))
+        job.draft(model.old.direct_name, number, HugeCtrModel(checkpoint, model.options))
         for number, checkpoint in model.checkpoints.items()
     ]
     for earlier, version in pairwise(versions):

@@ -41,7 +41,7 @@ class PluginMigration:
 
     def write(self, job: Job, stage: Path, steps: StepOptions) -> None:
         for name, models in self.models.items():
-            versions = [job.write(name, number, model) for number, model in models.items()]
+            versions = [job.draft(name, number, model) for number, model in models.items()]
             for earlier, version in pairwise(versions):
                 version.amend(replaces=earlier.number)
             serve_versions(versions[0].config_path, self.served[name])

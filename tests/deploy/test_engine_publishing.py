@@ -10,6 +10,7 @@ import pytest
 import migrate
 from migrate.deploy import engines
 from migrate.engine.toolkit import Gpu, Toolkit
+from migrate.repository.ps_config import read_ps
 from migrate.repository.versions import open_version
 from migrate.runners.cpu import CpuRunner
 from migrate.tables.store import file_store
@@ -18,6 +19,7 @@ from tests.support import graphs
 from tests.support.cases import cli
 from tests.support.checkpoints import snapshot, write_checkpoint
 from tests.support.converting import convert, op_types
+from tests.support.environment import PROJECT
 from tests.tables.redis.clusters import configure, unused_address
 
 
@@ -100,6 +102,19 @@ def test_an_engine_is_checked_on_the_files_but_not_served_before_redis_has_them(
             migrate.build(repo)
     assert (repo / "m/2/model.plan").is_file()
     assert open_version(repo).number == 1
+
+
+def test_a_migrated_engine_is_verified_with_its_rows_placed(use_tools, monkeypatch, repo):
+    seen, opening = [], CpuTools.open
+
+    def open_and_look(tools, store, plan):
+        seen.append(read_ps(store.version.repository)["models"])
+        return opening(tools, store, plan)
+
+    monkeypatch.setattr(CpuTools, "open", open_and_look)
+    migrate.convert(PROJECT / "sample_models/legacy_repository", repo, engine="required", gpu_memory="200kB")
+    assert seen == [read_ps(repo)["models"]]
+    assert all(seen[0][0]["gpu_rows_per_table"])
 
 
 POLICIES = ["version_policy { latest { num_versions: 1 } }", "version_policy { all {} }", ""]
