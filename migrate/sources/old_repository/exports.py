@@ -118,7 +118,8 @@ def _read_source(served: Version, files: Source, notes: list[str]) -> tuple[Sour
 def _export_around(path: Path) -> Path | None:
     places = [*[path.resolve(), *path.resolve().parents][:_LEVELS], *path.parents[: _LEVELS - 1]]
     for root in places:
-        if any((saved.parents[2] / CONFIG_FILE).is_file() for saved in root.glob(f"*/[0-9]*/{WORKFLOW_FOLDER}/*.pkl")):
+        # Only models are looked into. A parent may be /tmp, whose other folders can go while they are listed.
+        if any(any(config.parent.glob(f"[0-9]*/{WORKFLOW_FOLDER}/*.pkl")) for config in root.glob(f"*/{CONFIG_FILE}")):
             return root
     return None
 
