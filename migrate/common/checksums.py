@@ -13,17 +13,20 @@ BLOCK_BYTES = 1 << 20
 _BLOCKS_PER_TASK = 32
 
 
-def checksum(path: Path, visit: Callable[[int, memoryview], None] | None = None) -> str:
-    """Read the file once. `visit(offset, block)` sees each block, from any thread and in any order."""
+def checksum(path: Path, visit: Callable[[int, memoryview], None] | None = None, part: range | None = None) -> str:
+    """Read the file once, or a `part` of it.
+
+    `visit(offset, block)` sees each block, from any thread and in any order.
+    """
     with path.open("rb", buffering=0) as file:
-        total = os.fstat(file.fileno()).st_size
+        first, total = (part.start, len(part)) if part else (0, os.fstat(file.fileno()).st_size)
         span = BLOCK_BYTES * _BLOCKS_PER_TASK
 
         def digest_span(start: int) -> bytes:
             buffer, digests = memoryview(bytearray(min(BLOCK_BYTES, total))), b""
             for offset in range(start, min(start + span, total), BLOCK_BYTES):
                 block = buffer[: total - offset]
-                read_exactly(file.fileno(), block, offset, path)
+                read_exactly(file.fileno(), block, first + offset, path)
                 digests += xxhash.xxh3_128_digest(block)
                 if visit:
                     visit(offset, block)

@@ -15,7 +15,7 @@ from migrate.common.checksums import RunningChecksum, checksum, reading_threads
 from migrate.common.progress import Advance, progress
 from migrate.common.row_formats import FLOAT16, FLOAT32, RowFormat
 from migrate.errors import InputError
-from migrate.tables.table import KEY_FILE, VECTOR_FILE, Table
+from migrate.tables.table import KEY_FILE, VECTOR_FILE, Column, Table
 
 _FICLONE = 0x40049409
 _SPOT_CHECKS = 256
@@ -27,7 +27,7 @@ def write_folder(table: Table, rows: int, folder: Path, row_format: RowFormat = 
     """Write the table's `rows` rows, and return each file's checksum."""
     folder.mkdir(parents=True)
     with progress(f"Copying {table.path.name}", row_format.table_bytes(rows, table.width)) as advance:
-        if row_format.rounds or not table.is_hps_folder:
+        if row_format.rounds or not (table.is_hps_folder or _is_plain_matrix(table)):
             return _rewrite(table, rows, folder, row_format, advance)
 
         def check_vectors(offset: int, block: memoryview) -> None:
@@ -35,6 +35,13 @@ def write_folder(table: Table, rows: int, folder: Path, row_format: RowFormat = 
             if not finite.all():
                 raise _not_finite(table, f"row {(offset // 4 + int(finite.argmin())) // table.width:,}")
 
+        if not table.is_hps_folder:
+            vectors = table.vectors
+            part = range(vectors.offset, vectors.offset + table.records * vectors.row_bytes)
+            return {
+                KEY_FILE: _write_keys(table, folder / KEY_FILE, advance),
+                VECTOR_FILE: _copy(vectors.path, folder / VECTOR_FILE, check_vectors, advance, part),
+            }
         return {
             KEY_FILE: _copy(table.path / KEY_FILE, folder / KEY_FILE, lambda offset, block: None, advance),
             VECTOR_FILE: _copy(table.path / VECTOR_FILE, folder / VECTOR_FILE, check_vectors, advance),
@@ -73,9 +80,27 @@ def _clone(source: int, target: int) -> bool:
     return True
 
 
-def _copy(source: Path, target: Path, check: Callable[[int, memoryview], None], advance: Advance) -> str:
+def _is_plain_matrix(table: Table) -> bool:
+    """Whether one stretch of a file has the very bytes of the vector file, as in an ONNX model or a .npy file."""
+    column, is_whole = table.vectors, table.records > 0 and table.keys is None and table.only_slots is None
+    return is_whole and type(column) is Column and column.dtype == "<f4" and column.stride == column.row_bytes
+
+
+def _write_keys(table: Table, target: Path, advance: Advance) -> str:
+    running = RunningChecksum()
+    with target.open("wb") as file:
+        for keys, _, _ in table.key_blocks():
+            file.write(_bytes(keys))
+            running.update(_bytes(keys))
+            advance(keys.nbytes)
+    return running.result()
+
+
+def _copy(
+    source: Path, target: Path, check: Callable[[int, memoryview], None], advance: Advance, part: range | None = None
+) -> str:
     with source.open("rb") as original, target.open("wb", buffering=0) as copy:
-        cloned = _clone(original.fileno(), copy.fileno())
+        cloned = part is None and _clone(original.fileno(), copy.fileno())
 
         def visit(offset: int, block: memoryview) -> None:
             check(offset, block)
@@ -84,7 +109,7 @@ def _copy(source: Path, target: Path, check: Callable[[int, memoryview], None], 
                 written += os.pwrite(copy.fileno(), block[written:], offset + written)
             advance(block.nbytes)
 
-        return checksum(target if cloned else source, visit)
+        return checksum(target if cloned else source, visit, part)
 
 
 def _rewrite(table: Table, rows: int, folder: Path, row_format: RowFormat, advance: Advance) -> dict[str, str]:
