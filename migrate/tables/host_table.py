@@ -7,6 +7,7 @@ import numpy as np
 from migrate.common.arrays import Array
 from migrate.common.row_formats import FLOAT32, RowFormat
 from migrate.tables.file_watch import FileWatch
+from migrate.tables.huge_pages import prefer_huge_pages
 from migrate.tables.native_library import native_library
 from migrate.tables.native_rows import NativeRows
 from migrate.tables.numpy_rows import NumpyRows
@@ -53,6 +54,7 @@ class HostTable:
                 else:
                     shape = table.records, table.vectors.width
                     vectors = np.memmap(table.vectors.path, table.vectors.dtype, "r", shape=shape)
+                    prefer_huge_pages(vectors)
             stored, may_shrink = np.asarray(vectors), self._shared and not self._small
             if library := native_library():
                 self._indexed = NativeRows(table, keys, stored, self._default, library)

@@ -13,62 +13,116 @@
 namespace hps::host {
 namespace {
 
-constexpr uint64_t kChunkKeys = 2048;
+constexpr uint64_t kChunkKeys = 8192;
 constexpr uint64_t kKeysWorthAThread = 1 << 13;
-constexpr uint64_t kEntriesAhead = 32;
-constexpr uint64_t kLinesAhead = 64;
+constexpr uint64_t kEntriesAhead = 128;
+constexpr uint64_t kLinesAhead = 256;
 constexpr uint64_t kMostRowsAhead = 32;
 constexpr uint64_t kLineBytes = 64;
+
+// Neighbouring columns of keys.
+struct Run {
+  uint64_t first;
+  uint64_t count;
+};
 
 // The keys of some samples, in the order in which they are added up.
 struct Chunk {
   explicit Chunk(uint64_t room)
-      : keys(room), homes(room + kEntriesAhead), weights(room, 1), rows(room + kMostRowsAhead) {}
+      : keys(room + kEntriesAhead),
+        homes(room + kEntriesAhead),
+        strays(room + 1),
+        weights(room),
+        rows(room + kMostRowsAhead) {}
 
   uint64_t begin = 0, end = 0;  // samples
   uint64_t count = 0;
   std::vector<int64_t> keys;
   std::vector<uint64_t> homes;
+  std::vector<uint64_t> strays;  // places of keys that may lie beyond their home bucket
   std::vector<float> weights;
   std::vector<const uint8_t*> rows;  // null for padding, and for a key that the table lacks
 };
 
-// `columns` are those of a sample's bags, one bag after another.
-HPS_INLINE void collect_keys(const PoolJob& job, const std::vector<uint32_t>& columns, Chunk& chunk) {
-  const PoolRequest request = job.request;
-  const bool keys_are_32_bit = job.table.keys_are_32_bit;
-  uint64_t count = 0;
+// Copies the chunk's part of a matrix that has a value for each key. `runs` are the columns that bags cover.
+template <typename From, typename To>
+HPS_INLINE uint64_t collect(const From* matrix, uint64_t columns, const std::vector<Run>& runs,
+                            const Chunk& chunk, To* target) {
+  To* next = target;
   for (uint64_t sample = chunk.begin; sample < chunk.end; ++sample) {
-    for (const uint32_t column : columns) {
-      const uint64_t at = sample * request.columns + column;
-      if (request.weights) chunk.weights[count] = request.weights[at];
-      chunk.keys[count++] = key_at(request.keys, request.key_type, at, keys_are_32_bit);
-    }
+    for (const Run& run : runs) next = std::copy_n(matrix + sample * columns + run.first, run.count, next);
   }
-  chunk.count = count;
+  return static_cast<uint64_t>(next - target);
 }
 
-HPS_INLINE void find_rows(const TableView table, Chunk& chunk) {
-  const IndexView& index = table.index;
-  const bool hashed = index.kind == IndexKind::kHashed;
-  const uint64_t count = chunk.count, entry_bytes = hashed ? sizeof(Bucket) : sizeof(Row);
-  const auto* entries = static_cast<const uint8_t*>(index.entries);
-  for (uint64_t at = 0; entries && at < count; ++at) {
-    chunk.homes[at] = hashed ? home_bucket(chunk.keys[at], index.size)
-                             : std::min(distance(index.lowest, chunk.keys[at]), index.size);
+// As row_at, for a table in one piece. It has no branch, since which keys are missing can't be predicted.
+struct RowAddresses {
+  const uint8_t* operator()(Row row) const {
+    return reinterpret_cast<const uint8_t*>((first + row * bytes) & (uintptr_t{row == kNoRow} - 1));
   }
-  for (uint64_t at = 0; at < count; ++at) {
-    if (entries) __builtin_prefetch(entries + chunk.homes[at + kEntriesAhead] * entry_bytes);
-    const Row row =
-        hashed ? find_from(index, chunk.homes[at], chunk.keys[at]) : find_row(index, chunk.keys[at]);
-    chunk.rows[at] = chunk.weights[at] == 0 ? nullptr : row_at(table, row);
+
+  uintptr_t first;
+  uint64_t bytes;
+};
+
+HPS_INLINE void find_compact(const IndexView index, const RowAddresses address_of, Chunk& chunk) {
+  const auto* entries = static_cast<const Row*>(index.entries);
+  const int64_t* keys = chunk.keys.data();
+  const uint8_t** rows = chunk.rows.data();
+  for (uint64_t at = 0, count = chunk.count; at < count; ++at) {
+    if (entries)
+      __builtin_prefetch(entries + std::min(distance(index.lowest, keys[at + kEntriesAhead]), index.size));
+    rows[at] = address_of(find_row(index, keys[at]));
   }
 }
 
-HPS_INLINE void prefetch_row(const uint8_t* row, uint64_t bytes) {
-  if (!row) return;
-  for (uint64_t at = 0; at < bytes; at += kLineBytes) __builtin_prefetch(row + at);
-  __builtin_prefetch(row + bytes - 1);
+// The few keys that their home bucket doesn't settle wait until the next one has been fetched too.
+HPS_INLINE void find_hashed(const IndexView index, const RowAddresses address_of, Chunk& chunk) {
+  const auto* buckets = static_cast<const Bucket*>(index.entries);
+  const int64_t* keys = chunk.keys.data();
+  const uint8_t** rows = chunk.rows.data();
+  uint64_t *homes = chunk.homes.data(), *strays = chunk.strays.data(), stray_count = 0;
+  const auto ask = [&](uint64_t at) {
+    __builtin_prefetch(buckets + (homes[at] = home_bucket(keys[at], index.size)));
+  };
+  for (uint64_t at = 0; at < kEntriesAhead; ++at) ask(at);
+  for (uint64_t at = 0, count = chunk.count; at < count; ++at) {
+    ask(at + kEntriesAhead);
+    const Bucket& bucket = buckets[homes[at]];
+    const uint32_t bits = matches(bucket, keys[at]), absent = bits == 0;
+    rows[at] = address_of(bucket.rows[lowest_bit(bits | absent)] | -absent);
+    strays[stray_count] = at;
+    stray_count += absent & (bucket.used == Bucket::kEntries);
+  }
+  for (uint64_t at = 0; at < stray_count; ++at) __builtin_prefetch(buckets + homes[strays[at]] + 1);
+  for (uint64_t at = 0; at < stray_count; ++at) {
+    rows[strays[at]] = address_of(find_from(index, homes[strays[at]], keys[strays[at]]));
+  }
+}
+
+void find_rows(const PoolJob& job, const std::vector<Run>& runs, Chunk& chunk) {
+  const auto& [table, request] = job;
+  const auto collect_keys = [&, columns = request.columns](const auto* keys) {
+    chunk.count = collect(keys, columns, runs, chunk, chunk.keys.data());
+  };
+  request.key_type == KeyType::kInt32 ? collect_keys(static_cast<const int32_t*>(request.keys))
+                                      : collect_keys(static_cast<const int64_t*>(request.keys));
+  const RowAddresses addresses{reinterpret_cast<uintptr_t>(table.gpu_vectors),
+                               row_bytes(table.format, table.width)};
+  table.index.kind == IndexKind::kHashed ? find_hashed(table.index, addresses, chunk)
+                                         : find_compact(table.index, addresses, chunk);
+  if (!request.weights) return;
+  collect(request.weights, request.columns, runs, chunk, chunk.weights.data());
+  for (uint64_t at = 0; at < chunk.count; ++at)
+    chunk.rows[at] = chunk.weights[at] == 0 ? nullptr : chunk.rows[at];
+}
+
+// Unrolled, because with one instruction in a loop the same prefetches took 1.5 times as long on AMD EPYC.
+template <uint64_t kBytes>
+HPS_INLINE void prefetch(const void* first) {
+  HPS_UNROLL
+  for (uint64_t at = 0; at < kBytes; at += kLineBytes)
+    __builtin_prefetch(static_cast<const char*>(first) + at);
 }
 
 // One bag of one sample.
@@ -99,6 +153,7 @@ template <typename Set, RowFormat kFormat, bool kWeighted, uint32_t kVectors>
 HPS_INLINE void pool_values(const BagRows& bag, uint32_t first) {
   using Floats = typename Set::Floats;
   constexpr uint32_t kLanes = sizeof(Floats) / sizeof(float);
+  constexpr uint32_t kValueBytes = value_bytes(kFormat), kBytes = kVectors * kLanes * kValueBytes;
   const PoolRequest& request = bag.job.request;
   const uint32_t width = bag.job.table.width, size = size_of(bag.bag, request);
 
@@ -107,7 +162,12 @@ HPS_INLINE void pool_values(const BagRows& bag, uint32_t first) {
     HPS_UNROLL
     for (Floats& sum : sums) sum = kEmptySum - Floats{};
     for (uint32_t at = 0; at < size; ++at) {
-      if (first == 0) prefetch_row(bag.rows[at + bag.rows_ahead], row_bytes(kFormat, width));
+      if (const uint8_t* later = bag.rows[at + bag.rows_ahead]) {
+        later += uint64_t{first} * kValueBytes;
+        prefetch<kBytes>(later);
+        // A row needn't start a line, and int8's scaling follows its last values.
+        prefetch<1>(later + kBytes - 1 + row_bytes(kFormat, 0));
+      }
       const uint8_t* row = bag.rows[at];
       const float weight = kWeighted ? bag.weights[at] : 1;
       if (__builtin_expect(!row, 0)) {
@@ -116,11 +176,11 @@ HPS_INLINE void pool_values(const BagRows& bag, uint32_t first) {
         continue;
       }
       const Scaling scaling = kFormat == RowFormat::kInt8 ? scaling_of<1>(row, width) : Scaling{};
-      row += uint64_t{first} * value_bytes(kFormat);
+      row += uint64_t{first} * kValueBytes;
       HPS_UNROLL
       for (uint32_t vector = 0; vector < kVectors; ++vector) {
         Floats values;
-        load<Set, kFormat>(values, row + vector * kLanes * value_bytes(kFormat), scaling);
+        load<Set, kFormat>(values, row + vector * kLanes * kValueBytes, scaling);
         sums[vector] += kWeighted ? weight * values : values;
       }
     }
@@ -147,7 +207,6 @@ template <typename Set, RowFormat kFormat, bool kWeighted>
 HPS_INLINE void add_rows(const PoolJob& job, const Chunk& chunk) {
   const uint64_t bytes = row_bytes(kFormat, job.table.width);
   const uint64_t ahead = std::clamp<uint64_t>(kLinesAhead * kLineBytes / bytes, 1, kMostRowsAhead);
-  for (uint64_t at = 0; at < ahead; ++at) prefetch_row(chunk.rows[at], bytes);
   uint64_t done = 0;
   for (uint64_t sample = chunk.begin; sample < chunk.end; ++sample) {
     for (const Bag* bag = job.request.bags; bag < job.request.bags + job.request.bag_count; ++bag) {
@@ -164,26 +223,20 @@ HPS_INLINE void add_rows(const PoolJob& job, const Chunk& chunk) {
 }
 
 template <typename Set>
-HPS_INLINE void pool_chunk(const PoolJob& job, const std::vector<uint32_t>& columns, Chunk& chunk) {
-  collect_keys(job, columns, chunk);
-  find_rows(job.table, chunk);
+HPS_INLINE void add_chunk(const PoolJob& job, const Chunk& chunk) {
   if (job.table.format == RowFormat::kFloat32) add_rows<Set, RowFormat::kFloat32>(job, chunk);
   if (job.table.format == RowFormat::kFloat16) add_rows<Set, RowFormat::kFloat16>(job, chunk);
   if (job.table.format == RowFormat::kInt8) add_rows<Set, RowFormat::kInt8>(job, chunk);
 }
 
-// Everything above is inlined into each of these, and so is compiled for its instructions.
-#define HPS_KERNEL(name, Set)                                                         \
-  void name(const PoolJob& job, const std::vector<uint32_t>& columns, Chunk& chunk) { \
-    pool_chunk<Set>(job, columns, chunk);                                             \
-  }
-
-HPS_KERNEL(pool_baseline, Baseline)
+// The templates above are inlined into each of these, and so are compiled for its instructions.
+void pool_baseline(const PoolJob& job, const Chunk& chunk) { add_chunk<Baseline>(job, chunk); }
 #if defined(__x86_64__)
-HPS_AVX2 HPS_KERNEL(pool_avx2, Avx2) HPS_AVX512 HPS_KERNEL(pool_avx512, Avx512)
+HPS_AVX2 void pool_avx2(const PoolJob& job, const Chunk& chunk) { add_chunk<Avx2>(job, chunk); }
+HPS_AVX512 void pool_avx512(const PoolJob& job, const Chunk& chunk) { add_chunk<Avx512>(job, chunk); }
 #endif
 
-    struct Kernel {
+struct Kernel {
   const char* name;
   decltype(&pool_baseline) run;
 };
@@ -202,12 +255,13 @@ const std::vector<Kernel>& kernels() {
   return *usable;
 }
 
-std::vector<uint32_t> columns_of(const PoolRequest& request) {
-  std::vector<uint32_t> columns;
+std::vector<Run> runs_of(const PoolRequest& request) {
+  std::vector<Run> runs;
   for (const Bag* bag = request.bags; bag < request.bags + request.bag_count; ++bag) {
-    for (uint32_t at = 0; at < size_of(*bag, request); ++at) columns.push_back(bag->first + at);
+    if (runs.empty() || runs.back().first + runs.back().count != bag->first) runs.push_back({bag->first, 0});
+    runs.back().count += size_of(*bag, request);
   }
-  return columns;
+  return runs;
 }
 
 }  // namespace
@@ -220,22 +274,25 @@ std::vector<const char*> instruction_sets() {
 
 bool pool(const PoolJob& job, unsigned instructions, unsigned threads) {
   const Kernel kernel = kernels().at(instructions);
-  const std::vector<uint32_t> columns = columns_of(job.request);
-  const uint64_t step = kChunkKeys / (columns.size() + 1) + 1, samples = job.request.samples;
+  const std::vector<Run> runs = runs_of(job.request);
+  uint64_t keys_a_sample = 0;
+  for (const Run& run : runs) keys_a_sample += run.count;
+  const uint64_t step = kChunkKeys / (keys_a_sample + 1) + 1, samples = job.request.samples;
   std::atomic<bool> read{true};
   const auto pool_samples = [&](unsigned, uint64_t begin, uint64_t end) {
-    Chunk chunk(std::min(step, end - begin) * columns.size());
+    Chunk chunk(std::min(step, end - begin) * keys_a_sample);
     const auto pool_chunks = [&] {
       for (chunk.begin = begin; chunk.begin < end; chunk.begin = chunk.end) {
         chunk.end = std::min(end, chunk.begin + step);
-        kernel.run(job, columns, chunk);
+        find_rows(job, runs, chunk);
+        kernel.run(job, chunk);
       }
     };
     const uint64_t bytes = job.table.gpu_rows * row_bytes(job.table.format, job.table.width);
     if (!survives_bus_errors(job.table.gpu_vectors, bytes, pool_chunks)) read = false;
   };
   const auto parts =
-      static_cast<unsigned>(std::min<uint64_t>(threads, samples * columns.size() / kKeysWorthAThread));
+      static_cast<unsigned>(std::min<uint64_t>(threads, samples * keys_a_sample / kKeysWorthAThread));
   parts > 1 ? parallel_ranges(samples, parts, pool_samples) : pool_samples(0, 0, samples);
   return read;
 }

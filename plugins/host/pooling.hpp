@@ -10,8 +10,8 @@ namespace hps::host {
 // The names of those that this processor has, best first.
 std::vector<const char*> instruction_sets();
 
-// All of the table's rows are `gpu_vectors`, and may be a mapped file. Returns false if they couldn't be
-// read. `instructions` is a place in instruction_sets().
+// The table's rows are all in `gpu_vectors`, which may be a mapped file, and its keys are 64-bit. Returns
+// false if the rows couldn't be read. `instructions` is a place in instruction_sets().
 bool pool(const PoolJob& job, unsigned instructions, unsigned threads);
 
 }  // namespace hps::host

@@ -23,7 +23,7 @@ inline const char* name_of(RowFormat format) {
   return format == RowFormat::kFloat32 ? "fp32" : format == RowFormat::kFloat16 ? "fp16" : "int8";
 }
 
-HPS_HOST_DEVICE uint32_t value_bytes(RowFormat format) {
+HPS_HOST_DEVICE constexpr uint32_t value_bytes(RowFormat format) {
   return format == RowFormat::kFloat32 ? 4 : format == RowFormat::kFloat16 ? 2 : 1;
 }
 
