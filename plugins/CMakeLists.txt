@@ -78,6 +78,6 @@ endif()
 
 if(HPS_TESTS)
   # For use, migrate/tables/native_build.py compiles this folder, with nothing but a compiler.
-  add_library(hps_host OBJECT host/bus_errors.cpp host/library.cpp host/pooling.cpp)
+  add_library(hps_host OBJECT host/bus_errors.cpp host/interaction.cpp host/library.cpp host/pooling.cpp)
   add_subdirectory(tests)
 endif()

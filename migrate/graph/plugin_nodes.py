@@ -5,11 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 
+from migrate.graph.interaction_nodes import INTERACTION_OP_TYPE, InteractionCall, interaction_calls
 from migrate.graph.network import Network, Value
 from migrate.graph.pooled_nodes import POOLED_OP_TYPE, PooledCall, pooled_calls
 from migrate.graph.wiring import copy_of, producers, remove_where, replace_all, tidy, upstream, with_outputs
 
 OP_TYPE = "HPS_TRT"
+_OUTSIDE_OP_TYPES = (OP_TYPE, POOLED_OP_TYPE, INTERACTION_OP_TYPE)
 
 
 @dataclass(frozen=True)
@@ -58,12 +60,19 @@ def plugin_calls(model: onnx.ModelProto) -> list[PluginCall]:
     return calls
 
 
+OutsideCall = PluginCall | PooledCall | InteractionCall
+
+
+def outside_calls(model: onnx.ModelProto) -> list[OutsideCall]:
+    """Those of all the nodes that ONNX Runtime can't compute."""
+    return [*plugin_calls(model), *pooled_calls(model), *interaction_calls(model)]
+
+
 def without_plugins(model: onnx.ModelProto, outputs: list[str], *, keep_inputs: bool = False) -> onnx.ModelProto:
     """The part of the graph that computes `outputs`, taking each plugin's vectors as an input."""
     cut = with_outputs(model, outputs)
-    calls: list[PluginCall | PooledCall] = [*plugin_calls(model), *pooled_calls(model)]
-    graph, widths = cut.graph, {name: width for call in calls for name, width in call.widths.items()}
-    replace_all(graph.node, (node for node in graph.node if node.op_type not in (OP_TYPE, POOLED_OP_TYPE)))
+    graph, widths = cut.graph, {name: width for call in outside_calls(model) for name, width in call.widths.items()}
+    replace_all(graph.node, (node for node in graph.node if node.op_type not in _OUTSIDE_OP_TYPES))
     declared = {each.name: each for each in graph.value_info}
     for name, width in widths.items():
         unknown = onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [None, None, width])

@@ -10,9 +10,11 @@ import onnx
 import onnxruntime
 
 from migrate.common.arrays import Array, Tensors
-from migrate.graph.plugin_nodes import PluginCall, plugin_calls, without_plugins
-from migrate.graph.pooled_nodes import PooledCall, pooled_calls
+from migrate.graph.native_interaction import interact
+from migrate.graph.plugin_nodes import OutsideCall, PluginCall, outside_calls, without_plugins
+from migrate.graph.pooled_nodes import PooledCall
 from migrate.graph.wiring import producers, upstream
+from migrate.tables.native_library import native_library
 from migrate.tables.pooling import Pooling
 
 FindVectors = Callable[[PluginCall, Array], Array]
@@ -48,18 +50,20 @@ class StagedGraph:
     def __init__(
         self, model: onnx.ModelProto, outputs: Sequence[str], threads: int = 1, folder: Path | None = None
     ) -> None:
-        made_by, inputs = producers(model.graph), {each.name for each in model.graph.input}
+        made_by, given = producers(model.graph), {each.name for each in model.graph.input}
         needed = upstream(made_by, outputs)
-        calls: list[PluginCall | PooledCall] = [*plugin_calls(model), *pooled_calls(model)]
+        calls = outside_calls(model)
         waiting = {call: upstream(made_by, call.inputs) for call in calls if not needed.isdisjoint(call.widths)}
-        self._stages: list[tuple[Any, list[str], list[PluginCall | PooledCall]]] = []
+        self._stages: list[tuple[Any, list[str], list[OutsideCall]]] = []
         while waiting:
             unknown = {name for call in waiting for name in call.widths}
             if not (calls := [call for call, sources in waiting.items() if unknown.isdisjoint(sources)]):
                 raise ValueError("a lookup's keys depend on its own vectors")
-            keys = list(dict.fromkeys(name for call in calls for name in call.inputs if name not in inputs))
+            keys = list(dict.fromkeys(name for call in calls for name in call.inputs if name not in given))
+            given |= {name for call in calls for name in call.widths}
             self._stages.append((cpu_session(without_plugins(model, keys), 1, folder) if keys else None, keys, calls))
             waiting = {call: sources for call, sources in waiting.items() if call not in calls}
+        self._library = native_library()
         self._outputs = list(dict.fromkeys(outputs))
         self._last = cpu_session(without_plugins(model, self._outputs), threads, folder)
 
@@ -71,9 +75,12 @@ class StagedGraph:
             for call in calls:
                 if isinstance(call, PluginCall):
                     known[call.vectors] = find_vectors(call, keys[call.keys])
-                else:
+                elif isinstance(call, PooledCall):
                     assert pool is not None
                     known |= _pooled(call, keys, pool)
+                else:
+                    assert self._library is not None
+                    known[call.output] = interact(self._library, call, keys)
         return run_session(self._last, self._outputs, known)
 
 

@@ -8,6 +8,7 @@ import onnx
 from migrate.common.arrays import Array, Tensors, join_rows, row_count, take_rows
 from migrate.errors import InputError
 from migrate.graph.fusion import fused
+from migrate.graph.interaction_fusion import with_fused_interactions
 from migrate.graph.onnx_errors import onnx_errors
 from migrate.graph.plugin_nodes import PluginCall, plugin_calls
 from migrate.graph.stages import StagedGraph
@@ -15,6 +16,7 @@ from migrate.graph.wiring import with_outputs
 from migrate.repository.ps_binding import entry_for
 from migrate.repository.versions import ONNX_FILE, Version
 from migrate.tables.host_table import HostTable
+from migrate.tables.native_library import native_library
 from migrate.tables.pooling import Pooling, pool_vectors
 from migrate.tables.store import OpenTable, TableStore
 
@@ -104,7 +106,8 @@ class CpuRunner:
 
     def _staged(self, outputs: list[str], threads: int, *, fuse: bool = False) -> StagedGraph:
         with self._embedded.reading(by_name=True), onnx_errors(self._version):
-            model = fused(with_outputs(self._model, outputs)) if fuse and self._calls else self._model
+            model = fused(with_outputs(self._model, outputs)) if fuse else self._model
+            model = with_fused_interactions(model) if fuse and native_library() else model
             return StagedGraph(model, outputs, threads, self._version.folder)
 
 

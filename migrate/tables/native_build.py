@@ -19,7 +19,7 @@ from migrate.errors import MachineError, os_errors_as
 
 HOME = Path(__file__).resolve().parent
 ANY_LIBRARY = "libhps_host-*.so"
-SOURCES = ("host/library.cpp", "host/pooling.cpp", "host/bus_errors.cpp", "hps/index.cpp")
+SOURCES = ("host/library.cpp", "host/pooling.cpp", "host/interaction.cpp", "host/bus_errors.cpp", "hps/index.cpp")
 FLAGS = ("-std=c++17", "-O2", "-ffp-contract=off", "-pthread", "-fPIC", "-shared", "-fvisibility=hidden")
 
 _EXPORTS = "host/exports.map"

@@ -63,7 +63,7 @@ def numpy_notes(versions: Iterable[Version]) -> list[str]:
     if not names or not (reason := why_not_native()):
         return []
     return [
-        f"The lookups of {listing(names)} run on NumPy. The answers are the same, but a model that pools many keys "
+        f"The lookups of {listing(names)} run on NumPy. The answers agree, but a model that pools many keys "
         f"takes about 5 times as long. {reason}"
     ]
 
@@ -95,6 +95,7 @@ def _declared(library: ctypes.CDLL) -> NativeLibrary:
         (library.hps_index_build, c_char_p, [c_void_p, c_uint64, c_uint, POINTER(c_void_p)]),
         (library.hps_index_free, None, [c_void_p]),
         (library.hps_index_find, None, [c_void_p, c_void_p, c_uint64, c_void_p]),
+        (library.hps_interact, c_char_p, [c_void_p, c_void_p, c_void_p, c_uint64, c_uint32, c_uint32, c_uint]),
         (library.hps_pool, c_char_p, [*table, POINTER(PoolRequest), c_uint, c_uint]),
     ):
         function.restype, function.argtypes = result, arguments  # type: ignore[assignment]

@@ -1,6 +1,8 @@
 // The store's C interface, which migrate/tables/native_library.py calls. No exception leaves it.
 #include <exception>
 
+#include "host/instructions.hpp"
+#include "host/interaction.hpp"
 #include "host/pooling.hpp"
 #include "hps/index.hpp"
 
@@ -27,7 +29,7 @@ const char* failure_of(const Work& work) noexcept {
 HPS_EXPORT const char* hps_instruction_set(unsigned number) {
   const char* name = nullptr;
   failure_of([&] {
-    const auto names = hps::host::instruction_sets();
+    const auto& names = hps::host::instruction_sets();
     if (number < names.size()) name = names[number];
   });
   return name;
@@ -46,6 +48,12 @@ HPS_EXPORT void hps_index_find(const hps::Index* index, const int64_t* keys, uin
     const hps::Row row = hps::find_row(index->view(), keys[at]);
     rows[at] = row == hps::kNoRow ? -1 : int64_t{row};
   }
+}
+
+HPS_EXPORT const char* hps_interact(const float* dense, const float* vectors, float* output, uint64_t samples,
+                                    uint32_t slots, uint32_t width, unsigned instructions) {
+  return failure_of(
+      [&] { hps::host::interact({dense, vectors, output, samples, slots, width}, instructions); });
 }
 
 HPS_EXPORT const char* hps_pool(const hps::Index* index, const void* vectors, uint64_t rows, uint32_t width,

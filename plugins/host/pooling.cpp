@@ -8,8 +8,6 @@
 #include "host/instructions.hpp"
 #include "hps/parallel.hpp"
 
-#define HPS_INLINE inline __attribute__((always_inline))
-
 namespace hps::host {
 namespace {
 
@@ -222,38 +220,14 @@ HPS_INLINE void add_rows(const PoolJob& job, const Chunk& chunk) {
   job.request.weights ? add_rows<Set, kFormat, true>(job, chunk) : add_rows<Set, kFormat, false>(job, chunk);
 }
 
-template <typename Set>
-HPS_INLINE void add_chunk(const PoolJob& job, const Chunk& chunk) {
-  if (job.table.format == RowFormat::kFloat32) add_rows<Set, RowFormat::kFloat32>(job, chunk);
-  if (job.table.format == RowFormat::kFloat16) add_rows<Set, RowFormat::kFloat16>(job, chunk);
-  if (job.table.format == RowFormat::kInt8) add_rows<Set, RowFormat::kInt8>(job, chunk);
-}
-
-// The templates above are inlined into each of these, and so are compiled for its instructions.
-void pool_baseline(const PoolJob& job, const Chunk& chunk) { add_chunk<Baseline>(job, chunk); }
-#if defined(__x86_64__)
-HPS_AVX2 void pool_avx2(const PoolJob& job, const Chunk& chunk) { add_chunk<Avx2>(job, chunk); }
-HPS_AVX512 void pool_avx512(const PoolJob& job, const Chunk& chunk) { add_chunk<Avx512>(job, chunk); }
-#endif
-
-struct Kernel {
-  const char* name;
-  decltype(&pool_baseline) run;
+struct AddRows {
+  template <typename Set>
+  static HPS_INLINE void run(const PoolJob& job, const Chunk& chunk) {
+    if (job.table.format == RowFormat::kFloat32) add_rows<Set, RowFormat::kFloat32>(job, chunk);
+    if (job.table.format == RowFormat::kFloat16) add_rows<Set, RowFormat::kFloat16>(job, chunk);
+    if (job.table.format == RowFormat::kInt8) add_rows<Set, RowFormat::kInt8>(job, chunk);
+  }
 };
-
-const std::vector<Kernel>& kernels() {
-  // Never destroyed: other threads may be pooling while the process exits.
-  static const auto* const usable = [] {
-    auto* found = new std::vector<Kernel>;
-#if defined(__x86_64__)
-    if (Avx512::available()) found->push_back({Avx512::kName, pool_avx512});
-    if (Avx2::available()) found->push_back({Avx2::kName, pool_avx2});
-#endif
-    found->push_back({Baseline::kName, pool_baseline});
-    return found;
-  }();
-  return *usable;
-}
 
 std::vector<Run> runs_of(const PoolRequest& request) {
   std::vector<Run> runs;
@@ -266,14 +240,7 @@ std::vector<Run> runs_of(const PoolRequest& request) {
 
 }  // namespace
 
-std::vector<const char*> instruction_sets() {
-  std::vector<const char*> names;
-  for (const Kernel& kernel : kernels()) names.push_back(kernel.name);
-  return names;
-}
-
 bool pool(const PoolJob& job, unsigned instructions, unsigned threads) {
-  const Kernel kernel = kernels().at(instructions);
   const std::vector<Run> runs = runs_of(job.request);
   uint64_t keys_a_sample = 0;
   for (const Run& run : runs) keys_a_sample += run.count;
@@ -285,7 +252,7 @@ bool pool(const PoolJob& job, unsigned instructions, unsigned threads) {
       for (chunk.begin = begin; chunk.begin < end; chunk.begin = chunk.end) {
         chunk.end = std::min(end, chunk.begin + step);
         find_rows(job, runs, chunk);
-        kernel.run(job, chunk);
+        run_with<AddRows>(instructions, job, chunk);
       }
     };
     const uint64_t bytes = job.table.gpu_rows * row_bytes(job.table.format, job.table.width);

@@ -1,14 +1,9 @@
 // hps/pooling.hpp's job on the host's cores, over the same index and rows.
 #pragma once
 
-#include <vector>
-
 #include "hps/pooling.hpp"
 
 namespace hps::host {
-
-// The names of those that this processor has, best first.
-std::vector<const char*> instruction_sets();
 
 // The table's rows are all in `gpu_vectors`, which may be a mapped file, and its keys are 64-bit. Returns
 // false if the rows couldn't be read. `instructions` is a place in instruction_sets().

@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "host/instructions.hpp"
+#include "host/interaction.hpp"
 #include "host/pooling.hpp"
 #include "hps/cached_table.hpp"
 #include "hps/local_table.hpp"
@@ -87,6 +89,28 @@ TEST_CASE("the host shares many keys among threads, and takes a bag longer than 
   for (const PoolingCase& given :
        {PoolingCase(stored, {2, 5}, 4001, true), PoolingCase(stored, {5000}, 5, false)}) {
     CHECK(by_cores(given, table.view(), 0, 3) == given.expected(sample));
+  }
+}
+
+TEST_CASE("the interaction gives each pair once, in HugeCTR's order") {
+  for (const uint32_t slots : {1u, 2u, 5u, 8u}) {
+    constexpr uint32_t kWidth = 19;
+    const Vectors dense(2 * kWidth, 1);
+    Vectors vectors, expected;
+    for (uint32_t sample = 0; sample < 2; ++sample) {
+      const auto value = [&](uint32_t feature) { return static_cast<float>(1 + feature * (1 + sample)); };
+      expected.insert(expected.end(), kWidth, 1);
+      for (uint32_t i = 1; i <= slots; ++i) {
+        vectors.insert(vectors.end(), kWidth, value(i));
+        for (uint32_t j = 0; j < i; ++j) expected.push_back(kWidth * value(i) * value(j));
+      }
+      expected.push_back(0);
+    }
+    for (unsigned set = 0; set < host::instruction_sets().size(); ++set) {
+      Vectors output(expected.size(), NAN);
+      host::interact({dense.data(), vectors.data(), output.data(), 2, slots, kWidth}, set);
+      CHECK(output == expected);
+    }
   }
 }
 

@@ -8,10 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from migrate.graph.fusion import fused
+from migrate.graph.interaction_fusion import with_fused_interactions
 from migrate.graph.plugin_nodes import plugin_calls, set_table_identities
 from migrate.graph.pooled_nodes import pooled_calls
 from migrate.graph.stages import StagedGraph
-from migrate.graph.wiring import attribute
+from migrate.graph.wiring import attribute, with_outputs
+from migrate.tables.native_library import NATIVE_VARIABLE, native_library
 from migrate.tables.pooling import pool_vectors
 from tests.support import graphs
 from tests.support.checkpoints import write_checkpoint
@@ -43,9 +45,9 @@ def graph(body, columns=6):
     )
 
 
-def run(model, inputs):
+def run(model, inputs, tables=TABLES):
     def vectors(table, keys):
-        return TABLES[table][keys % 64]
+        return tables[table][keys % 64]
 
     staged = StagedGraph(model, [output.name for output in model.graph.output])
     return staged.run(
@@ -160,3 +162,26 @@ def test_a_hugectr_embedding_becomes_one_node(tmp_path_factory, nnz, combiner):
     assert [bag.size for bag in part.bags.items] == nnz
     assert (part.divisors is not None) == (combiner == "mean")
     assert not plugin_calls(result)
+
+
+@pytest.mark.parametrize(("nnz", "width"), [((1,), 1), ((2, 1, 1), 4), ((1,) * 26, 37)])
+def test_the_native_interaction_gives_onnx_runtimes_answers(nnz, width, native_store, monkeypatch, repo, tmp_path):
+    convert(write_checkpoint(tmp_path / "checkpoint", graphs.dlrm(nnz, width=width)), repo)
+    model, rng = with_outputs(load_onnx(repo), ["hugectr:interaction"]), np.random.default_rng(0)
+    result = with_fused_interactions(fused(model))
+    assert "Transpose" not in [node.op_type for node in result.graph.node]
+    inputs = {"dense": rng.random((7, 3), np.float32), "keys": rng.integers(0, 64, (7, sum(nnz)))}
+    tables = rng.normal(0, 1, (1, 64, width)).astype(np.float32)
+    (expected,) = run(model, inputs, tables).values()
+    for instructions in native_library().instruction_sets:
+        monkeypatch.setenv(NATIVE_VARIABLE, instructions)
+        np.testing.assert_allclose(*run(result, inputs, tables).values(), expected, 1e-5, 1e-5)
+
+
+def test_an_interaction_that_picks_other_pairs_is_left_alone(checkpoint, repo):
+    convert(checkpoint, repo)
+    model = load_onnx(repo)
+    (places,) = [node.input[1] for node in model.graph.node if node.op_type == "Gather"]
+    (stored,) = [tensor for tensor in model.graph.initializer if tensor.name == places]
+    stored.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(stored)[::-1].copy(), places))
+    assert with_fused_interactions(model) is model

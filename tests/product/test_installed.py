@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tarfile
 import zipfile
 from pathlib import Path
 
@@ -73,6 +74,30 @@ def test_every_case_on_the_oldest_and_newest_python(release, wheel, tmp_path):
     assert run(installed / "python", "-c", script, json.dumps(commands, default=str)).stderr == ""
     for name in CASE_NAMES:
         Case(name).check(dict(np.load(tmp_path / f"{name}.npz")))
+
+
+WHY_NOT_NATIVE = "from migrate.tables.native_library import why_not_native; print(why_not_native())"
+
+
+def test_an_install_has_the_native_store(native_store, installed, wheel):
+    """The wheel was built from the sdist."""
+    assert "-py3-none-linux_" in wheel.name
+    assert run(installed / "python", "-c", WHY_NOT_NATIVE).stdout == "None\n"
+    (sdist,) = wheel.parent.glob("*.tar.gz")
+    with tarfile.open(sdist) as archive:
+        assert not [name for name in archive.getnames() if name.endswith(".so")]
+
+
+def test_without_a_compiler_there_is_still_a_wheel(monkeypatch, tmp_path):
+    monkeypatch.setenv("CXX", "/no/such/compiler")
+    run(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, PROJECT)
+    (pure,) = tmp_path.glob("*-py3-none-any.whl")
+    zipfile.ZipFile(pure).extractall(tmp_path / "site")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+    assert "was not built at installation" in run(sys.executable, "-c", WHY_NOT_NATIVE).stdout
+    assert (
+        "The numbers match" in run(sys.executable, "-m", "migrate", "convert", SAMPLE, "-o", tmp_path / "repo").stdout
+    )
 
 
 def test_missing_extras_are_named(installed, repo):
