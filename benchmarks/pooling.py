@@ -86,7 +86,6 @@ def main() -> None:
             keys.astype("<i8").tofile(table / "key")
             with tempfile.TemporaryDirectory(dir=scratch) as repository:
                 migrate.convert(table.parent, repository, backend="cpu", rows=row_format, max_batch_size=_BATCH)
-                os.sync()
                 theirs = embedding_bag(table / "emb_vector", row_format)
                 rows = [torch.tensor(batch.ravel()) for batch in batches]
                 requests = [{"keys": keys[batch]} for batch in batches]
@@ -95,6 +94,7 @@ def main() -> None:
                         (scores,) = model.predict(request).values()
                         logits = (theirs(numbers).float().numpy().reshape(_BATCH, -1) * head).sum(axis=1)
                         np.testing.assert_allclose(scores[:, 0], 1 / (1 + np.exp(-logits)), 0, _TOLERANCES[row_format])
+                    os.sync()
                     label = f"{kind} keys, {row_format} rows"
                     compare(label, (model.predict, requests), (theirs, rows), options.rounds, target)
                 del theirs

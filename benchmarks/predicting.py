@@ -1,6 +1,7 @@
 """migrate.load on a full-size DLRM at batch 1024, beside its two MLPs alone in ONNX Runtime."""
 
 import argparse
+import os
 import tempfile
 from itertools import pairwise
 from pathlib import Path
@@ -29,7 +30,9 @@ def mlps_alone(rng: np.random.Generator) -> Side:
         outputs.append(helper.make_tensor_value_info(x, TensorProto.FLOAT, ["batch", widths[-1]]))
     graph = helper.make_graph(nodes, "mlps", inputs, outputs, weights)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
-    session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = len(os.sched_getaffinity(0))
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
     return lambda request: session.run(None, request), [feeds]
 
 

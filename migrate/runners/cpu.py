@@ -7,6 +7,7 @@ import onnx
 
 from migrate.common.arrays import Array, Tensors, join_rows, row_count, take_rows
 from migrate.errors import InputError
+from migrate.graph.column_products import with_columns_as_rows
 from migrate.graph.fusion import fused
 from migrate.graph.interaction_fusion import with_fused_interactions
 from migrate.graph.onnx_errors import onnx_errors
@@ -20,7 +21,7 @@ from migrate.tables.native_library import native_library
 from migrate.tables.pooling import Pooling, pool_vectors
 from migrate.tables.store import OpenTable, TableStore
 
-_FEWEST_ROWS, _MOST_ROWS = 32, 256
+_FEWEST_ROWS, _MOST_ROWS = 32, 512
 
 
 class CpuRunner:
@@ -106,9 +107,13 @@ class CpuRunner:
 
     def _staged(self, outputs: list[str], threads: int, *, fuse: bool = False) -> StagedGraph:
         with self._embedded.reading(by_name=True), onnx_errors(self._version):
-            model = fused(with_outputs(self._model, outputs)) if fuse else self._model
-            model = with_fused_interactions(model) if fuse and native_library() else model
+            model = _faster(with_outputs(self._model, outputs)) if fuse else self._model
             return StagedGraph(model, outputs, threads, self._version.folder)
+
+
+def _faster(model: onnx.ModelProto) -> onnx.ModelProto:
+    model = with_columns_as_rows(fused(model))
+    return with_fused_interactions(model) if native_library() else model
 
 
 def open_tables(store: TableStore, calls: list[PluginCall]) -> dict[int, OpenTable]:

@@ -64,7 +64,7 @@ def numpy_notes(versions: Iterable[Version]) -> list[str]:
         return []
     return [
         f"The lookups of {listing(names)} run on NumPy. The answers agree, but a model that pools many keys "
-        f"takes about 5 times as long. {reason}"
+        f"takes several times as long. {reason}"
     ]
 
 

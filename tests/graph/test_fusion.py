@@ -1,5 +1,7 @@
 """The fused graph beside the one that it was made from."""
 
+import importlib.util
+
 import numpy as np
 import onnx
 import onnx.parser
@@ -7,9 +9,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from migrate.engine.builder import parse_network
+from migrate.engine.toolkit import import_rtx
+from migrate.graph.column_products import with_columns_as_rows
 from migrate.graph.fusion import fused
 from migrate.graph.interaction_fusion import with_fused_interactions
-from migrate.graph.plugin_nodes import plugin_calls, set_table_identities
+from migrate.graph.plugin_nodes import plugin_calls, set_table_identities, without_plugins
 from migrate.graph.pooled_nodes import pooled_calls
 from migrate.graph.stages import StagedGraph
 from migrate.graph.wiring import attribute, with_outputs
@@ -18,6 +23,7 @@ from migrate.tables.pooling import pool_vectors
 from tests.support import graphs
 from tests.support.checkpoints import write_checkpoint
 from tests.support.converting import convert, load_onnx
+from tests.support.environment import require
 
 WIDTH = 4
 TABLES = np.random.default_rng(0).normal(0, 1, (3, 64, WIDTH)).astype(np.float32)
@@ -140,6 +146,18 @@ def test_what_only_looks_like_pooling_keeps_its_answers(name, columns):
     checked(graph(LOOKALIKES[name], columns))
 
 
+@pytest.mark.parametrize("name", ["masked mean", "weights and padding"])
+def test_tensorrt_parses_the_weights_and_divisors(name, tmp_path):
+    require(importlib.util.find_spec("tensorrt_rtx"), "tensorrt-rtx is not installed")
+    result = fused(graph(POOLED[name]))
+    (call,) = pooled_calls(result)
+    before = without_plugins(result, call.inputs[1:])
+    for output in before.graph.output:
+        output.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+    onnx.save(before, tmp_path / "inputs.onnx")
+    assert parse_network(import_rtx(), tmp_path / "inputs.onnx").network.num_outputs == len(call.inputs) - 1
+
+
 def test_each_part_keeps_its_tables_identity():
     model = graph(POOLED["two tables"])
     set_table_identities(model, ["a:1", "b:2"])
@@ -185,3 +203,12 @@ def test_an_interaction_that_picks_other_pairs_is_left_alone(checkpoint, repo):
     (stored,) = [tensor for tensor in model.graph.initializer if tensor.name == places]
     stored.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(stored)[::-1].copy(), places))
     assert with_fused_interactions(model) is model
+
+
+def test_a_long_column_is_multiplied_as_a_row(repo, tmp_path):
+    layers = graphs.bare_embedding((1, 1), width=600)["layers"]
+    convert(write_checkpoint(tmp_path / "wide", graphs.graph(*layers, graphs.fc("out", "logit", 1))), repo)
+    model, inputs = load_onnx(repo), {"keys": np.arange(6).reshape(3, 2)}
+    result, tables = with_columns_as_rows(model), np.random.default_rng(0).random((1, 64, 600), np.float32)
+    assert [1, 1200] in [tensor.dims for tensor in result.graph.initializer]
+    np.testing.assert_allclose(*run(result, inputs, tables).values(), *run(model, inputs, tables).values(), 1e-5, 1e-5)

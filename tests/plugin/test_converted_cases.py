@@ -12,6 +12,7 @@ import onnx
 import pytest
 
 import migrate
+from migrate.graph.fusion import fused
 from migrate.graph.plugin_nodes import set_table_identities
 from migrate.tables.host_table import HostTable
 from tests.plugin.tools import run, without_address_randomisation
@@ -136,3 +137,14 @@ def test_a_real_parser_hands_over_the_attributes(plugin_library, tmp_path, name)
     assert (
         f"if it is digest:{table_id}" in run(sys.executable, "-c", PARSE, plugin_library, tmp_path / "one.onnx").stderr
     )
+
+
+@pytest.mark.parametrize("name", ["dlrm-multihot-mean", "embedding-collection"])
+def test_a_real_parser_hands_over_a_plan(plugin_library, tmp_path, name):
+    require(importlib.util.find_spec("tensorrt_rtx"), "tensorrt-rtx is not installed")
+    model = fused(onnx.load(Case(name).convert(tmp_path / "repo") / "m/1/model.onnx"))
+    onnx.save(model, tmp_path / "fused.onnx")
+    assert "pooled lookups of m-v1: " in (
+        said := run(sys.executable, "-c", PARSE, plugin_library, tmp_path / "fused.onnx").stderr
+    )
+    assert "[HPS_TRT] error" not in said
