@@ -51,6 +51,11 @@ class Options(StrictSchema):
         return choose_target(self.backend, self.lookup, self.plugin)
 
     @property
+    def reads_own_files(self) -> bool:
+        """The CPU backend reads a model's tables from its folder, wherever that has been put."""
+        return not (self.target.has_engine or self.redis)
+
+    @property
     def row_format(self) -> RowFormat:
         return ROW_FORMATS[self.rows]
 

@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+INT32_MAX = 2**31 - 1
+
 
 @dataclass(frozen=True)
 class Target:
@@ -48,6 +50,11 @@ def choose_target(backend: str, lookup: str, plugin: str) -> Target:
     """The CPU backend runs the very files that the engine would be built from."""
     target = Target(embeds_tables=True) if lookup == "embedded" else PLUGINS[plugin]
     return target if backend == "tensorrt" else replace(target, has_engine=False, ships_plugin=False)
+
+
+def absent_key(highest: int) -> int:
+    """An INT32 key that a table for NVIDIA's HPS doesn't hold. Never -1, which marks an empty place in its cache."""
+    return highest + 1 if highest < INT32_MAX else -2
 
 
 def plugin_for(key_dtype: str) -> str:

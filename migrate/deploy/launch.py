@@ -66,7 +66,7 @@ def with_plugins(launcher: Launcher, versions: Iterable[Version]) -> Launcher:
 
 def _launch_settings(version: Version, library: Path | str | None) -> tuple[dict[str, str], list[str]]:
     environment, flags = version.target.launch_settings(library)
-    waits_for_redis = version.target.has_engine and version.manifest.options.redis and version.manifest.tables
+    waits_for_redis = version.target.has_engine and version.needs_push
     return environment, [*flags, _THREAD_FOR_EACH_INSTANCE] if waits_for_redis else flags
 
 
@@ -86,7 +86,7 @@ def tritonserver_command(version: Version) -> str:
 
 def next_command(version: Version) -> str:
     """The one that gets a newly converted version closer to being served."""
-    if version.manifest.options.redis and version.manifest.tables:
+    if version.needs_push:
         return f"{command_line('hps-migrate', 'tables', 'push', version.serve_root)} && {serving_command(version)}"
     return serving_command(version)
 

@@ -13,8 +13,7 @@ from migrate.graph.edits import Edit
 from migrate.graph.network import LookupBuilder, Value
 from migrate.graph.tensor_types import TensorType, inferred_types, numpy_type
 from migrate.graph.wiring import all_graphs, attribute, node_label, producers, upstream
-
-_INT32_MAX = 2**31 - 1
+from migrate.targets import absent_key
 
 
 @dataclass(frozen=True)
@@ -105,7 +104,7 @@ def _stored_keys(net: Edit, keys: Value, destination: Destination, key_dtype: st
         keys = net.op("Where", net.op("Less", keys, zero), net.op("Add", keys, np.int64(destination.wrap)), keys)
     if key_dtype == "int64":
         return keys
-    # A cast would turn an unknown key into a stored one, and -1 marks an empty place in Merlin's cache.
+    # A cast would turn an unknown key into a stored one.
     highest = destination.highest_key
     unknown = net.op("Or", net.op("Less", keys, zero), net.op("Greater", keys, np.int64(highest)))
-    return net.cast(net.op("Where", unknown, np.int64(highest + 1 if highest < _INT32_MAX else -2), keys), np.int32)
+    return net.cast(net.op("Where", unknown, np.int64(absent_key(highest)), keys), np.int32)

@@ -78,9 +78,7 @@ def table_folder(version: Version, number: int, entry: PsEntry | None) -> Path:
 def stands_alone(version: Version) -> bool:
     """Whether it is for the CPU backend, and needs no more than the tables that its manifest names."""
     folders = (version.folder / table.folder for table in version.manifest.tables)
-    return not (version.target.has_engine or version.manifest.options.redis) and all(
-        folder.is_dir() for folder in folders
-    )
+    return version.manifest.options.reads_own_files and all(folder.is_dir() for folder in folders)
 
 
 def is_in_place(version: Version, number: int, folder: Path) -> bool:

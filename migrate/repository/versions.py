@@ -59,6 +59,11 @@ class Version:
         return bool(self.manifest.tables) and not self.target.embeds_tables
 
     @property
+    def needs_push(self) -> bool:
+        """Whether it was converted to be served from Redis."""
+        return bool(self.manifest.tables and self.manifest.options.redis)
+
+    @property
     def serve_root(self) -> Path:
         """Where the server will see the repository."""
         return Path(self.manifest.serve_root) if self.manifest.serve_root_given else self.repository

@@ -58,8 +58,8 @@ def why_not_native() -> str | None:
 
 def numpy_notes(versions: Iterable[Version]) -> list[str]:
     """What the lack of the native store costs, if it does any of these."""
-    served_here = [each for each in versions if not each.target.has_engine and not each.target.embeds_tables]
-    names = dict.fromkeys(each.name for each in served_here if not each.manifest.options.redis)
+    served_here = [each for each in versions if each.manifest.options.reads_own_files]
+    names = dict.fromkeys(each.name for each in served_here if not each.target.embeds_tables)
     if not names or not (reason := why_not_native()):
         return []
     return [

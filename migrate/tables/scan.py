@@ -1,10 +1,10 @@
-"""Finding a few keys by reading through all of them, which needs no index."""
+"""Finding a few keys by reading through all of them, which needs no index until it is done often."""
 
 import numpy as np
 
 from migrate.common.arrays import Array
 from migrate.common.row_formats import FLOAT32, RowFormat
-from migrate.tables.key_index import mixed
+from migrate.tables.key_index import KeyIndex, index_keys, mixed
 from migrate.tables.table import Table
 
 SCANS_WORTH_AN_INDEX = 8
@@ -65,3 +65,21 @@ class ScanningLookup:
         stored = self._table.vectors.take(rows[rows >= 0])
         vectors[rows >= 0] = rounding.rounded(self._table.row_format.decode(stored).astype(np.float32))
         return vectors[inverse].reshape(*keys.shape, self._table.width)
+
+
+class SourceTable(ScanningLookup):
+    """A table as its source has it. It turns to an index once it has scanned often, as it will for a data set."""
+
+    def __init__(self, table: Table) -> None:
+        super().__init__(table)
+        self._indexed: tuple[KeyIndex, Array] | None = None
+
+    def find(self, keys: Array) -> Array:
+        if self._indexed is None and self.scans == SCANS_WORTH_AN_INDEX:
+            stored, rows = map(np.concatenate, zip(*(block[:2] for block in self._table.key_blocks()), strict=True))
+            self._indexed = (index_keys(stored), rows) if len(stored) else None
+        if self._indexed is None:
+            return super().find(keys)
+        index, rows = self._indexed
+        places = index.find(keys)
+        return np.where(places < 0, -1, rows[places])

@@ -1,6 +1,7 @@
 """Where a version's rows are kept. Nothing else asks whether they are copied, referenced or in Redis."""
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,8 +21,10 @@ from migrate.tables.redis.removal import has_readers, remove_tables
 from migrate.tables.redis.seals import check_pushed
 from migrate.tables.redis.settings import RedisTables, redis_tables
 from migrate.tables.redis.table import RedisTable
-from migrate.tables.survey import SurveyedTable
+from migrate.tables.survey import Survey, SurveyedTable
+from migrate.tables.table import Table
 from migrate.tables.writer import space_needed, spot_check, write_folder
+from migrate.targets import INT32_MAX
 
 FILES_VARIABLE = "HPS_TABLES_FROM_FILES"
 _UNLOAD_SECONDS = 10
@@ -208,9 +211,20 @@ def file_store(version: Version, options: Options | None = None) -> TableStore:
     return (ReferencedStore if options.tables == "reference" else TableStore)(version, options)
 
 
+def storage_obstacles(table: Table, keys: Survey, options: Options, name: object) -> Iterator[str]:
+    """What keeps a source's table, called `name`, from being stored as the options ask."""
+    if options.target.key_dtype == "int32" and not 0 <= keys.lowest <= keys.highest <= INT32_MAX:
+        yield (
+            f"{table.path} has keys from {keys.lowest:,} to {keys.highest:,}. Merlin's plugin takes INT32 keys "
+            f"and would truncate those outside 0 to {INT32_MAX:,}. Use --plugin bundled."
+        )
+    if options.tables == "reference" and not table.is_hps_folder:
+        yield f"{name} must be rewritten for HPS, so --tables reference can't apply. Use --tables copy."
+
+
 def open_store(version: Version) -> TableStore:
-    """The one that ps.json names. The CPU backend reads a model's files wherever its folder has been put."""
-    if not (version.target.has_engine or version.manifest.options.redis):
+    """The one that ps.json names, unless the model reads its own files."""
+    if version.manifest.options.reads_own_files:
         return file_store(version)
     return RedisStore(tables) if (tables := redis_tables(version)) else file_store(version)
 

@@ -18,7 +18,7 @@ from migrate.graph.wiring import producers
 from migrate.repository.versions import ONNX_FILE, PS_FILE, Version
 from migrate.sources.base import SourceModel
 from migrate.sources.kinds import reload_source
-from migrate.tables.source_table import SourceTable
+from migrate.tables.scan import SourceTable
 
 
 class SourceGraph:

@@ -36,7 +36,7 @@ def ps_table_path(case: Case) -> Iterator[Problem]:
         if version and len(listed) != (count := len(version.manifest.tables)):
             yield Problem(lookup.name, f"{lookup.place} lists {len(listed)} tables, and the model has {count}.", fix)
             continue
-        if version and version.manifest.options.redis and lookup.entry.redis_table_ids and not lookup.uses_hps:
+        if version and version.needs_push and lookup.entry.redis_table_ids and not lookup.uses_hps:
             try:
                 open_store(version).check()
             except MigrateError as error:

@@ -9,8 +9,7 @@ from migrate.graph.bounds import Bounds
 from migrate.graph.network import LookupBuilder, Network, Value
 from migrate.options import Options
 from migrate.sources.hugectr.model import Embedding, Lookup, TrainedModel
-
-_INT32_MAX = 2**31 - 1
+from migrate.targets import absent_key
 
 
 class EmbeddingExporter:
@@ -70,9 +69,8 @@ class EmbeddingExporter:
         if not self._options.target.writes_for_hps:
             return keys if keys is ids else net.op("Where", net.op("Equal", ids, self._padding), ids, keys)
 
-        # -1 marks an empty place in Merlin's cache. No negative key is stored, so all become one absent key.
-        highest = self._model.tables[lookup.table].keys.highest
-        absent = np.int32(highest + 1 if highest < _INT32_MAX else -2)
+        # No negative key is stored, so all become one absent key.
+        absent = np.int32(absent_key(self._model.tables[lookup.table].keys.highest))
         unusable = net.op("Less", keys, np.int32(0))
         if keys is not ids or self._padding >= 0:
             unusable = net.op("Or", unusable, net.op("Equal", ids, self._padding))

@@ -10,9 +10,9 @@ from migrate.options import Options
 from migrate.sources.hugectr.checkpoint import Checkpoint
 from migrate.sources.hugectr.embedding_layers import COLLECTION
 from migrate.sources.hugectr.model import TrainedModel, slot_end
+from migrate.tables.store import storage_obstacles
 from migrate.tables.survey import holds_key
-
-_INT32_MAX = 2**31 - 1
+from migrate.targets import INT32_MAX
 
 TF32_ADVICE = "Pass --precision tf32 to run its matrix products on the tensor cores of an Ampere or later GPU."
 
@@ -30,28 +30,22 @@ def obstacles(checkpoint: Checkpoint, options: Options) -> Iterator[str]:
                 "differ, so either could be the trained one. A snapshot written over a larger one keeps stale rows "
                 "at its end: save it again into an empty folder, or cut those rows off."
             )
-        if options.target.key_dtype == "int32" and not 0 <= keys.lowest <= keys.highest <= _INT32_MAX:
-            yield (
-                f"{table.path} has keys from {keys.lowest:,} to {keys.highest:,}. Merlin's plugin takes INT32 keys "
-                f"and would truncate those outside 0 to {_INT32_MAX:,}. Use --plugin bundled."
-            )
+        yield from storage_obstacles(table, keys, options, table.path)
         if holds_key(table, keys, options.padding_key):
             yield (
                 f"{table.path} stores the key {options.padding_key}, which requests use as padding. "
                 "Name a value that no table holds with --padding-key."
             )
-        if options.tables == "reference" and not table.is_hps_folder:
-            yield f"{table.path} must be rewritten for HPS, so --tables reference can't apply. Use --tables copy."
     if 0 <= options.padding_key < max(options.slot_sizes or (0,)):
         yield f"--padding-key {options.padding_key} is a real id under --slot-sizes. Choose a negative one."
     if options.dense_log1p and not model.inputs.dense_width:
         yield "--dense-log1p was given, but the model has no dense input."
 
     looked_up = [sum(lookup.slot_widths) * model.tables[lookup.table].table.width for lookup in model.lookups]
-    if (largest := max([*looked_up, *map(prod, model.shapes.values())])) * options.max_batch_size > _INT32_MAX:
+    if (largest := max([*looked_up, *map(prod, model.shapes.values())])) * options.max_batch_size > INT32_MAX:
         yield (
-            f"At --max-batch-size {options.max_batch_size:,} a tensor would hold over {_INT32_MAX:,} values, which "
-            f"is the limit. This model allows {_INT32_MAX // largest:,} rows at most."
+            f"At --max-batch-size {options.max_batch_size:,} a tensor would hold over {INT32_MAX:,} values, which "
+            f"is the limit. This model allows {INT32_MAX // largest:,} rows at most."
         )
 
 

@@ -12,7 +12,7 @@ from migrate.repository.versions import DIRECT_SUFFIX, model_names
 from migrate.sources.old_repository.old_config import OldParameters, is_old, old_parameters, why_not_old
 from migrate.sources.old_repository.old_ps import OldEntry, OldPs, find_old_ps
 from migrate.triton.config import CONFIG_FILE, ModelConfig
-from migrate.triton.models import TritonModel, read_folders, version_folders, versions_served
+from migrate.triton.models import TritonModel, read_source_models, version_folders, versions_served
 
 _OLD_BACKEND = re.compile(r"""backend\s*:\s*["'](hugectr|hps)["']""")
 
@@ -50,8 +50,7 @@ def find_old_repository(source: Path, *, weights_named: bool = False) -> OldRepo
         return None
     found = OldRepository()
     with os_errors_as(InputError, "read the source"):
-        alone = (source / CONFIG_FILE).exists()
-        for model in [TritonModel.read(source.resolve())] if alone else read_folders(source).values():
+        for model in read_source_models(source).values():
             _add(found, model)
         if found.old:
             return found

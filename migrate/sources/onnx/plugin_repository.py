@@ -16,7 +16,7 @@ from migrate.sources.onnx.loading import carried_options
 from migrate.sources.onnx.model_file import ModelFile
 from migrate.sources.onnx.source_model import OnnxModel
 from migrate.triton.config import CONFIG_FILE, data_type
-from migrate.triton.models import TritonModel, read_folders, type_name
+from migrate.triton.models import TritonModel, has_configs, read_source_models, type_name
 
 
 @dataclass(frozen=True)
@@ -76,10 +76,9 @@ class PluginRepository:
 def find_plugin_repository(source: Path) -> PluginRepository | None:
     """`source` can be a whole repository, or one model's folder. One with a hugectr model is an old repository."""
     with os_errors_as(InputError, "read the source"):
-        if not source.is_dir() or not any(any(source.glob(place + CONFIG_FILE)) for place in ("", "*/")):
+        if not source.is_dir() or not has_configs(source):
             return None
-        alone = (source / CONFIG_FILE).exists()
-        found = {source.resolve().name: TritonModel.read(source.resolve())} if alone else read_folders(source)
+        alone, found = (source / CONFIG_FILE).exists(), read_source_models(source)
         if model_names(source.parent if alone else source) or any(is_old(each.config) for each in found.values()):
             return None
         models = {name: model for name, each in found.items() if (model := _plugin_model(each))}

@@ -13,8 +13,8 @@ from migrate.sources.onnx.graph_tables import GraphTable
 from migrate.sources.onnx.model_file import tensor_bytes
 from migrate.sources.onnx.stand_ins import stand_in_advice, stand_in_obstacles
 from migrate.sources.onnx.table_rows import TableRows
+from migrate.tables.store import storage_obstacles
 
-_INT32_MAX = 2**31 - 1
 _MOST_WEIGHT_BYTES = 2_000_000_000
 _ENGINE_TYPES = ("bool", "float16", "float32", "int8", "int32", "int64", "uint8")
 _MOVING_VALUES = (
@@ -93,13 +93,7 @@ def obstacles(export: Export, options: Options) -> Iterator[str]:
 
 def _table_obstacles(export: Export, table: GraphTable, rows: TableRows, options: Options) -> Iterator[str]:
     keys, path = rows.keys, rows.table.path
-    span = f"{path} has keys from {keys.lowest:,} to {keys.highest:,}"
-    if options.tables == "reference" and not rows.table.is_hps_folder:
-        yield (
-            f"The table {table.name!r} must be rewritten for HPS, so --tables reference can't apply. Use --tables copy."
-        )
-    if options.target.key_dtype == "int32" and not 0 <= keys.lowest <= keys.highest <= _INT32_MAX:
-        yield f"{span}, and Merlin's plugin takes only 0 to {_INT32_MAX:,}. Use --plugin bundled."
+    yield from storage_obstacles(rows.table, keys, options, f"The table {table.name!r}")
     if keys.conflict is not None:
         yield (
             f"{path} has {counted(keys.repeated, 'repeated key')}, and the rows of key {keys.conflict} differ. Save "
