@@ -12,7 +12,7 @@ from migrate.sources.old_repository.workflow.graph import SavedWorkflow, release
 from migrate.sources.old_repository.workflow.lineage import TracedColumn, ancestry
 from migrate.sources.old_repository.workflow.program import Operand, Program
 from migrate.sources.old_repository.workflow.refusals import NotCompilableError, NotServableError, known_form
-from migrate.sources.old_repository.workflow.saved_values import integer, mapping
+from migrate.sources.old_repository.workflow.saved_values import integer, mapping, text
 
 _FIRST_UNSIGNED = (22, 6)
 
@@ -38,7 +38,7 @@ def storage_name(column: TracedColumn) -> str:
     """The name under which a Categorify keeps the column's file. Columns that are encoded jointly share one."""
     assert column.node
     settings = column.node.settings
-    return str(settings["storage_name"].get(column.name, column.name)) if _is_joint(column) else column.name
+    return text(settings["storage_name"].get(column.name, column.name)) if _is_joint(column) else column.name
 
 
 def _is_joint(column: TracedColumn) -> bool:

@@ -124,9 +124,9 @@ class _Tracer:
             return (name,) if name in buckets else ()
         if settings.get("add_binary_cols") and name.endswith("_filled") and name[:-7] in node.selected:
             return (name[:-7],)
-        if settings.get("encode_type") == "combo":
+        if settings.get("encode_type") == "combo" and isinstance(separator := settings.get("name_sep"), str):
             for group in (*node.groups, *self._groups):
-                if str(settings.get("name_sep")).join(group) == name and set(group) <= set(node.inputs):
+                if separator.join(group) == name and set(group) <= set(node.inputs):
                     return group
         return (name,)
 

@@ -17,6 +17,8 @@ MAX_BYTES = 1_000_000_000
 MAX_OPCODES = 20_000_000
 MAX_DEPTH = 2_000
 _MAX_KEY_PARTS = 200
+_MAX_NESTED_ITEMS = 20_000
+_MAX_COMPOUND_KEYS = 5_000
 
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False}
 _LITERALS = {
@@ -96,6 +98,8 @@ class _Machine:
         self.dropped: list[PickleRecord] = []
         self._outer: list[list[Any]] = []
         self._memo: dict[int, Any] = {}
+        self._nested: dict[int, tuple[int, tuple[Any, ...]]] = {}
+        self._repeated_bytes = self._compound_keys = 0
 
     def run(self, opcode: str, argument: Any) -> None:
         stack = self.stack
@@ -104,13 +108,13 @@ class _Machine:
         elif opcode == "MEMOIZE":
             self._memo[len(self._memo)] = stack[-1]
         elif opcode in ("BINGET", "LONG_BINGET"):
-            stack.append(self._memo[argument])
+            stack.append(self._repeated(self._memo[argument]))
         elif opcode in ("BINPUT", "LONG_BINPUT"):
             self._memo[argument] = stack[-1]
         elif opcode in _CONSTANTS:
             stack.append(_CONSTANTS[opcode])
         elif opcode in _TUPLE_SIZES:
-            stack.append(tuple(self._take(_TUPLE_SIZES[opcode])))
+            stack.append(self._tuple(self._take(_TUPLE_SIZES[opcode])))
         elif opcode not in ("PROTO", "FRAME", "STOP", "READONLY_BUFFER"):
             self._structure(opcode, argument)
 
@@ -127,7 +131,7 @@ class _Machine:
                 self.stack.append({})
             case "TUPLE" | "FROZENSET":
                 marked = self._marked()
-                self.stack.append(tuple(marked))
+                self.stack.append(self._tuple(marked))
             case "APPEND" | "APPENDS" | "ADDITEMS":
                 added = self._take(1) if opcode == "APPEND" else self._marked()
                 top = self.stack[-1]
@@ -135,7 +139,7 @@ class _Machine:
             case "SETITEM" | "SETITEMS":
                 added = self._take(2) if opcode == "SETITEM" else self._marked()
                 top = self.stack[-1]
-                pairs = zip(map(_key, added[::2]), added[1::2], strict=True)
+                pairs = zip(map(self._key, added[::2]), added[1::2], strict=True)
                 dict.update(top.entries if isinstance(top, PickleRecord) else top, pairs)
             case "GLOBAL":
                 self.stack.append(Name(argument.replace(" ", ".")))
@@ -164,13 +168,32 @@ class _Machine:
         marked, self.stack = self.stack, self._outer.pop()
         return marked
 
+    def _repeated(self, value: Any) -> Any:
+        """Two bytes repeat a string of any length, and whoever reads the records reads it each time."""
+        if isinstance(value, str | bytes | bytearray):
+            self._repeated_bytes += len(value)
+            if self._repeated_bytes > MAX_BYTES:
+                raise InputError(f"repeats strings beyond the limit of {size(MAX_BYTES)}.")
+        return value
 
-def _key(key: Any) -> Any:
-    """Hashing a tuple visits all that it holds, however deep and however often repeated."""
-    parts = [key]
-    for part in parts:
-        if isinstance(part, tuple):
-            parts += part[:_MAX_KEY_PARTS]
-            if len(parts) > _MAX_KEY_PARTS:
-                raise InputError(f"has a dictionary key of over {_MAX_KEY_PARTS} parts.")
-    return key
+    def _tuple(self, items: list[Any]) -> tuple[Any, ...]:
+        """Hashing a tuple visits all that it holds, however deep and however often repeated."""
+        made = tuple(items)
+        if nested := sum(self._size(each) for each in made if isinstance(each, tuple)):
+            if nested > _MAX_NESTED_ITEMS:
+                raise InputError(f"has tuples within tuples beyond the limit of {_MAX_NESTED_ITEMS:,} items.")
+            self._nested[id(made)] = nested, made  # Kept, so that no other tuple gets its id.
+        return made
+
+    def _size(self, made: tuple[Any, ...]) -> int:
+        return len(made) + (self._nested[id(made)][0] if id(made) in self._nested else 0)
+
+    def _key(self, key: Any) -> Any:
+        """Any number of tuples, or of long integers, can have one hash, and then each is compared with all."""
+        if isinstance(key, tuple) and self._size(key) > _MAX_KEY_PARTS:
+            raise InputError(f"has a dictionary key of over {_MAX_KEY_PARTS} parts.")
+        if isinstance(key, tuple) or (isinstance(key, int) and key.bit_length() > 64):
+            self._compound_keys += 1
+            if self._compound_keys > _MAX_COMPOUND_KEYS:
+                raise InputError(f"has over {_MAX_COMPOUND_KEYS:,} dictionary keys that are tuples or long integers.")
+        return key

@@ -49,6 +49,12 @@ def integer(saved: Any) -> int:
     return value
 
 
+def text(saved: Any) -> str:
+    if not isinstance(saved, str):
+        raise TypeError
+    return saved
+
+
 def is_array(saved: Any) -> bool:
     return isinstance(saved, PickleRecord) and saved.path.startswith("numpy.") and saved.kind != "scalar"
 

@@ -25,6 +25,7 @@ SCALARS = (
 PLAIN = st.recursive(
     SCALARS, lambda inner: st.lists(inner) | st.tuples(inner, inner) | st.dictionaries(SCALARS, inner), max_leaves=12
 )
+OF_ONE_HASH = range(0, 5100 * sys.hash_info.modulus, sys.hash_info.modulus)
 
 
 class Writer:
@@ -83,12 +84,15 @@ def test_any_instructions_are_read_or_refused(instructions):
     ("data", "cause"),
     [
         (b"(" * 2001, "deeper than the limit of 2,000"),
-        (b"}N" + b"\x85" * 100_000 + b"Ns", "key of over 200 parts"),
-        (b"}N\x94" + b"".join(b"h%c\x86\x94" % number for number in range(100)) + b"Ns", "key of over 200 parts"),
+        (b"}N" + b"\x85" * 201 + b"Ns", "key of over 200 parts"),
+        (b"N" + b"\x85" * 500_000, "tuples within tuples"),
+        (b"N\x94" + b"".join(b"h%c\x86\x94" % number for number in range(100)), "tuples within tuples"),
+        (b"}(" + b"".join(b"\x8a\x0c%bN" % key.to_bytes(12, "little") for key in OF_ONE_HASH) + b"u", "long integers"),
+        (b"B" + (10**6).to_bytes(4, "little") + bytes(10**6) + b"\x94" + b"h\0" * 1001, "repeats strings"),
         (b"\x8e" + (2**62).to_bytes(8, "little"), "damaged"),
         (b"NQ", "BINPERSID"),
     ],
-    ids=["marks", "deep key", "repeated key", "length", "persistent id"],
+    ids=["marks", "deep key", "deep tuple", "repeated tuple", "one hash", "repeated string", "length", "persistent id"],
 )
 def test_limits_hold(data, cause):
     with pytest.raises(InputError, match=cause):
