@@ -17,6 +17,7 @@ from migrate.sources.old_repository.workflow.step_config import (
     StepOptions,
     adapt_config,
     fed_models,
+    has_environment,
     is_workflow_step,
     offer_lengths,
     pass_lengths_on,
@@ -89,10 +90,25 @@ def _replace_step(
     ]
     notes += [note for each in written for note in each.notes]
     problems += [problem for each in written for problem in each.problems]
+    kinds = {each.kind for each in written}
+    if "refused" in kinds:
+        problems[-1] += f" {_stops_triton(folder.name)}"
+    elif "fallback" in kinds and not options.workflow_env and not has_environment(config):
+        notes.append(
+            f"{folder.name} has no --workflow-env, so it needs NVTabular in Triton's own Python. "
+            + _stops_triton(folder.name)
+        )
     all_compiled = [each.kind for each in written] == ["compiled"] * len(version_folders(folder))
     adapt_config(config, needs_nvtabular=not all_compiled, environment=options.workflow_env)
     offer_lengths(config, (name for each in written for name in each.length_inputs))
     write_config(folder / CONFIG_FILE, config)
+
+
+def _stops_triton(step: str) -> str:
+    return (
+        f"While {step} fails its load, Triton won't start at all. To serve the other models meanwhile, start it with "
+        "--exit-on-error=false --strict-readiness=false."
+    )
 
 
 def _connect_steps(ensemble: Path, members: list[str]) -> None:

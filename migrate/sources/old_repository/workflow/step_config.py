@@ -74,6 +74,10 @@ def adapt_config(config: ModelConfig, *, needs_nvtabular: bool, environment: str
         config.parameters[_ENVIRONMENT].string_value = environment
 
 
+def has_environment(config: ModelConfig) -> bool:
+    return _ENVIRONMENT in config.parameters
+
+
 def offer_lengths(config: ModelConfig, names: Iterable[str]) -> None:
     """The exporter declared a column of lists like any other, so only lists of one length could be sent."""
     declared = {tensor.name for tensor in config.input}

@@ -2,6 +2,7 @@
 
 import json
 import mmap
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -25,7 +26,7 @@ from migrate.triton.config import read_config
 from tests.sources.old_repository.old import has
 from tests.sources.old_repository.workflow.steps import assert_same_reply, fitted, forbid_other_packages
 from tests.support.cases import cli
-from tests.support.triton import serving
+from tests.support.triton import serving, started_with
 
 
 def compiled(workflow, folder, *arguments):
@@ -228,10 +229,21 @@ def test_triton_batches_ragged_lists_and_fails_a_request_alone(old, new, tmp_pat
             assert connection.infer("m_ens", of_one_length, ["OUTPUT0"])["OUTPUT0"].size == 40
 
 
-def test_a_step_that_lacks_its_environment_fails_its_load(old, new, tmp_path):
-    assert migrate.convert(fitted("feature_lambda", tmp_path).add_to(old), new, backend="cpu").passed
+def test_a_step_that_lacks_its_environment_stops_triton_as_convert_said(old, new, tmp_path):
+    result = migrate.convert(fitted("feature_lambda", tmp_path).add_to(old), new, backend="cpu")
+    assert result.passed and has(result.notes, "no --workflow-env", "Triton won't start")
     with pytest.raises(MachineError, match=r"NVTabular 1\.8\.1 on Python 3\.8"), serving(new):
         pass
+
+
+def test_the_flags_that_convert_names_serve_the_models_beside_a_refused_step(old, new, tmp_path):
+    workflow = fitted("pandas_hash", tmp_path)
+    (problem,) = migrate.convert(workflow.add_to(old), new, backend="cpu").problems
+    flags = re.findall(r"--[a-z-]+=false", problem.partition("Triton won't start")[2])
+    with started_with(new, *flags) as url, closing(Connection(url)) as connection:
+        assert connection.infer("m", workflow.reply(), ["OUTPUT0"])["OUTPUT0"].size == 40
+        with pytest.raises(TritonError):
+            connection.infer("m_ens", workflow.request(), ["OUTPUT0"])
 
 
 @pytest.mark.parametrize(("recipe", "expected"), [("feature_lambda", "/envs/nvt.tar.gz"), ("criteo", "")])
