@@ -4,12 +4,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from migrate.common.text import listing
-from migrate.sources.old_repository.workflow.graph import Release, SavedWorkflow, WorkflowNode
+from migrate.sources.old_repository.workflow.graph import ColumnSchema, Release, SavedWorkflow, WorkflowNode
 from migrate.sources.old_repository.workflow.refusals import NotServableError
 
 _SELECTING = {"SelectionOp", "ConcatColumns", "SubsetColumns", "SubtractionOp", "DropLowCardinality"}
 _LABELLING = {"AddMetadata", "AddTags", "AddProperties", "Identity", "ValueCount", "GroupingOp"}
-_IN_PLACE = {"FillMissing", "FillMedian", "LogOp", "HashBucket", "Categorify"}
+_ENCODING = {"HashBucket", "Categorify"}
+_IN_PLACE = {"FillMissing", "FillMedian", "LogOp", *_ENCODING}
 _INTO_NEW_FRAME = {"Clip", "Normalize", "NormalizeMinMax", "Bucketize", "ListSlice"}
 _DEPENDING_ONLY_TO_FIT = {"TargetEncoding", "JoinGroupby"}
 _OWN_COLUMNS_ONLY = {"LambdaOp", "UDF", "HashedCross", "DifferenceLag", *_DEPENDING_ONLY_TO_FIT}
@@ -37,13 +38,24 @@ def trace(workflow: SavedWorkflow, names: Sequence[str]) -> list[TracedColumn]:
     if absent := [name for name in names if name not in frames[0]]:
         raise NotServableError(f"Its workflow doesn't make {listing(absent)}. It makes {listing(frames[0], 50)}.")
     columns = {name: _agreed([frame.get(name) for frame in frames]) for name in names}
-    if replaced := [name for name, column in columns.items() if column is None]:
+    if replaced := [
+        name for name, column in columns.items() if column is None or _lost_its_ids(workflow, name, column)
+    ]:
         raise NotServableError(
             f"Two branches of its workflow give {listing(replaced)}, and in this release the raw column that one "
             "passes on replaces the other's ids, so the model was trained on raw values. Swap the two branches of the "
-            "`+`, or select the combined columns after their Categorify, then refit and retrain."
+            "`+`, or select only the columns that you want from the one that passes it on, then refit and retrain."
         )
     return [column for name in names if (column := columns[name])]
+
+
+def _lost_its_ids(workflow: SavedWorkflow, name: str, column: TracedColumn) -> bool:
+    """A `+` merges the schemas of two columns of one name, and keeps the values of one."""
+    if not workflow.nodes[-1].outputs[name].cardinality or workflow.raw.get(name, ColumnSchema()).cardinality:
+        return False
+    operators = {each.node.operator for each in ancestry([column]) if each.node}
+    is_encoded = any(node.operator in _ENCODING and name in node.outputs for node in workflow.nodes)
+    return is_encoded and operators <= {"JoinExternal", *_IN_PLACE, *_INTO_NEW_FRAME} - _ENCODING
 
 
 def _agreed(traced: list[TracedColumn | None]) -> TracedColumn | None:
