@@ -8,7 +8,7 @@ from migrate.sources.old_repository.workflow.categorify import Categorifier
 from migrate.sources.old_repository.workflow.graph import SavedWorkflow, WorkflowNode
 from migrate.sources.old_repository.workflow.hashing import CudfHash
 from migrate.sources.old_repository.workflow.joins import Join
-from migrate.sources.old_repository.workflow.lineage import TracedColumn
+from migrate.sources.old_repository.workflow.lineage import TracedColumn, ancestry
 from migrate.sources.old_repository.workflow.operators import OPERATORS, Use
 from migrate.sources.old_repository.workflow.program import Operand, Program
 from migrate.sources.old_repository.workflow.refusals import NotCompilableError, known_form
@@ -16,7 +16,15 @@ from migrate.sources.old_repository.workflow.saved_values import integer
 
 
 class Compiler:
-    def __init__(self, workflow: SavedWorkflow, program: Program, raw: Sequence[RawColumn], hashing: CudfHash) -> None:
+    def __init__(
+        self,
+        workflow: SavedWorkflow,
+        program: Program,
+        raw: Sequence[RawColumn],
+        hashing: CudfHash,
+        hashed: Sequence[TracedColumn],
+    ) -> None:
+        self._feeding_a_hash = set(ancestry(hashed))
         self._workflow, self._program, self._hashing = workflow, program, hashing
         self._raw = {column.name: column for column in raw}
         self._categorifier = Categorifier(workflow, program, hashing)
@@ -43,13 +51,19 @@ class Compiler:
         if operator == "Categorify":
             return self._categorifier.compile(node, column, operands)
         if operator == "JoinExternal":
-            if node not in self._joins:
-                self._joins[node] = Join(self._program, settings)
-            return self._joins[node].compile(column.name, dict(zip(column.source_names, operands, strict=True)))
+            return self._joined(node, column, operands)
         if operator in ("HashBucket", "HashedCross"):
             return self._hashed(node, column, operands)
         (source,), (operand,) = column.source_names, operands
         return OPERATORS[operator](Use(self._workflow, self._program, operator, settings, source, column.name, operand))
+
+    def _joined(self, node: WorkflowNode, column: TracedColumn, operands: list[Operand]) -> Operand:
+        if node not in self._joins:
+            self._joins[node] = Join(self._program, node.settings)
+        operand = self._joins[node].compile(column.name, dict(zip(column.source_names, operands, strict=True)))
+        if column in self._feeding_a_hash and self._joins[node].may_retype(column.name, operand):
+            raise NotCompilableError("JoinExternal's key has another type in its table, and a hash depends on the type")
+        return operand
 
     def _hashed(self, node: WorkflowNode, column: TracedColumn, operands: list[Operand]) -> Operand:
         crossed = node.operator == "HashedCross"

@@ -1,5 +1,7 @@
-"""Compiles JoinExternal, where it is a left join with a pandas table that has each key once."""
+"""Compiles JoinExternal, where it is a left join with a table that is in the pickle and has each key once."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,23 +11,23 @@ import pyarrow.compute as pc
 from migrate.sources.old_repository.standalone import step_operations as do
 from migrate.sources.old_repository.standalone.old_protocol import Array
 from migrate.sources.old_repository.standalone.step_protocol import TEXT
+from migrate.sources.old_repository.workflow import arrow_tables, pandas_tables
 from migrate.sources.old_repository.workflow.indexes import Index
-from migrate.sources.old_repository.workflow.pandas_tables import arrow_column, column_names, saved_frames
 from migrate.sources.old_repository.workflow.program import Operand, Program
 from migrate.sources.old_repository.workflow.refusals import NotCompilableError
+from migrate.sources.old_repository.workflow.saved_values import text
 
 
 class Join:
     def __init__(self, program: Program, settings: dict[str, Any]) -> None:
         if settings["how"] != "left":
             raise NotCompilableError("JoinExternal is an inner join, which drops rows")
-        self._frames = saved_frames(settings.get("_ext_cache")) or saved_frames(settings["df_ext"])
-        if not self._frames:
-            raise NotCompilableError("JoinExternal's table is a file or a cuDF table, not a pandas one")
+        names, self._column = _saved_table(settings)
         self._program, self._on, on_ext = program, _listed(settings["on"]), _listed(settings["on_ext"])
         shared_keys = {ours for ours, theirs in zip(self._on, on_ext, strict=True) if ours == theirs}
-        self._added = set(settings.get("columns_ext") or column_names(self._frames[0])) - shared_keys
-        keys = [pa.chunked_array([arrow_column(self._frames, name)]) for name in on_ext]
+        self._added = set(_listed(settings.get("columns_ext") or names)) - shared_keys
+        keys = [pa.chunked_array([self._column(name)]) for name in on_ext]
+        self._key_types = {ours: key.type for ours, key in zip(self._on, keys, strict=True)}
         self._index = Index(program, keys, np.arange(len(keys[0])), "JoinExternal's table")
         self._rows: str | None = None
 
@@ -35,7 +37,7 @@ class Join:
         if name in given:
             return given[name]
         self._rows = self._rows or self._index.find([given[key] for key in self._on])
-        column = arrow_column(self._frames, name)
+        column = self._column(name)
         if not pa.types.is_list(column.type):
             return self._take(column, self._rows, None, may_miss=True)
         # With no match, the list is empty.
@@ -44,6 +46,11 @@ class Join:
         return self._take(
             column.flatten(), self._program.add(do.list_positions, starts, counts), counts, may_miss=False
         )
+
+    def may_retype(self, name: str, operand: Operand) -> bool:
+        """cuDF brings the two sides' keys to one type, which isn't recorded."""
+        kind = self._key_types.get(name)
+        return kind is not None and operand.dtype != TEXT and kind != pa.from_numpy_dtype(np.dtype(operand.dtype))
 
     def _take(self, column: Any, rows: str, lengths: str | None, *, may_miss: bool) -> Operand:
         if pa.types.is_string(column.type):
@@ -69,5 +76,14 @@ class Join:
         return self._program.add(do.take, rows, table=self._program.store(table))
 
 
+def _saved_table(settings: dict[str, Any]) -> tuple[list[str], Callable[[str], Any]]:
+    """The names of its columns, and what reads one."""
+    if arrow_tables.is_arrow_table(cached := settings.get("_ext_cache")):
+        return arrow_tables.column_names(cached), partial(arrow_tables.arrow_column, cached)
+    if frames := pandas_tables.saved_frames(cached) or pandas_tables.saved_frames(settings["df_ext"]):
+        return pandas_tables.column_names(frames[0]), partial(pandas_tables.arrow_column, frames)
+    raise NotCompilableError("JoinExternal's table is saved only as a file's name or in cuDF's own form")
+
+
 def _listed(names: Any) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)
+    return [names] if isinstance(names, str) else list(map(text, names))

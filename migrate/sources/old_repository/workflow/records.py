@@ -64,6 +64,8 @@ class Pickle:
     root: Any
     dropped: list[PickleRecord]
     """Calls whose result isn't kept. cloudpickle gives a function its closure in one."""
+    packages: set[str]
+    """Those that unpickling would import."""
 
 
 def read_pickle(path: Path) -> Pickle:
@@ -87,7 +89,7 @@ def parse_pickle(data: bytes) -> Pickle:
             if count == MAX_OPCODES:
                 raise InputError(f"is over the limit of {MAX_OPCODES:,} instructions.")
             machine.run(opcode.name, argument)
-        return Pickle(machine.stack.pop(), machine.dropped)
+        return Pickle(machine.stack.pop(), machine.dropped, machine.packages)
     except (ValueError, LookupError, TypeError, OverflowError):
         raise InputError("is damaged or cut short.") from None
 
@@ -96,6 +98,7 @@ class _Machine:
     def __init__(self) -> None:
         self.stack: list[Any] = []
         self.dropped: list[PickleRecord] = []
+        self.packages: set[str] = set()
         self._outer: list[list[Any]] = []
         self._memo: dict[int, Any] = {}
         self._nested: dict[int, tuple[int, tuple[Any, ...]]] = {}
@@ -142,9 +145,9 @@ class _Machine:
                 pairs = zip(map(self._key, added[::2]), added[1::2], strict=True)
                 dict.update(top.entries if isinstance(top, PickleRecord) else top, pairs)
             case "GLOBAL":
-                self.stack.append(Name(argument.replace(" ", ".")))
+                self._name(argument.replace(" ", "."))
             case "STACK_GLOBAL":
-                self.stack.append(Name(".".join(self._take(2))[:1000]))
+                self._name(".".join(self._take(2))[:1000])
             case "REDUCE" | "NEWOBJ" | "NEWOBJ_EX":
                 maker, args, *_ = self._take(3 if opcode == "NEWOBJ_EX" else 2)
                 if not isinstance(args, tuple):
@@ -160,6 +163,10 @@ class _Machine:
                 self.dropped += [each for each in popped if isinstance(each, PickleRecord)]
             case _:
                 raise InputError(f"has the instruction {opcode}, which NVTabular doesn't write.")
+
+    def _name(self, path: str) -> None:
+        self.packages.add(path.partition(".")[0])
+        self.stack.append(Name(path))
 
     def _take(self, count: int) -> list[Any]:
         return [self.stack.pop() for _ in range(count)][::-1]

@@ -91,7 +91,7 @@ def _settings(
     hashing = training_hash(workflow, hashed, workflow_hash) if hashed else CudfHash(None)
     raw = request_columns(workflow, config, [each.name for each in ancestry(columns) if each.node is None])
     program = Program(version)
-    operands, reasons = _compile(Compiler(workflow, program, raw, hashing), columns)
+    operands, reasons = _compile(Compiler(workflow, program, raw, hashing, hashed), columns)
     if reasons and hashed:
         raise NotServableError(
             f"Its workflow can't be compiled: {reasons}. NVTabular can't serve it either, since on a CPU it would hash "
@@ -154,8 +154,11 @@ def _fallback_settings(workflow: SavedWorkflow, config: ModelConfig, needed: lis
     python = release_of(workflow.versions.get("python")) if has_bytecode else None
     numbering = {reserves_ids(node) for node in workflow.nodes if node.operator == "Categorify"}
     description = f"NVTabular {workflow.versions.get('nvtabular', '')}".strip()
+    description += " on Python {}.{}".format(*python) if python else ""
+    if workflow.pickle.packages & {"cudf", "dask_cudf", "cupy"}:
+        description += " (with cuDF and a GPU, since workflow.pkl holds their objects)"
     needs = {
-        "description": description + (" on Python {}.{}".format(*python) if python else ""),
+        "description": description,
         "python": "{}.{}".format(*python) if python else None,
         "reserved_ids": numbering.pop() if numbering else None,
     }

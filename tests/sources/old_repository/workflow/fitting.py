@@ -19,6 +19,7 @@ import dask
 import numpy as np
 import nvtabular as nvt
 import pandas as pd
+import pyarrow as pa
 from nvtabular import ops
 
 RELEASE = tuple(map(int, nvt.__version__.split(".")[:2]))
@@ -227,6 +228,40 @@ def join_of_a_file_of_integers():
     chosen = {"columns_ext": ["C2", "shelf", "stock"], "drop_duplicates_ext": True}
     joined = ["C2"] >> ops.JoinExternal(nvt.Dataset("table.parquet", cpu=True), on=["C2"], **chosen)
     return (joined["shelf", "C2"] >> ops.Categorify()) + (joined["stock"] >> ops.FillMedian() >> ops.NormalizeMinMax())
+
+
+def join_with_an_arrow_cache(key_type):
+    """On a GPU, the operator caches its table as Arrow's, and that is all of it that can be read without cuDF."""
+    table = pa.table(
+        {
+            "C2": pa.array([9, 5, 4, 3, 2, 1], key_type),
+            "topics": [["z"], ["a"], ["bé", "a"], [], ["c"], ["a", "c"]],
+            "kind": ["z", "é", None, "b", "b", "c"],
+            "year": pa.array([0, 1999, None, 2001, 5, 7], "float32"),
+        }
+    )
+    table.to_pandas().to_parquet("table.parquet")
+    operator = ops.JoinExternal(nvt.Dataset("table.parquet", cpu=True), on=["C2"])
+    operator._ext_cache = pa.concat_tables([table.slice(1, 2), table.slice(3)])
+    return ["C2"] >> operator
+
+
+@recipe(["C2", "topics", "kind"], ["year"], since=(0, 7))
+def join_as_on_a_gpu():
+    joined = join_with_an_arrow_cache("int64")
+    return (joined["C2", "topics", "kind"] >> ops.Categorify()) + (joined["year"] >> ops.FillMissing(-1))
+
+
+@recipe(["C2"], since=(0, 7), result="refused", says="another type in its table")
+def cudf_hash_of_a_joined_key():
+    return join_with_an_arrow_cache("int32")["C2"] >> ops.HashBucket(5)
+
+
+@recipe(
+    ["C2"], ["I1"], since=(0, 7), result="compiled" if RELEASE >= (23, 8) else "refused", says="trained on raw values"
+)
+def raw_branch_then_cats():
+    return (["C2", "I1"] >> ops.FillMissing()) + (["C2"] >> ops.Categorify())
 
 
 @recipe(["C1", "C2"], ["I1", "I3"], since=(1, 3))
