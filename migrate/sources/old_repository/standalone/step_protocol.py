@@ -128,6 +128,8 @@ class ReplyWriter:
         """A reply for each request. The columns hold the requests' samples, one request after another."""
         slots = [Values(self._ids(n, cats[n].flat) + self._offsets[n], cats[n].lengths) for n in self._order]
         keys, counts = _by_sample(slots, sum(samples), np.int64)
+        if (wrong := keys.astype(self._key_dtype) != keys).any():
+            raise RequestError(f"The key {keys[wrong][0]} doesn't fit CATCOLUMN's type, {self._key_dtype}.")
         dense, widths = _by_sample(conts, sum(samples), np.float32)
         if (wrong := widths.sum(axis=1) != self._dense_width).any():
             raise RequestError(

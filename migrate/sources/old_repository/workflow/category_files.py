@@ -44,7 +44,7 @@ def read_categories(path: Path, names: Sequence[str]) -> Categories:
                 labels.append(_labels(file, rows))
             rows += len(labels[-1])
         table = pa.concat_tables(tables)
-        return Categories([table[name] for name in names], np.concatenate(labels))
+        return Categories([table[name] for name in names], labels[0] if len(labels) == 1 else np.concatenate(labels))
 
 
 def written_by_pandas(path: Path) -> bool:

@@ -67,7 +67,7 @@ class Index:
     def _write(self, column: Any, ids: Array) -> _Level:
         column = _nan_as_null(column)
         missing = np.asarray(pc.is_null(column))
-        values, own = column.drop_null(), ids[~missing].astype(np.int32 if ids.max(initial=0) < 2**31 else np.int64)
+        values, own = column.drop_null(), ids.astype(np.int32 if ids.max(initial=0) < 2**31 else np.int64)[~missing]
         parts = self._parts(values, own) if len(values) else []
         constants: dict[str, Any] = {"keys": [], "ids": [], "null": int(ids[missing][0]) if missing.any() else UNSEEN}
         repeated = missing.sum() > 1
@@ -83,10 +83,10 @@ class Index:
 
     def _parts(self, values: Any, ids: Array) -> list[tuple[Array, Array]]:
         kind = values.type
-        if pa.types.is_floating(kind) or kind == pa.uint64():
+        if pa.types.is_floating(kind) or pa.types.is_integer(kind):
             return [(np.asarray(values), ids)]
-        if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
-            return [(np.asarray(values).astype(np.int64, copy=False), ids)]
+        if pa.types.is_boolean(kind):
+            return [(np.asarray(values).astype(np.int64), ids)]
         if kind not in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()):
             raise NotCompilableError(f"{self._what} has keys of the type {kind}")
         by_width: dict[int, list[tuple[Array, Array]]] = {}

@@ -6,6 +6,7 @@ import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -201,6 +202,35 @@ def test_a_fault_that_shows_only_in_the_shared_pass_fails_one_request(tmp_path):
     assert "doesn't fit int32" in str(replies[3])
     for row in 0, 1, 2, 4:
         assert_same_reply(replies[row], workflow.reply(slice(row, row + 1)))
+
+
+def test_a_key_that_would_wrap_around_fails_its_request(tmp_path):
+    workflow = fitted("strings_and_large_ids", tmp_path)
+    config, consumer = workflow.exported(tmp_path, key_type="UINT32")
+    write_step(tmp_path / "step/1", workflow.folder / "workflow", config, replace(consumer, slot_sizes=(2**32, 9, 9)))
+    with pytest.raises(RequestError, match="doesn't fit CATCOLUMN's type, uint32"):
+        CompiledStep(tmp_path / "step/1").transform(workflow.request())
+
+
+@pytest.mark.parametrize("dtype", ["int32", "uint32"])
+def test_a_vocabulary_of_narrow_integers_stays_narrow_and_matches_exactly(tmp_path, dtype):
+    """A GPU saves integers in their own type, with a real null."""
+    workflow = fitted("strings_and_large_ids", tmp_path)
+    values = pa.table({"user": pa.array([None, 7, 2**31 - 1, 0], dtype)})
+    pq.write_table(values, workflow.folder / "workflow/categories/unique.user.parquet")
+    step = compiled(workflow, tmp_path)
+    sent = np.array([[7], [2**31 - 1], [0], [7 + 2**32], [7 - 2**32], [2**32]])
+    keys = step.transform(workflow.request(slice(6)) | {"user": sent})["CATCOLUMN"].reshape(6, 3)
+    assert (keys[:, 2] - 20).tolist() == [1, 2, 3, 0, 0, 0]
+    assert dtype in [keys.dtype.name for each in step.instructions for keys in each["with"].get("keys", ())]
+
+
+def test_a_fallback_whose_pickle_holds_objects_of_cudf_is_said_to_need_it(tmp_path):
+    workflow = fitted("feature_lambda", tmp_path)
+    assert not has(workflow.write_step(tmp_path / "before").notes, "cuDF")
+    path = workflow.folder / "workflow/workflow.pkl"
+    path.write_bytes(path.read_bytes()[:-1] + b"ccudf.core.dtypes\nListDtype\n0.")
+    assert has(workflow.write_step(tmp_path / "after").notes, "is not compiled", "with cuDF and a GPU")
 
 
 def test_triton_batches_ragged_lists_and_fails_a_request_alone(old, new, tmp_path):
