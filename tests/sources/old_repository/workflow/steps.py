@@ -4,7 +4,7 @@ import json
 import shutil
 import tarfile
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
@@ -71,6 +71,11 @@ class Fitted:
         return old
 
     @property
+    def interface(self):
+        """All that `exported` depends on."""
+        return repr([self.case["types"], self.case["cats"], self.case["conts"], self._dense_width])
+
+    @property
     def slot_sizes(self):
         return [SLOT_SIZE] * len(self.case["cats"])
 
@@ -128,17 +133,21 @@ def _network(slots, dense_width):
     )
 
 
-def recipes_in(archive):
+@cache
+def _files(archive):
     with tarfile.open(archive) as packed:
-        return [name for name in packed.getnames() if "/" not in name]
+        return {member.name: packed.extractfile(member).read() for member in packed if member.isfile()}
+
+
+def recipes_in(archive):
+    return sorted({name.partition("/")[0] for name in _files(archive)})
 
 
 def unpack(archive, recipe, folder):
-    with tarfile.open(archive) as packed:
-        for member in packed:
-            if member.isfile() and member.name.startswith(f"{recipe}/"):
-                (folder / member.name).parent.mkdir(parents=True, exist_ok=True)
-                (folder / member.name).write_bytes(packed.extractfile(member).read())
+    for name, content in _files(archive).items():
+        if name.startswith(f"{recipe}/"):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(content)
     return Fitted(folder / recipe)
 
 

@@ -1,9 +1,9 @@
 """The pickle reader runs nothing, keeps to its limits, and fails only with InputError."""
 
 import pickle
-import shutil
 import sys
 from pathlib import Path
+from random import Random
 
 import pytest
 from hypothesis import given, settings
@@ -106,23 +106,21 @@ def test_size_is_limited(monkeypatch, limit):
         parse_pickle(pickle.dumps(list(range(100))))
 
 
-@pytest.mark.parametrize("recipe", ["buckets_and_names", "join_of_lists_on_two_keys", "cudf_categorify"])
+@pytest.mark.parametrize(
+    "recipe", ["buckets_and_names", "join_of_lists_on_two_keys", "join_as_on_a_gpu", "cudf_categorify"]
+)
 def test_a_damaged_workflow_gives_a_step_or_a_problem(tmp_path, recipe):
     workflow = fitted(recipe, tmp_path)
     config, consumer = workflow.exported(tmp_path)
     saved = workflow.folder / "workflow"
     whole = (saved / "workflow.pkl").read_bytes()
 
-    @SEEDED
-    @given(st.randoms(use_true_random=True))
-    def check(random):
+    random = Random(recipe)
+    for _ in range(100):
         data = bytearray(whole)
         data[random.randrange(len(data))] = random.choice([random.randrange(256), *b"N]})\x88\x00"])
         (saved / "workflow.pkl").write_bytes(data)
-        shutil.rmtree(tmp_path / "step", ignore_errors=True)
-        written = write_step(tmp_path / "step/1", saved, config, consumer, "cudf")
+        written = write_step(workflow.folder, saved, config, consumer, "cudf")
         assert bool(written.problems) == (written.kind == "refused")
         if written.kind == "compiled":
-            assert CompiledStep(tmp_path / "step/1").inputs
-
-    check()
+            assert CompiledStep(workflow.folder).inputs
