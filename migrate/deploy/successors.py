@@ -9,8 +9,6 @@ from migrate.repository.followers import adapter_folder
 from migrate.repository.staging import check_output
 from migrate.repository.versions import Version, versions_of
 from migrate.sources.base import Source, SourceModel
-from migrate.sources.foreign_options import check_for_hugectr
-from migrate.sources.hugectr.source_model import HugeCtrModel
 from migrate.sources.kinds import load_successor
 from migrate.sources.old_repository.exports import Retraining, read_retraining
 from migrate.sources.old_repository.next_step import add_step
@@ -34,9 +32,8 @@ class Successor:
         last = served if served.manifest.workflow else versions_of(served.repository, served.name)[-1]
         sizes, hashing = make_options(slot_sizes=slot_sizes).slot_sizes, step_options(workflow_hash, None).workflow_hash
         if adapter_folder(served) and not files.is_onnx:
-            check_for_hugectr(files)
             new = read_retraining(served, last, files, sizes)
-            return cls(served, HugeCtrModel(new.checkpoint, new.options), new.notes, new, hashing)
+            return cls(served, new.model, new.notes, new, hashing)
         if hashing or sizes not in (None, last.manifest.options.slot_sizes):
             raise InputError(
                 f"--slot-sizes and --workflow-hash change only with a workflow, and {served.name} has none. "

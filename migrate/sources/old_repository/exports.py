@@ -10,9 +10,11 @@ from migrate.options import Options, make_options
 from migrate.repository.followers import changed_workflow_files
 from migrate.repository.history import unfinished_update
 from migrate.repository.versions import DIRECT_SUFFIX, Version
-from migrate.sources.base import Source
+from migrate.sources.base import Source, SourceModel
+from migrate.sources.foreign_options import check_for_hugectr
 from migrate.sources.hugectr.checkpoint import Checkpoint
 from migrate.sources.hugectr.preflight import check_slot_sizes
+from migrate.sources.hugectr.source_model import HugeCtrModel
 from migrate.sources.hugectr.successor import load_successor, successor_options
 from migrate.sources.old_repository.contents import OldModel, OldRepository, find_old_repository, read_old_model
 from migrate.sources.old_repository.ensembles import steps_feeding, steps_of
@@ -46,9 +48,14 @@ class Retraining:
     sizes_were_given: bool
     notes: list[str]
 
+    @property
+    def model(self) -> SourceModel:
+        return HugeCtrModel(self.checkpoint, self.options)
+
 
 def read_retraining(served: Version, last: Version, files: Source, slot_sizes: tuple[int, ...] | None) -> Retraining:
     """`last` is the version whose options it repeats."""
+    check_for_hugectr(files)
     notes, own_steps = list[str](), steps_of(served)
     with os_errors_as(InputError, "read the source"):
         source, exported = _read_source(served, files, notes)
