@@ -1,4 +1,4 @@
-"""Where a version's rows are kept. Nothing else asks whether they are copied, referenced or in Redis."""
+"""Where a version's rows are kept. Nothing else opens, checks, pushes or removes them by where they are."""
 
 import os
 from collections.abc import Iterator
