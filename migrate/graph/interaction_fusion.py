@@ -17,7 +17,7 @@ class _MismatchError(Exception):
 
 def with_fused_interactions(model: onnx.ModelProto) -> onnx.ModelProto:
     """It is `model` itself if that has none."""
-    if not (calls := list(_Matcher(model.graph).interactions())):
+    if not (calls := list(_InteractionMatcher(model.graph).interactions())):
         return model
     net = Edit(result := copy_of(model), "interactions")
     for call in calls:
@@ -27,7 +27,7 @@ def with_fused_interactions(model: onnx.ModelProto) -> onnx.ModelProto:
     return result
 
 
-class _Matcher:
+class _InteractionMatcher:
     def __init__(self, graph: onnx.GraphProto) -> None:
         self._made_by, self._stored = producers(graph), initializers(graph)
 
