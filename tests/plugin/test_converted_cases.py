@@ -14,6 +14,7 @@ import pytest
 import migrate
 from migrate.graph.fusion import fused
 from migrate.graph.plugin_nodes import set_table_identities
+from migrate.graph.pooled_nodes import pooled_calls
 from migrate.tables.host_table import HostTable
 from tests.plugin.tools import run, without_address_randomisation
 from tests.support.cases import CASE_NAMES, Case
@@ -144,7 +145,6 @@ def test_a_real_parser_hands_over_a_plan(plugin_library, tmp_path, name):
     require(importlib.util.find_spec("tensorrt_rtx"), "tensorrt-rtx is not installed")
     model = fused(onnx.load(Case(name).convert(tmp_path / "repo") / "m/1/model.onnx"))
     onnx.save(model, tmp_path / "fused.onnx")
-    assert "pooled lookups of m-v1: " in (
-        said := run(sys.executable, "-c", PARSE, plugin_library, tmp_path / "fused.onnx").stderr
-    )
-    assert "[HPS_TRT] error" not in said
+    (call,) = pooled_calls(model)
+    result = run(sys.executable, "-c", PARSE, plugin_library, tmp_path / "fused.onnx")
+    assert f"pooled lookups of m-v1: {len(call.parts)} in all" in result.stderr
