@@ -15,7 +15,7 @@ from tests.support import graphs
 from tests.support.cases import assert_same
 from tests.support.checkpoints import write_checkpoint
 from tests.support.converting import answers, convert, requests
-from tests.support.killing import Killer
+from tests.support.killing import after_each_kill
 from tests.support.triton import serving
 
 
@@ -69,12 +69,9 @@ def test_a_version_that_triton_cannot_load_leaves_the_old_one_serving(checkpoint
     assert migrate.verify(repo).version == 1
 
 
-def test_a_restart_after_a_kill_just_before_the_switch_serves_the_old_version(checkpoint, retrained, repo):
-    convert(checkpoint, repo, backend="cpu")
-    with Killer() as killer:
-        step = 0
-        while not (repo / "m/2").exists():
-            assert killer.killed_at(step := step + 1, "update", repo, retrained)
+def test_a_restart_after_a_kill_just_before_the_switch_serves_the_old_version(checkpoint, retrained, tmp_path):
+    convert(checkpoint, repo := tmp_path / "killed/repo", backend="cpu")
+    assert any((repo / "m/2").exists() for _ in after_each_kill(repo.parent, "update", repo, retrained))
     with serving(repo) as server:
         assert server.served_versions == {"m": 1}
         assert_same(ask(server.grpc_url), answers(checkpoint, requests()))

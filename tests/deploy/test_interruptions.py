@@ -15,7 +15,7 @@ from migrate.repository.versions import open_version
 from migrate.triton.config import read_config
 from tests.sources.old_repository.old import add_old_model
 from tests.support.ensembles import CLICKS, DAY, convert_day_1
-from tests.support.killing import Killer
+from tests.support.killing import Killer, after_each_kill
 
 
 def signs(repo):
@@ -23,8 +23,11 @@ def signs(repo):
     return {rule.id for rule in history.rules for _ in rule.check(case)}
 
 
-def killed_copies(original, words, since=""):
-    """One for each step after that which makes the path `since`. None among the words stands for the repository."""
+def killed_copies(original, words, since):
+    """One for each step after that which makes the path `since`. None among the words stands for the repository.
+
+    These are real kills, since the next command knows a published model by its inode.
+    """
     repo = original.with_name("killed") / "repo"
 
     def was_killed(step):
@@ -33,16 +36,16 @@ def killed_copies(original, words, since=""):
         return killer.killed_at(step, *(repo if word is None else word for word in words))
 
     with Killer() as killer:
-        first = since and bisect_left(range(128), True, 1, key=lambda n: not was_killed(n) or (repo / since).exists())
-        for _ in itertools.takewhile(was_killed, itertools.count(first or 1)):
+        first = bisect_left(range(128), True, 1, key=lambda n: not was_killed(n) or (repo / since).exists())
+        for _ in itertools.takewhile(was_killed, itertools.count(first)):
             yield repo
 
 
 @pytest.fixture
 def migrated(tmp_path):
     old = add_old_model(tmp_path / "deployment/old", "m", versions=(1, 2, 3))
-    migrate.convert(old, tmp_path / "original", backend="cpu")
-    return tmp_path / "original"
+    migrate.convert(old, repo := tmp_path / "killed/repo", backend="cpu")
+    return repo
 
 
 def test_a_conversion_into_a_repository_that_exists(checkpoint, tmp_path):
@@ -63,9 +66,11 @@ def test_a_conversion_into_a_repository_that_exists(checkpoint, tmp_path):
 
 
 def test_an_update_with_a_new_workflow(tmp_path):
-    convert_day_1(tmp_path / "original", slot_sizes=None)
+    convert_day_1(repo := tmp_path / "killed/repo", slot_sizes=None)
     seen, days = set(), []
-    for repo in killed_copies(tmp_path / "original", ["update", None, DAY[2], "--keep", 1], "clicks_direct/2"):
+    for _ in after_each_kill(repo.parent, "update", repo, DAY[2], "--keep", 1):
+        if not (repo / "clicks_direct/2").exists():
+            continue  # Until then it is like any update, which test_versions.py kills.
         days.append(CLICKS.predicted(repo))
         seen |= signs(repo)
         assert signs(repo) or list(repo.parent.iterdir()) == [repo]
@@ -81,8 +86,8 @@ def test_an_update_with_a_new_workflow(tmp_path):
 
 
 def test_a_rollback_goes_back_one_version_only(migrated):
-    finished = 0
-    for repo in killed_copies(migrated, ["rollback", None]):
+    finished, repo = 0, migrated
+    for _ in after_each_kill(repo.parent, "rollback", repo):
         if open_version(repo).number == 2 and not list(repo.parent.glob(".*/intent")):
             continue  # It had ended.
         finished += open_version(repo).number == 2

@@ -1,6 +1,5 @@
 """update and rollback, on disk."""
 
-import itertools
 import json
 import shutil
 from pathlib import Path
@@ -18,7 +17,7 @@ from tests.support import graphs
 from tests.support.cases import Case, assert_same
 from tests.support.checkpoints import snapshot, writable_copy, write_checkpoint, write_table
 from tests.support.converting import DENSE, SAMPLE, SAMPLE_SLOT_SIZES, TABLE, answers, convert, refusal, requests
-from tests.support.killing import Killer
+from tests.support.killing import after_each_kill
 
 
 @pytest.fixture
@@ -216,26 +215,22 @@ def test_one_change_at_a_time(checkpoint, retrained, repo):
 
 @pytest.mark.parametrize("plugin", ["bundled", "merlin"])
 def test_an_update_killed_at_any_step_leaves_a_whole_version_served(plugin, checkpoint, retrained, tmp_path):
-    convert(checkpoint, tmp_path / "original", backend="cpu", plugin=plugin)
+    convert(checkpoint, repo := tmp_path / "killed/repo", backend="cpu", plugin=plugin)
     expected = {1: answers(checkpoint, requests()), 2: answers(retrained, requests())}
     served = []
-    with Killer() as killer:
-        for step in itertools.count(1):
-            repo = shutil.copytree(tmp_path / "original", tmp_path / str(step) / "repo")
-            if not killer.killed_at(step, "update", repo, retrained, "--keep", 1):
-                break
-            prediction = migrate.predict(repo, requests())
-            served.append(prediction.version)
-            assert_same(prediction.outputs, expected[prediction.version], 0)
-            assert [path.name for path in repo.iterdir() if path.is_dir()] == ["m"]
-            assert all((path / "model.py").is_file() for path in (repo / "m").iterdir() if path.is_dir())
-            if plugin == "merlin":  # It loads every entry.
-                for entry in json.loads((repo / "ps.json").read_text())["models"]:
-                    assert (repo / entry["model"].replace("-v", "/") / "tables/0/key").is_file()
+    for _ in after_each_kill(repo.parent, "update", repo, retrained, "--keep", 1):
+        prediction = migrate.predict(repo, requests())
+        served.append(prediction.version)
+        assert_same(prediction.outputs, expected[prediction.version], 0)
+        assert [path.name for path in repo.iterdir() if path.is_dir()] == ["m"]
+        assert all((path / "model.py").is_file() for path in (repo / "m").iterdir() if path.is_dir())
+        if plugin == "merlin":  # It loads every entry.
+            for entry in json.loads((repo / "ps.json").read_text())["models"]:
+                assert (repo / entry["model"].replace("-v", "/") / "tables/0/key").is_file()
 
-            number = migrate.update(repo, retrained, keep=1).served_version
-            assert state(repo) == (number, [number])
-            assert list(repo.parent.iterdir()) == [repo]
+        number = migrate.update(repo, retrained, keep=1).served_version
+        assert state(repo) == (number, [number])
+        assert list(repo.parent.iterdir()) == [repo]
     assert served == sorted(served)
     assert served.count(1) > 15
     assert served.count(2) > 3
