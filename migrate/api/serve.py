@@ -11,7 +11,7 @@ from migrate.common.files import StrPath, absolute
 from migrate.common.paths import check_utf8
 from migrate.common.progress import progress
 from migrate.common.reports import Block, Grid, Report, noted
-from migrate.deploy.changeover import check_answers, check_ensembles
+from migrate.deploy.changeover import check_answers, check_ensembles, untried_notes
 from migrate.deploy.launch import check_loadable, launcher_for, load_seconds
 from migrate.errors import MachineError, os_errors_as
 from migrate.repository.history import settle_if_possible
@@ -101,7 +101,7 @@ def serve(
             metrics_url=f"http://{ports.client_host}:{ports.metrics}/metrics",
             log=process.log,
             ensembles=tuple(ensembles),
-            notes=tuple(numpy_notes(versions)),
+            notes=(*untried_notes(root, ensembles), *numpy_notes(versions)),
         )
         server._process, server._resources = process, resources.pop_all()
     return server

@@ -1,8 +1,9 @@
 """Asks a running Triton to take up a change of version."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import closing, suppress
+from pathlib import Path
 
 from migrate.common.text import listing
 from migrate.errors import CheckError, MachineError, MigrateError
@@ -62,6 +63,13 @@ def check_ensembles(version: Version, connection: Connection) -> list[str]:
             raise CheckError(f"Triton loaded {ensemble.name}, but it answers wrongly.\n{comparison}")
         answered += [ensemble.name] if comparison else []
     return answered
+
+
+def untried_notes(repository: Path, answered: Collection[str]) -> list[str]:
+    """For the ensembles that `check_ensembles` could send nothing to."""
+    untried = [name for name, model in read_folders(repository).items() if model.steps and name not in answered]
+    cause = "It is more than a workflow and a converted model, or no made-up request suits its workflow"
+    return [f"The ensemble {name} is loaded, but no answer of it was checked. {cause}." for name in untried]
 
 
 def offer_workflow(connection: Connection | None, old: Version, new: Version) -> None:

@@ -23,7 +23,7 @@ from migrate.sources.old_repository.databases import Databases, carried_database
 from migrate.sources.old_repository.ensembles import steps_feeding
 from migrate.sources.old_repository.migrated_model import MigratedModel, load_model
 from migrate.sources.old_repository.other_models import others_to_copy, write_others
-from migrate.sources.old_repository.pairing import obstacle, pair, step_settings, step_version_for
+from migrate.sources.old_repository.pairing import UNPAIRABLE_SETTINGS, obstacle, pair, step_settings, step_version_for
 from migrate.sources.old_repository.raw_request import Workflow
 from migrate.sources.old_repository.workflow.step_config import StepOptions
 from migrate.triton.config import serve_versions
@@ -76,6 +76,11 @@ class Migration:
             step = self.found.others[steps[0]]
             numbers = {n: step_version_for(step, n, is_current=n == served.number) for n in model.checkpoints}
             pair(served, step.name, {number: own for number, own in numbers.items() if own is not None})
+            self.notes += [
+                f"{step.name}: Dropped {field.name}, since {UNPAIRABLE_SETTINGS[field.name]}."
+                for field, _ in step.config.ListFields()
+                if field.name in UNPAIRABLE_SETTINGS
+            ]
         for version in versions_of(stage, name):
             workflows = list(filter(None, (Workflow.of(version, step) for step in steps)))
             problems = [problem for each in workflows for problem in step_settings(each.folder).get("problems", ())]

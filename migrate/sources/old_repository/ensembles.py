@@ -46,6 +46,13 @@ def steps_of(version: Version, repository: Path | None = None) -> list[str]:
     return sorted({*found, *([record.step] if record and record.step in models else ())})
 
 
+def other_members(version: Version) -> list[str]:
+    """The models that share an ensemble with its workflow step, such as those that prepare columns or adjust scores."""
+    steps, models = set(steps_of(version)), read_folders(version.repository).values()
+    members = {name for model in models if steps.intersection(model.steps) for name in model.steps}
+    return sorted(members - steps - {version.name, version.name.removesuffix(DIRECT_SUFFIX)})
+
+
 def ensembles_of(version: Version) -> list[Ensemble]:
     adapter, steps = adapter_folder(version), steps_of(version)
     if adapter is None or not steps:

@@ -17,7 +17,7 @@ from migrate.sources.hugectr.preflight import check_slot_sizes
 from migrate.sources.hugectr.source_model import HugeCtrModel
 from migrate.sources.hugectr.successor import load_successor, successor_options
 from migrate.sources.old_repository.contents import OldModel, OldRepository, find_old_repository, read_old_model
-from migrate.sources.old_repository.ensembles import steps_feeding, steps_of
+from migrate.sources.old_repository.ensembles import other_members, steps_feeding, steps_of
 from migrate.sources.old_repository.migrated_model import with_graph_expected
 from migrate.sources.old_repository.pairing import fingerprint_in, obstacle, step_version_for
 from migrate.sources.old_repository.paths import source_of
@@ -73,6 +73,8 @@ def read_retraining(served: Version, last: Version, files: Source, slot_sizes: t
         )
     if own_steps and step is None:
         notes.append(_workflow_stays(served, Workflow.of(served) or listing(own_steps), is_same=bool(exported)))
+    if exported and (others := other_members(served)):
+        notes.append(f"update takes only the workflow and the weights. These stay as they are: {listing(others)}.")
 
     options, sizes = successor_options(last, files), slot_sizes or before
     if sizes_are_new and options.slot_sizes:
@@ -83,7 +85,8 @@ def read_retraining(served: Version, last: Version, files: Source, slot_sizes: t
     except InputError as error:
         if step and sizes and not slot_sizes and re.search("slot.(size|offset)", str(error)):
             raise InputError(
-                f"{error}\nIf the export has other sizes than {commas(sizes)}, give update --slot-sizes."
+                f"{error}\nAn export needs no other name, though: if its sizes aren't {commas(sizes)}, "
+                "give update --slot-sizes."
             ) from None
         raise
     if source != files:

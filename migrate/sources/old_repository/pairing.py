@@ -32,6 +32,12 @@ from migrate.triton.config import CONFIG_FILE, read_config, serve_versions, writ
 from migrate.triton.ensembles import CHECKS
 from migrate.triton.models import TritonModel, read_folders, version_folders
 
+UNPAIRABLE_SETTINGS = {
+    "response_cache": "it would give the day before's ids after an update",
+    "model_warmup": "it would fail whenever Triton loads the step before the weights",
+}
+"""What a step's config can't keep once the step follows a model, and why."""
+
 
 def step_settings(folder: Path) -> dict[str, Any]:
     """Of one version of a step. Empty where it has none."""
@@ -143,6 +149,8 @@ def _add_follower(step: Path, adapter: Path, number: int) -> None:
     _copy_file(adapter / ADAPTER_FILE, step / ADAPTER_FILE)
     config = read_config(step / CONFIG_FILE)
     config.output.add(name=SCORES, data_type=pb.TYPE_FP32, dims=read_config(adapter / CONFIG_FILE).output[0].dims)
+    for setting in UNPAIRABLE_SETTINGS:
+        config.ClearField(setting)
     if number not in config.version_policy.specific.versions:
         config.version_policy.specific.versions.append(number)
     write_config(step / CONFIG_FILE, config)

@@ -51,6 +51,7 @@ class DirectModel:
             listed = json.loads(self._pairs_file.read_text(encoding="utf-8"))
             self._pairs.update({int(number): pair for number, pair in listed.items()})
             self._pairs_stamp = status.st_ino, status.st_mtime_ns
+            self._translators.clear()  # A version that was deleted by hand may have given its number to another.
         return self._pairs
 
     def serve(self, requests: list[Any], respond: Callable[[list[Any], int], list[Any]]) -> list[Any]:

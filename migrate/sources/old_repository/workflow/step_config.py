@@ -9,6 +9,7 @@ from migrate.common.files import StrPath, absolute
 from migrate.common.paths import check_utf8
 from migrate.common.schema import Schema, parse
 from migrate.options import WorkflowHash
+from migrate.repository.followers import ADAPTER_FILE
 from migrate.sources.old_repository.standalone.nvtabular_step import WORKFLOW_FOLDER
 from migrate.sources.old_repository.standalone.old_protocol import INPUTS
 from migrate.sources.old_repository.workflow.columns import LENGTHS_SUFFIX
@@ -49,13 +50,22 @@ def is_workflow_step(model: TritonModel) -> bool:
 
 
 def fed_models(step: str, others: Mapping[str, TritonModel]) -> set[str]:
-    """Those that take its CATCOLUMN, in any ensemble."""
+    """Those that take its CATCOLUMN in any ensemble, as it is or from a member that passes it on."""
     fed = set()
     for ensemble in others.values():
         steps = ensemble.config.ensemble_scheduling.step
         made = {each.output_map.get("CATCOLUMN") for each in steps if each.model_name == step} - {None}
+        between = [each for each in steps if _may_pass_keys_on(others.get(each.model_name))]
+        for _ in between:
+            takers = [each for each in between if made.intersection(each.input_map.values())]
+            made.update(tensor for each in takers for tensor in each.output_map.values())
         fed |= {each.model_name for each in steps if each.input_map.get("CATCOLUMN") in made}
     return fed
+
+
+def _may_pass_keys_on(model: TritonModel | None) -> bool:
+    """A HugeCTR model doesn't, and is either not among the others or an adapter. Another step makes its own."""
+    return bool(model and model.folder and not (model.folder / ADAPTER_FILE).is_file() and not is_workflow_step(model))
 
 
 def adapt_config(config: ModelConfig, *, needs_nvtabular: bool, environment: str | None = None) -> None:
