@@ -18,6 +18,7 @@ from migrate.options import with_gpu_memory
 from migrate.repository.followers import check_workflow_files, forget_removed
 from migrate.repository.history import (
     changing,
+    in_use,
     next_number,
     pin_served_versions,
     predecessor,
@@ -35,7 +36,10 @@ from migrate.tables.redis.push import PushedTable
 from migrate.tables.store import file_store, open_store
 from migrate.triton.client import Connection
 from migrate.verification.data_score import DataScore, DataSet, score
+from migrate.verification.ensemble_check import problems_of
 from migrate.verification.traffic import Traffic
+
+_IN_USE = "A running server still reads its tables, or may be loading it. With --url, update waits for the changeover."
 
 
 @dataclass
@@ -119,7 +123,7 @@ class Rollout:
             check_workflow_files(new)
             offer_workflow(self.connection, self.old, new)
             promote(new)
-            self.loaded = change_over(self.connection, self.old, new, self.notes)
+            self._change_over(new)
         elif not new.target.can_reload:
             self.notes.append(RESTART_NOTE)
 
@@ -135,7 +139,7 @@ class Rollout:
         check_workflow_files(earlier)
         offer_workflow(self.connection, self.old, earlier)
         put_in_service(earlier)
-        self.loaded = change_over(self.connection, self.old, earlier, self.notes)
+        self._change_over(earlier)
         return earlier
 
     def push(self, only: Version | None) -> Version:
@@ -155,14 +159,11 @@ class Rollout:
         if not self.changed:
             return
         root, name = self.old.repository, self.old.name
+        used = [] if self.loaded else in_use(self.old)
         for version in surplus_versions(root, name, keep):
             if version == self.old and self.connection and not self.loaded:
                 continue  # A Triton that couldn't be told still serves it.
-            try:
-                reason = open_store(version).remove(was_served=version == self.old, loaded=self.loaded)
-            except MigrateError as error:
-                reason = f"Its tables could not be removed from Redis. {error}"
-            if reason:
+            if reason := _IN_USE if version in used else self._remove_tables(version):
                 self.notes.append(f"Version {version.number} stays until a later --keep. {reason}")
             else:
                 remove_version(version)
@@ -171,6 +172,17 @@ class Rollout:
 
     def overlap_bytes(self, new: Version) -> int:
         return file_store(self.old).bytes + file_store(new).bytes
+
+    def _change_over(self, new: Version) -> None:
+        self.loaded = change_over(self.connection, self.old, new, self.notes)
+        self.notes += [f"{problem} Triton won't start until that is mended." for problem in problems_of(new)]
+
+    def _remove_tables(self, version: Version) -> str | None:
+        """Or say why they must stay."""
+        try:
+            return open_store(version).remove(was_served=version == self.old, loaded=self.loaded)
+        except MigrateError as error:
+            return f"Its tables could not be removed from Redis. {error}"
 
     def _pair(self, step: str) -> None:
         """Until a server has loaded this, its ensemble would put the old workflow in front of the new weights."""

@@ -44,11 +44,23 @@ def settle_if_possible(repository: Path) -> None:
 
 
 def is_being_changed(version: Version) -> bool:
-    try:
-        with locked(version.folder.parent, wait=False):
-            return False
-    except BlockingIOError:
-        return True
+    return _is_locked(version.folder.parent)
+
+
+@contextmanager
+def loaded_here(version: Version) -> Iterator[None]:
+    """A server holds this while it has the version, so that `in_use` sees it."""
+    with ExitStack() as held:
+        with suppress(OSError):  # A volume without locks can still be served from.
+            held.enter_context(locked(version.folder, shared=True))
+        yield
+
+
+def in_use(old: Version) -> list[Version]:
+    """After a switch from `old`, those that a running server has, or may be starting to load as it catches up."""
+    versions, served = versions_of(old.repository, old.name), served_versions(old.repository, old.name)
+    behind = [version.number for version in versions if version not in served and _is_locked(version.folder)]
+    return [version for version in versions if behind and (version == old or version.number >= min(behind))]
 
 
 def unfinished_update(repository: Path, name: str) -> Version | None:
@@ -116,3 +128,11 @@ def surplus_versions(repository: Path, name: str, keep: int) -> list[Version]:
 
 def _last_loadable(repository: Path, name: str) -> list[Version]:
     return [version for version in versions_of(repository, name) if not version.lacks_engine][-1:]
+
+
+def _is_locked(folder: Path) -> bool:
+    try:
+        with locked(folder, wait=False):
+            return False
+    except BlockingIOError:
+        return True

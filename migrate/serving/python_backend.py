@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import triton_python_backend_utils as triton
 
 from migrate.common.arrays import Tensors, join_rows, row_count, take_rows
 from migrate.errors import InputError, MigrateError
+from migrate.repository.history import loaded_here
 from migrate.repository.versions import Version
 from migrate.runners.base import conforming, finite
 from migrate.runners.cpu import CpuRunner
@@ -22,6 +24,8 @@ class TritonPythonModel:
         refuse_a_corrupting_stub()
         folder = Path(args["model_repository"])
         version = Version(folder.parent, folder.name, int(args["model_version"]))
+        self._held = ExitStack()
+        self._held.enter_context(loaded_here(version))
         instances = sum(group["count"] for group in json.loads(args["model_config"])["instance_group"])
         threads = max(1, len(os.sched_getaffinity(0)) // instances)
         try:
@@ -48,6 +52,7 @@ class TritonPythonModel:
 
     def finalize(self) -> None:
         self._runner.close()
+        self._held.close()
 
     def _answer(self, requests: list[Tensors]) -> list[Any]:
         try:

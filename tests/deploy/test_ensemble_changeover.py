@@ -6,11 +6,22 @@ from contextlib import closing
 import pytest
 
 import migrate
+from migrate.deploy.changeover import untried_notes
 from migrate.sources.old_repository.standalone.old_protocol import INPUTS
 from migrate.sources.old_repository.workflow import step
 from migrate.triton.client import Connection, TritonError
+from tests.sources.old_repository.old import has
 from tests.sources.old_repository.workflow.steps import forbid_other_packages
-from tests.support.ensembles import CLICKS, Days, columns_in, convert_day_1, released_ensemble, update_to
+from tests.support.ensembles import (
+    CLICKS,
+    DAY,
+    Days,
+    add_member,
+    columns_in,
+    convert_day_1,
+    released_ensemble,
+    update_to,
+)
 from tests.support.environment import shared
 from tests.support.triton import POLLING, serving, started_with
 
@@ -31,7 +42,7 @@ def test_criteo_from_day_1_to_day_2_and_back(repo):
     days = Days("criteo_ens", one / "inputs.npz", {1: one / "expected.npz", 2: second})
     for number in 1, 999999:
         forbid_other_packages(repo / f"criteo_nvt/{number}")
-    with serving(repo) as server, days.called(server.grpc_url) as wait_for:
+    with serving(repo) as server, days.called(server.grpc_url, clients=4, pause=0.005) as wait_for:
         wait_for(1)
         assert migrate.update(repo, two / "repository", url=server.http_url).loaded
         wait_for(2)
@@ -48,7 +59,7 @@ def test_other_slot_sizes_and_a_step_that_cannot_load(repo, monkeypatch):
 
     convert_day_1(repo)
     with serving(repo) as server, CLICKS.called(url := server.http_url) as wait_for:
-        assert server.ensembles == ("clicks_ens",)
+        assert server.ensembles == ("clicks_ens",) and not has(server.notes, "clicks_ens")
         with (
             monkeypatch.context() as patch,
             pytest.raises(migrate.MachineError, match=r"(?s)this image.*serving version 1"),
@@ -70,15 +81,31 @@ def test_a_server_that_polls_with_and_without_url(repo):
     convert_day_1(repo)
     with started_with(repo, *POLLING) as url, CLICKS.called(url) as wait_for:
         wait_for(1)
-        update_to(2, repo)
+        unannounced = update_to(2, repo, keep=1)
+        assert unannounced.removed_versions == ()
+        assert has(unannounced.notes, "Version 1 stays", "A running server")
         wait_for(2)
         migrate.rollback(repo)
-        wait_for(1)
-        assert in_two_calls(url) == 1
-        assert update_to(2, repo, keep=1).removed_versions == (1, 2)
-        wait_for(2)
-        assert update_to(1, repo, keep=1, url=url).loaded
-        assert CLICKS.predicted(repo, url=url) == 1
+        update_to(2, repo, keep=1)
+        last = update_to(1, repo, keep=1, url=url)
+        assert last.loaded and 3 in last.removed_versions
+        assert (CLICKS.predicted(repo, url=url), in_two_calls(url)) == (1, 1)
+
+
+def test_more_members_keep_their_meaning_after_a_restart(repo, tmp_path):
+    """One negates a column before the step and one the scores. A single thread loads all, in Triton's own order."""
+    old = shutil.copytree(DAY[1], tmp_path / "exports/day1")
+    config = (path := old / "clicks_ens/config.pbtxt").read_text()
+    path.write_text(config.replace('value: "user"', 'value: "id"').replace('value: "OUTPUT0"', 'value: "scores"'))
+    add_member(old, "before", "INT64", "in", "user", "id")
+    add_member(old, "after", "FP32", "in", "scores", "OUTPUT0")
+    assert migrate.convert(old, repo, backend="cpu").passed
+    assert has(migrate.update(repo, DAY[2]).notes, "stay as they are: after, before")
+    assert has(untried_notes(repo, answered=()), "clicks_ens is loaded, but no answer")
+    columns = columns_in(CLICKS.request)
+    with started_with(repo, "--model-load-thread-count=1") as url, closing(Connection(url)) as connection:
+        reply = connection.infer("clicks_ens", columns | {"user": -columns["user"]}, ["OUTPUT0"])
+    assert CLICKS.of(-reply["OUTPUT0"]) == 2
 
 
 def test_a_repository_of_the_first_release(repo):

@@ -6,12 +6,22 @@ import numpy as np
 import pytest
 
 import migrate
-from migrate.repository.history import promote
+from migrate.repository.history import loaded_here, promote
 from migrate.repository.versions import open_version
+from migrate.triton.config import read_config
 from tests.sources.old_repository.old import has
 from tests.support.checkpoints import snapshot
 from tests.support.converting import convert, refusal
-from tests.support.ensembles import CLICKS, DAY, ENSEMBLE, SIZES, convert_day_1, released_ensemble, update_to
+from tests.support.ensembles import (
+    CLICKS,
+    DAY,
+    ENSEMBLE,
+    SIZES,
+    add_member,
+    convert_day_1,
+    released_ensemble,
+    update_to,
+)
 
 
 @pytest.fixture
@@ -64,6 +74,14 @@ def test_a_checkpoint_keeps_the_workflow_and_sizes_being_served(day1, tmp_path):
     assert {path.name for path in (day1 / "clicks_nvt").iterdir() if path.is_dir()} == {"4", "5", "999999"}
 
 
+def test_keep_spares_what_a_server_has_or_may_be_loading(day1):
+    with loaded_here(open_version(day1)):
+        assert [update_to(day, day1, keep=1).removed_versions for day in (2, 1)] == [(), ()]
+    assert CLICKS.predicted(day1, model_version=2) == 2
+    with loaded_here(open_version(day1)):
+        assert update_to(2, day1, keep=1).removed_versions == (1, 2)
+
+
 def test_what_cannot_be_paired_is_refused_and_changes_nothing(day1, tmp_path):
     export = shutil.copytree(DAY[2], tmp_path / "exports/day2")
     sizes, before = ("--slot-sizes", "61,31,7"), snapshot(day1)
@@ -97,6 +115,42 @@ def test_a_step_that_feeds_two_models_keeps_its_workflow(repo, tmp_path):
     assert has(migrate.convert(old, repo, backend="cpu").notes, "can't give clicks a new workflow", "also feeds twin")
     assert CLICKS.predicted(repo) == 1
     assert "also feeds twin" in refusal("update", repo, DAY[2], "--name", "clicks")
+
+
+@pytest.mark.parametrize("its_input", ["CATCOLUMN", "ids"])
+def test_a_member_between_the_step_and_the_model_keeps_the_workflow(its_input, repo, tmp_path):
+    one, two = (shutil.copytree(DAY[day], tmp_path / f"exports/day{day}") for day in DAY)
+    for export in one, two:
+        edit(
+            export / "clicks_ens/config.pbtxt",
+            'input_map { key: "CATCOLUMN" value: "CATCOLUMN_nvt"',
+            'input_map { key: "CATCOLUMN" value: "kept"',
+        )
+        add_member(export, "between", "INT64", its_input, "CATCOLUMN_nvt", "kept")
+    result = migrate.convert(one, repo, backend="cpu")
+    assert result.passed and has(result.notes, "can't give clicks a new workflow")
+    assert read_config(repo / "clicks_ens/config.pbtxt") == read_config(one / "clicks_ens/config.pbtxt")
+    assert "has another workflow" in refusal("update", repo, two)
+
+
+def test_a_steps_cache_and_warmup_are_dropped(repo, tmp_path):
+    old = shutil.copytree(DAY[1], tmp_path / "exports/day1")
+    edit(
+        old / "clicks_nvt/config.pbtxt",
+        "backend:",
+        'response_cache { enable: true } model_warmup { name: "w" } backend:',
+    )
+    notes, config = migrate.convert(old, repo, backend="cpu").notes, read_config(repo / "clicks_nvt/config.pbtxt")
+    assert has(notes, "Dropped response_cache") and has(notes, "Dropped model_warmup")
+    assert not (config.response_cache.enable or config.model_warmup)
+
+
+def test_an_ensemble_that_names_the_version_before_is_reported(repo, tmp_path):
+    old = shutil.copytree(DAY[1], tmp_path / "exports/day1")
+    edit(old / "clicks_ens/config.pbtxt", "model_version: -1", "model_version: 1")
+    migrate.convert(old, repo, backend="cpu")
+    assert has(migrate.update(repo, DAY[2]).notes, "clicks_ens can't load", "Triton won't start")
+    assert not migrate.rollback(repo).notes
 
 
 def test_slot_sizes_of_a_model_with_no_workflow_stay(checkpoint, repo):
