@@ -112,7 +112,7 @@ def test_on_triton(cluster, pushed, checkpoint, retrained):
         with pytest.raises(migrate.CheckError, match="tables push"):
             serving(pushed)
         migrate.push_tables(pushed)
-        assert_serves(pushed, retrained, server.http_url)
+        assert_serves(pushed, checkpoint, server.http_url)
 
 
 def test_a_push_serves_no_version_whose_dense_weights_are_anothers(cluster, pushed, retrained, nowhere):
