@@ -3,10 +3,12 @@
 import importlib.util
 import shutil
 import tempfile
-from contextlib import contextmanager
+import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import migrate
+from migrate.errors import MachineError
 from migrate.triton.launcher import find_launcher
 from migrate.triton.process import TritonProcess, free_ports
 from tests.support.environment import require
@@ -34,6 +36,13 @@ def started_with(repository, *control):
         ports = free_ports("127.0.0.1", 0, 0, 0)
         server = TritonProcess(find_launcher(Path(scratch)), repository, ports, Path(scratch, "triton.log"), control)
         try:
+            deadline = time.monotonic() + 120
+            # With that flag, the log has a failure shortly before the server is ready.
+            while "--exit-on-error=false" in control and time.monotonic() < deadline:
+                with suppress(MachineError):
+                    server.wait_until_ready(1)
+                    break
+                time.sleep(0.1)
             server.wait_until_ready(120)
             yield f"http://127.0.0.1:{ports.http}"
         finally:

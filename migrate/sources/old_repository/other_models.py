@@ -92,22 +92,19 @@ def _replace_step(
     problems += [problem for each in written for problem in each.problems]
     kinds = {each.kind for each in written}
     if "refused" in kinds:
-        problems[-1] += f" {_stops_triton(folder.name)}"
+        notes.append(_stops_triton(folder.name, "has the problem below"))
     elif "fallback" in kinds and not options.workflow_env and not has_environment(config):
-        notes.append(
-            f"{folder.name} has no --workflow-env, so it needs NVTabular in Triton's own Python. "
-            + _stops_triton(folder.name)
-        )
+        notes.append(_stops_triton(folder.name, "has no --workflow-env, so it needs NVTabular in Triton's own Python"))
     all_compiled = [each.kind for each in written] == ["compiled"] * len(version_folders(folder))
     adapt_config(config, needs_nvtabular=not all_compiled, environment=options.workflow_env)
     offer_lengths(config, (name for each in written for name in each.length_inputs))
     write_config(folder / CONFIG_FILE, config)
 
 
-def _stops_triton(step: str) -> str:
+def _stops_triton(step: str, cause: str) -> str:
     return (
-        f"While {step} fails its load, Triton won't start at all. To serve the other models meanwhile, start it with "
-        "--exit-on-error=false --strict-readiness=false."
+        f"{step} {cause}. While it fails its load, Triton won't start at all. To serve the other models meanwhile, "
+        "start Triton with --exit-on-error=false --strict-readiness=false."
     )
 
 

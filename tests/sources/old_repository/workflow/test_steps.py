@@ -268,8 +268,9 @@ def test_a_step_that_lacks_its_environment_stops_triton_as_convert_said(old, new
 
 def test_the_flags_that_convert_names_serve_the_models_beside_a_refused_step(old, new, tmp_path):
     workflow = fitted("pandas_hash", tmp_path)
-    (problem,) = migrate.convert(workflow.add_to(old), new, backend="cpu").problems
-    flags = re.findall(r"--[a-z-]+=false", problem.partition("Triton won't start")[2])
+    notes = migrate.convert(workflow.add_to(old), new, backend="cpu").notes
+    (advice,) = [note for note in notes if "Triton won't start" in note]
+    flags = re.findall(r"--[a-z-]+=false", advice)
     with started_with(new, *flags) as url, closing(Connection(url)) as connection:
         assert connection.infer("m", workflow.reply(), ["OUTPUT0"])["OUTPUT0"].size == 40
         with pytest.raises(TritonError):
