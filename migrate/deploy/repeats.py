@@ -1,8 +1,11 @@
 """Whether an update brings anything new. Names and times say nothing: a retry may fetch the files again."""
 
-from migrate.repository.followers import changed_workflow_files
+from pathlib import Path
+
+from migrate.repository.followers import changed_workflow_files, workflow_folder
 from migrate.repository.history import unfinished_update
 from migrate.repository.versions import ONNX_FILE, PROBE_FILE, Version
+from migrate.sources.old_repository.pairing import lists_beside, step_settings
 from migrate.tables.store import changed_files
 from migrate.verification.saved_lookups import LOOKUPS_FILE
 
@@ -12,14 +15,17 @@ _DERIVED = ONNX_FILE, PROBE_FILE, LOOKUPS_FILE
 def repeated_version(staged: Version, served: Version) -> Version | None:
     """The version being served, or one that an earlier run left unserved, if `staged` is the same and it is intact."""
     for version in filter(None, [served, unfinished_update(served.repository, served.name)]):
-        if _contents(version) == _contents(staged) and not (changed_files(version) or changed_workflow_files(version)):
+        if changed_workflow_files(version):
+            continue
+        if _contents(version, served.repository) == _contents(staged, served.repository) and not changed_files(version):
             return version
     return None
 
 
-def _contents(version: Version) -> list[object]:
+def _contents(version: Version, repository: Path) -> list[object]:
     """The ONNX names its version, so the files that it was made from stand for it."""
     manifest, workflow = version.manifest, version.manifest.workflow
+    step = workflow and workflow_folder(version, repository)
     return [
         manifest.options,
         sorted(digest for role, digest in manifest.source.checksums.items() if role != "train_script"),
@@ -27,5 +33,6 @@ def _contents(version: Version) -> list[object]:
         {name: digest for name, digest in manifest.checksums.items() if name not in _DERIVED},
         [(table.default, table.stamps and (table.folder, table.stamps)) for table in manifest.tables],
         workflow and (workflow.fingerprint, workflow.slot_sizes),
+        step and (lists_beside(step), step_settings(step).get("workflow_hash")),
         manifest.problems,
     ]

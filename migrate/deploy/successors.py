@@ -32,7 +32,7 @@ class Successor:
         last = served if served.manifest.workflow else versions_of(served.repository, served.name)[-1]
         sizes, hashing = make_options(slot_sizes=slot_sizes).slot_sizes, step_options(workflow_hash, None).workflow_hash
         if adapter_folder(served) and not files.is_onnx:
-            new = read_retraining(served, last, files, sizes)
+            new = read_retraining(served, last, files, sizes, hashing)
             return cls(served, new.model, new.notes, new, hashing)
         if hashing or sizes not in (None, last.manifest.options.slot_sizes):
             raise InputError(

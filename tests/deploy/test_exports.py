@@ -8,6 +8,7 @@ import pytest
 import migrate
 from migrate.repository.history import loaded_here, promote
 from migrate.repository.versions import open_version
+from migrate.sources.old_repository.pairing import step_settings
 from migrate.triton.config import read_config
 from tests.sources.old_repository.old import has
 from tests.support.checkpoints import snapshot
@@ -103,6 +104,25 @@ def test_sizes_that_were_cardinalities_are_not_repeated_for_others(repo, tmp_pat
     export = shutil.copytree(DAY[1], tmp_path / "exports/day1")
     (export / "clicks/1/0_sparse_300.model/slot_id").unlink()
     assert "were the cardinalities" in refusal("update", repo, export)
+
+
+def test_the_same_workflow_with_other_saved_sizes_is_taken(repo, tmp_path):
+    """With no slot_id file, nothing refutes the wrong sizes of the first export."""
+    export = shutil.copytree(DAY[1], tmp_path / "exports/day1")
+    (export / "clicks/1/0_sparse_300.model/slot_id").unlink()
+    (sizes := export / "clicks_nvt/1/workflow/slot_size_array.json").write_text("[52, 26, 7]")
+    migrate.convert(export, repo, backend="cpu")
+    sizes.write_text(str(SIZES[1]))
+    assert [migrate.update(repo, export).changed for _ in range(2)] == [True, False]
+    assert CLICKS.predicted(repo) == 1
+
+
+def test_another_hash_is_applied_to_the_same_workflow(day1, tmp_path):
+    alone = retrained_alone(1, tmp_path / "run")
+    assert "Name the export" in refusal("update", day1, alone, "--workflow-hash", "cudf-signed")
+    assert [update_to(1, day1, workflow_hash="cudf-signed").changed for _ in range(2)] == [True, False]
+    assert step_settings(day1 / "clicks_nvt/2")["workflow_hash"] == "cudf-signed"
+    assert migrate.update(day1, alone, workflow_hash="cudf-signed").changed
 
 
 def test_a_step_that_feeds_two_models_keeps_its_workflow(repo, tmp_path):

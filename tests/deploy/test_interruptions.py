@@ -23,6 +23,13 @@ def signs(repo):
     return {rule.id for rule in history.rules for _ in rule.check(case)}
 
 
+def outline(repo):
+    """All but the ordinary files in version folders and stages."""
+    patterns = "../*", "../*/*", "*/*", "*/*/.*", "*/*/manifest.json", "*/*/step"
+    paths = (path for pattern in patterns for path in repo.glob(pattern))
+    return {path: path.is_dir() or path.read_bytes() for path in paths}
+
+
 def killed_copies(original, words, since):
     """One for each step after that which makes the path `since`. None among the words stands for the repository.
 
@@ -67,10 +74,13 @@ def test_a_conversion_into_a_repository_that_exists(checkpoint, tmp_path):
 
 def test_an_update_with_a_new_workflow(tmp_path):
     convert_day_1(repo := tmp_path / "killed/repo", slot_sizes=None)
-    seen, days = set(), []
+    seen, days, outlines = set(), [], []
     for _ in after_each_kill(repo.parent, "update", repo, DAY[2], "--keep", 1):
         if not (repo / "clicks_direct/2").exists():
             continue  # Until then it is like any update, which test_versions.py kills.
+        outlines.append(outline(repo))
+        if outlines.count(outlines[-1]) > 2:
+            continue  # Only one more file of a folder has been copied or removed.
         days.append(CLICKS.predicted(repo))
         seen |= signs(repo)
         assert signs(repo) or list(repo.parent.iterdir()) == [repo]

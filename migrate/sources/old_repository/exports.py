@@ -6,7 +6,7 @@ from pathlib import Path
 
 from migrate.common.text import commas, listing
 from migrate.errors import InputError, os_errors_as
-from migrate.options import Options, make_options
+from migrate.options import Options, WorkflowHash, make_options
 from migrate.repository.followers import changed_workflow_files
 from migrate.repository.history import unfinished_update
 from migrate.repository.versions import DIRECT_SUFFIX, Version
@@ -19,7 +19,13 @@ from migrate.sources.hugectr.successor import load_successor, successor_options
 from migrate.sources.old_repository.contents import OldModel, OldRepository, find_old_repository, read_old_model
 from migrate.sources.old_repository.ensembles import other_members, steps_feeding, steps_of
 from migrate.sources.old_repository.migrated_model import with_graph_expected
-from migrate.sources.old_repository.pairing import fingerprint_in, obstacle, step_version_for
+from migrate.sources.old_repository.pairing import (
+    fingerprint_in,
+    lists_beside,
+    obstacle,
+    step_settings,
+    step_version_for,
+)
 from migrate.sources.old_repository.paths import source_of
 from migrate.sources.old_repository.raw_request import Workflow
 from migrate.sources.old_repository.standalone.nvtabular_step import WORKFLOW_FOLDER
@@ -53,7 +59,13 @@ class Retraining:
         return HugeCtrModel(self.checkpoint, self.options)
 
 
-def read_retraining(served: Version, last: Version, files: Source, slot_sizes: tuple[int, ...] | None) -> Retraining:
+def read_retraining(
+    served: Version,
+    last: Version,
+    files: Source,
+    slot_sizes: tuple[int, ...] | None,
+    workflow_hash: WorkflowHash | None,
+) -> Retraining:
     """`last` is the version whose options it repeats."""
     check_for_hugectr(files)
     notes, own_steps = list[str](), steps_of(served)
@@ -64,15 +76,19 @@ def read_retraining(served: Version, last: Version, files: Source, slot_sizes: t
     record = served.manifest.workflow
     before = last.manifest.options.slot_sizes or (record.slot_sizes if record else None)
     sizes_are_new = slot_sizes not in (None, before)
-    redo = bool(sizes_are_new or served.manifest.problems or changed_workflow_files(served))
+    present = Workflow.of(served)
+    hash_is_new = workflow_hash not in (None, present and step_settings(present.folder).get("workflow_hash"))
+    redo = bool(sizes_are_new or hash_is_new or served.manifest.problems or changed_workflow_files(served))
     step = _step_to_take(served, exported, redo=redo) if own_steps else None
     if sizes_are_new and step is None:
         raise InputError(
             "Other --slot-sizes come only with a newly exported workflow, which gives clients the new keys. "
             "Name the export, or convert the checkpoint under another --name."
         )
+    if hash_is_new and step is None:
+        raise InputError("Another --workflow-hash needs the workflow that it is for. Name the export that holds it.")
     if own_steps and step is None:
-        notes.append(_workflow_stays(served, Workflow.of(served) or listing(own_steps), is_same=bool(exported)))
+        notes.append(_workflow_stays(served, present or listing(own_steps), is_same=bool(exported)))
     if exported and (others := other_members(served)):
         notes.append(f"update takes only the workflow and the weights. These stay as they are: {listing(others)}.")
 
@@ -149,8 +165,8 @@ def _model_holding(found: OldRepository, weights: Path) -> OldModel | None:
 
 
 def _step_to_take(served: Version, exported: list[ExportedStep], *, redo: bool) -> ExportedStep | None:
-    present = {fingerprint_in(each.folder) for name in steps_of(served) if (each := Workflow.of(served, name))}
-    offered = {fingerprint_in(step.folder) for step in exported}
+    present = {_identity(each.folder) for name in steps_of(served) if (each := Workflow.of(served, name))}
+    offered = {_identity(step.folder) for step in exported}
     if not exported or (offered == present and None not in offered and not redo):
         return None
     if reason := obstacle(served, steps_of(served)) or (
@@ -161,6 +177,11 @@ def _step_to_take(served: Version, exported: list[ExportedStep], *, redo: bool) 
             f"{reason} Convert the export into a new repository."
         )
     return exported[0]
+
+
+def _identity(folder: Path) -> tuple[object, ...] | None:
+    fingerprint = fingerprint_in(folder)
+    return (fingerprint, *lists_beside(folder).items()) if fingerprint else None
 
 
 def _workflow_stays(served: Version, workflow: object, *, is_same: bool) -> str:

@@ -55,6 +55,12 @@ def fingerprint_in(folder: Path) -> str | None:
         return None
 
 
+def lists_beside(folder: Path) -> dict[str, str]:
+    """Checksums of the columns and slot sizes that were saved with a step's workflow, which its fingerprint omits."""
+    saved = (folder / WORKFLOW_FOLDER / name for name in ("column_types.json", "slot_size_array.json"))
+    return {path.name: checksum(path) for path in saved if path.is_file()}
+
+
 def workflow_record(step: str, number: int, folder: Path, slot_sizes: tuple[int, ...] | None = None) -> WorkflowRecord:
     is_compiled = step_settings(folder).get("kind") == "compiled"
     files = [folder / STEP_FILE, *sorted(folder.glob(f"{ARRAYS_FOLDER}/*"))] if is_compiled else []
