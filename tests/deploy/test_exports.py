@@ -209,7 +209,8 @@ def test_the_first_new_workflow_of_a_released_repository_waits_for_a_reload(repo
 def test_a_recorded_problem_fails_every_check_until_an_export_mends_it(repo, tmp_path):
     old = shutil.copytree(DAY[1], tmp_path / "exports/day1")
     (old / "clicks_nvt/1/workflow/slot_size_array.json").write_text("[26, 51, 7]")
-    (problem,) = migrate.convert(old, repo, backend="cpu").problems
+    (reported,), (problem,) = migrate.convert(old, repo, backend="cpu").problems, open_version(repo).manifest.problems
+    assert reported.startswith(problem)
     for name in None, "clicks_ens":
         verified = migrate.verify(repo, name=name)
         assert (verified.passed, verified.problems) == (False, (problem,))

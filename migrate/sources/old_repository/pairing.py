@@ -27,6 +27,8 @@ from migrate.sources.old_repository.standalone.nvtabular_step import WORKFLOW_FO
 from migrate.sources.old_repository.standalone.old_protocol import SCORES
 from migrate.sources.old_repository.standalone.step_protocol import STEP_FILE
 from migrate.sources.old_repository.standalone_files import MODEL_FILE, write_standalone_model
+from migrate.sources.old_repository.workflow.columns import COLUMNS_FILE
+from migrate.sources.old_repository.workflow.slot_sizes import SIZES_FILE
 from migrate.sources.old_repository.workflow.step_config import fed_models, workflow_versions
 from migrate.triton.config import CONFIG_FILE, read_config, serve_versions, write_config
 from migrate.triton.ensembles import CHECKS
@@ -57,7 +59,7 @@ def fingerprint_in(folder: Path) -> str | None:
 
 def lists_beside(folder: Path) -> dict[str, str]:
     """Checksums of the columns and slot sizes that were saved with a step's workflow, which its fingerprint omits."""
-    saved = (folder / WORKFLOW_FOLDER / name for name in ("column_types.json", "slot_size_array.json"))
+    saved = (folder / WORKFLOW_FOLDER / name for name in (COLUMNS_FILE, SIZES_FILE))
     return {path.name: checksum(path) for path in saved if path.is_file()}
 
 

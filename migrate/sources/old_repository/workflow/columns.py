@@ -17,6 +17,7 @@ from migrate.sources.old_repository.workflow.graph import ColumnSchema, SavedWor
 from migrate.sources.old_repository.workflow.refusals import NotServableError
 from migrate.triton.config import CONFIG_FILE, ModelConfig
 
+COLUMNS_FILE = "column_types.json"
 LENGTHS_SUFFIX = "__nnzs"
 
 
@@ -47,7 +48,7 @@ def model_columns(workflow: SavedWorkflow, config: ModelConfig, consumer: Consum
 
 def _listed(workflow: SavedWorkflow, config: ModelConfig) -> _Listed:
     """Later releases put them in config.pbtxt, and earlier ones beside the workflow."""
-    path = workflow.folder / "column_types.json"
+    path = workflow.folder / COLUMNS_FILE
     saved = read_json(path) if path.exists() else {}
     found = dict(saved) if isinstance(saved, dict) else {}
     for key in "cats", "conts":

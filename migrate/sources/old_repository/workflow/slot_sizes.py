@@ -11,7 +11,7 @@ from migrate.sources.hugectr.preflight import check_slot_sizes
 from migrate.sources.old_repository.workflow.consumer import Consumer
 from migrate.sources.old_repository.workflow.refusals import NotServableError
 
-_SAVED = "slot_size_array.json"
+SIZES_FILE = "slot_size_array.json"
 _ADVICE = "Pass the training script's slot_size_array as --slot-sizes."
 
 
@@ -25,7 +25,7 @@ def choose_slot_sizes(
     """One for each column: from --slot-sizes, else the saved ones, else the cardinalities."""
     found = tuple(count for _, count in cardinalities if count is not None)
     given = consumer.slot_sizes or _saved_sizes(workflow)
-    origin = "--slot-sizes" if consumer.slot_sizes else _SAVED
+    origin = "--slot-sizes" if consumer.slot_sizes else SIZES_FILE
     if not given:
         if unknown := [name for name, count in cardinalities if count is None]:
             raise NotServableError(f"Its workflow has no cardinality for {listing(unknown)}. {_ADVICE}")
@@ -45,7 +45,7 @@ def choose_slot_sizes(
     sizes = given or found
     if len(sizes) != consumer.slot_count:
         raise NotServableError(
-            f"It has {counted(len(sizes), 'size')} in {_SAVED}, for {consumer.slot_count} slots. {_ADVICE}"
+            f"It has {counted(len(sizes), 'size')} in {SIZES_FILE}, for {consumer.slot_count} slots. {_ADVICE}"
         )
     try:
         check_slot_sizes(consumer.checkpoint, sizes)
@@ -58,8 +58,8 @@ def choose_slot_sizes(
 
 
 def _saved_sizes(workflow: Path) -> tuple[int, ...] | None:
-    if not (workflow / _SAVED).exists():
+    if not (workflow / SIZES_FILE).exists():
         return None
-    document = read_json(workflow / _SAVED)
+    document = read_json(workflow / SIZES_FILE)
     sizes = next(iter(document.values())) if isinstance(document, Mapping) and len(document) == 1 else document
-    return parse(_Sizes, {"sizes": sizes}, _SAVED).sizes
+    return parse(_Sizes, {"sizes": sizes}, SIZES_FILE).sizes
