@@ -53,9 +53,23 @@ def upstream(made_by: dict[str, onnx.NodeProto], names: Iterable[str], *, values
         if (name := waiting.pop()) in found:
             continue
         found.add(name)
-        if (node := made_by.get(name)) and not (values_only and node.op_type in SHAPE_READERS):
-            waiting += reads(node)
+        if node := made_by.get(name):
+            waiting += _value_reads(node) if values_only else reads(node)
     return found
+
+
+def downstream(graph: onnx.GraphProto, names: Iterable[str]) -> Iterator[onnx.NodeProto]:
+    """The nodes whose results depend on the values of these tensors, in a graph that is in order."""
+    reached = set(names)
+    for node in graph.node:
+        if not reached.isdisjoint(_value_reads(node)):
+            reached.update(filter(None, node.output))
+            yield node
+
+
+def _value_reads(node: onnx.NodeProto) -> list[str]:
+    """Without those that give only a shape or a type."""
+    return [] if node.op_type in SHAPE_READERS else node.input[:1] if node.op_type == "CastLike" else reads(node)
 
 
 def replace_all(field: Any, items: Iterable[Any]) -> None:

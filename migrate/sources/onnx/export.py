@@ -11,10 +11,11 @@ from migrate.graph.bags import rewrite_bags
 from migrate.graph.constants import as_initializers, fold_constants, initializers
 from migrate.graph.network import LookupBuilder
 from migrate.graph.plugin_nodes import PluginCall, PluginLookups
+from migrate.graph.softmax import widen_softmaxes
 from migrate.graph.stages import StagedGraph
 from migrate.graph.table_reads import Destination, move_tables, table_reads
 from migrate.graph.tensor_types import TensorType, declaration, inferred_types
-from migrate.graph.wiring import copy_of, opset_of, remove_where
+from migrate.graph.wiring import copy_of, downstream, opset_of, remove_where
 from migrate.sources.base import Source
 from migrate.sources.onnx.adoption import adopt
 from migrate.sources.onnx.graph_tables import graph_tables
@@ -40,6 +41,7 @@ class Export:
             _forget_sizes(self.looped.graph)
             fold_constants(self.looped.graph, opset_of(self.looped))
             self.flat = copy_of(self.looped)
+            widen_softmaxes(self.flat)
             self.bags = rewrite_bags(self.flat, source.max_bag_size or 1)
             self.types = inferred_types(self.flat)
             reads = list(table_reads(self.flat, self.types))
@@ -63,6 +65,12 @@ class Export:
     def trace_keys(self, inputs: Tensors) -> Tensors:
         """The keys that reach each table, and the lengths of the bags."""
         return self._keys.run(inputs, self._vectors) if self._keys else {}
+
+    def steps(self, requests: list[Tensors]) -> tuple[list[onnx.NodeProto], list[Tensors]]:
+        """The nodes that a request's values reach, in order, and all that they make of each of these requests."""
+        nodes = list(downstream(self._outline.graph, self.inputs))
+        graph = StagedGraph(self._filled, [*self.outputs, *(name for node in nodes for name in node.output if name)])
+        return nodes, [each | graph.run(each, self._vectors) for each in requests]
 
     @cached_property
     def _whole(self) -> StagedGraph:

@@ -23,7 +23,7 @@ from migrate.sources.onnx.model_file import graph_errors
 from migrate.sources.onnx.preflight import advice, check_convertible, computes_in_half, weight_bytes
 from migrate.sources.onnx.record import source_record
 from migrate.sources.onnx.reference import OnnxReference
-from migrate.sources.onnx.row_independence import why_rows_depend
+from migrate.sources.onnx.row_independence import why_rows_depend, why_rows_meet
 from migrate.sources.onnx.sample_requests import Sampler, unreached_tables
 from migrate.tables.survey import SurveyedTable
 
@@ -139,7 +139,8 @@ class OnnxModel:
         if self._can_sample and row_count(requests[0]) < 2:
             requests = [self._sampler.request(_TRIAL_ROWS, USUAL, 0) or requests[0]]
         provable = [request for request in requests if row_count(request) > 1] or requests
-        return next(filter(None, (why_rows_depend(self.reference, each, tolerance) for each in provable)), None)
+        shown = next(filter(None, (why_rows_depend(self.reference, each, tolerance) for each in provable)), None)
+        return shown or why_rows_meet(self._export, provable[0])
 
     def _surveyed(self, request: Tensors) -> Iterator[SurveyedTable]:
         traced = self._export.trace_keys(request)

@@ -1,6 +1,7 @@
 """Which tables move, what their keys mean, and what is checked."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -15,6 +16,7 @@ from migrate.triton.config import read_config
 from tests.sources.onnx.models import SAMPLE, Graph, convert, one_table, original, score
 from tests.support.converting import load_onnx, op_types, refusal
 
+ACROSS = {"ReduceMax": {"axes": [0]}, "Softmax": {"axis": 0}}
 FEATURES = st.fixed_dictionaries(
     {
         "keys": st.sampled_from(["int32", "int64", "uint8", "float32"]),
@@ -138,6 +140,40 @@ def test_requests_are_merged_only_if_rows_are_independent(mixing, batched, tmp_p
     assert (config.max_batch_size, config.HasField("dynamic_batching")) == (64 * batched, batched)
     assert list(config.input[0].dims) == [-1, 3][batched:]
     assert any("changes with the other rows" in note for note in notes) != batched
+
+
+@pytest.mark.parametrize("step", ["ReduceMax", "Softmax", "CumSum", "Slice"])
+def test_rows_that_meet_only_for_values_that_no_sample_has(step, tmp_path, repo):
+    graph = Graph()
+    vectors = graph.op("Gather", graph.random("items", 300, 4), graph.input("keys", "int64", "batch", 3))
+    own, price = graph.head(vectors, 12), graph.input("price", "float32", "batch", 1)
+    if step == "Slice":
+        parts = graph.op(step, own, [1], [2**62]), graph.op(step, own, [0], [1])
+        mixed = graph.op("Concat", *parts, axis=0)
+    else:
+        mixed = graph.op(step, own, np.int64(0)) if step == "CumSum" else graph.op(step, own, **ACROSS[step])
+    path = graph.save(tmp_path / "model.onnx", graph.op("Where", graph.op("Less", price, np.float32(50)), own, mixed))
+    assert re.search(f"not merge requests, because {step} '.*' works across the rows", str(convert(path, repo).notes))
+    with pytest.raises(migrate.InputError, match="it isn't split for you"):
+        score(repo, keys=np.ones((65, 3), int), price=np.full((65, 1), 99.0))
+
+
+def test_a_constant_that_takes_only_its_type_from_the_request_joins_no_rows(tmp_path, repo):
+    graph = Graph()
+    vectors = graph.op("Gather", graph.random("items", 300, 4), graph.input("keys", "int64", "batch", 3))
+    scaled = graph.op("Softmax", graph.op("Mul", vectors, graph.op("CastLike", 2.0, vectors)))
+    convert(graph.save(tmp_path / "model.onnx", scaled), repo)
+    assert open_version(repo).manifest.is_batched
+
+
+@pytest.mark.parametrize(("op", "axis"), [("Softmax", 0), ("LogSoftmax", -1)])
+def test_a_softmax_of_one_dimension_builds(op, axis, tmp_path, repo):
+    graph, keys = Graph(), np.array([4, 299, 17])
+    scores = graph.op("Gather", graph.random("items", 300), graph.input("keys", "int64", "batch"))
+    path = graph.save(tmp_path / "model.onnx", graph.op(op, scores, axis=axis))
+    convert(path, repo)
+    np.testing.assert_allclose(score(repo, keys=keys), original(path, keys=keys), atol=1e-6)
+    assert migrate.build(repo, runtime="rtx").engine_bytes
 
 
 def test_sampled_keys_reach_all_over_each_table(tmp_path, repo):
