@@ -25,7 +25,6 @@ from migrate.sources.hugectr.layers import show_shape
 from migrate.sources.hugectr.model import interface
 from migrate.sources.hugectr.preflight import advice, check_slot_sizes, obstacles
 from migrate.tables.survey import SurveyedTable
-from migrate.triton.models import has_configs
 
 
 class LayerSummary(Schema):
@@ -192,7 +191,7 @@ def inspect(
     gpu = GpuSize.of(gpu_size, options.gpus[0])
     if files.is_onnx:
         return _of_graph(files, options, name, gpu)
-    if has_configs(files.folder):
+    if any(files.folder.glob("config.pbtxt")) or any(files.folder.glob("*/config.pbtxt")):  # Spares slow imports.
         from migrate.sources.old_repository.migrated_model import served_checkpoint
         from migrate.sources.onnx.plugin_repository import find_plugin_repository
 

@@ -5,17 +5,18 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from migrate.common.schema import Schema
 from migrate.common.text import parse_size, size
 from migrate.engine.toolkit import gpu_memory, gpu_size
 from migrate.errors import InputError
 from migrate.options import Options
-from migrate.repository.ps_binding import entry_for
-from migrate.repository.versions import Version
 from migrate.tables.gpu_budget import footprints
 from migrate.tables.survey import SurveyedTable
+
+if TYPE_CHECKING:
+    from migrate.repository.versions import Version
 
 _EMBEDDED_UP_TO = 2_000_000_000
 _USUAL_GPU_BYTES = 40_000_000_000
@@ -129,8 +130,10 @@ class MemoryNeed:
         return cls(options, needed if options.gpu_memory is None else min(needed, options.gpu_memory))
 
     @classmethod
-    def of_version(cls, version: Version) -> "MemoryNeed":
+    def of_version(cls, version: "Version") -> "MemoryNeed":
         """As ps.json has it, where the share may have been lowered since."""
+        from migrate.repository.ps_binding import entry_for
+
         manifest, entry = version.manifest, entry_for(version) if version.needs_ps_entry else None
         return cls(
             manifest.options,

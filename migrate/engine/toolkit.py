@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 from migrate.errors import MachineError, install_extra
-from migrate.graph.plugin_nodes import OP_TYPE
 
 _IMAGE_TRTEXEC = "/usr/src/tensorrt/bin/trtexec"
 _COMPUTE_CAPABILITY_ATTRIBUTES = (75, 76)
@@ -186,6 +185,8 @@ def logger(trt: Any) -> Any:
 
 
 def load_plugin(trt: Any, library: Path) -> None:
+    from migrate.graph.plugin_nodes import OP_TYPE
+
     # As Triton does. The registry's own load_library fails on a library that registers itself.
     try:
         ctypes.CDLL(str(library))

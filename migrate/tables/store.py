@@ -1,7 +1,6 @@
 """Where a version's rows are kept. Nothing else opens, checks, pushes or removes them by where they are."""
 
 import os
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,10 +20,8 @@ from migrate.tables.redis.removal import has_readers, remove_tables
 from migrate.tables.redis.seals import check_pushed
 from migrate.tables.redis.settings import RedisTables, redis_tables
 from migrate.tables.redis.table import RedisTable
-from migrate.tables.survey import Survey, SurveyedTable
-from migrate.tables.table import Table
+from migrate.tables.survey import SurveyedTable
 from migrate.tables.writer import space_needed, spot_check, write_folder
-from migrate.targets import INT32_MAX
 
 FILES_VARIABLE = "HPS_TABLES_FROM_FILES"
 _UNLOAD_SECONDS = 10
@@ -209,17 +206,6 @@ def file_store(version: Version, options: Options | None = None) -> TableStore:
     """The files, even of rows that are served from Redis. A version that has no manifest yet needs `options`."""
     options = options or version.manifest.options
     return (ReferencedStore if options.tables == "reference" else TableStore)(version, options)
-
-
-def storage_obstacles(table: Table, keys: Survey, options: Options, name: object) -> Iterator[str]:
-    """What keeps a source's table, called `name`, from being stored as the options ask."""
-    if options.target.key_dtype == "int32" and not 0 <= keys.lowest <= keys.highest <= INT32_MAX:
-        yield (
-            f"{table.path} has keys from {keys.lowest:,} to {keys.highest:,}. Merlin's plugin takes INT32 keys "
-            f"and would truncate those outside 0 to {INT32_MAX:,}. Use --plugin bundled."
-        )
-    if options.tables == "reference" and not table.is_hps_folder:
-        yield f"{name} must be rewritten for HPS, so --tables reference can't apply. Use --tables copy."
 
 
 def open_store(version: Version) -> TableStore:

@@ -14,9 +14,11 @@ from migrate.common.arrays import Array
 from migrate.common.checksums import read_exactly
 from migrate.common.progress import progress
 from migrate.errors import InputError, MachineError, os_errors_as
+from migrate.options import Options
 from migrate.tables.key_index import COMPACT
 from migrate.tables.scan import rows_with_keys
 from migrate.tables.table import KeyBlock, Table
+from migrate.targets import INT32_MAX
 
 SORT_KEYS = 1 << 23
 """The most keys sorted at once. More go through a temporary file."""
@@ -182,3 +184,14 @@ class SurveyedTable:
                 largest = np.max([largest, vectors.max(initial=0), -vectors.min(initial=0)])
                 advance(len(keys))
         return float(np.nan_to_num(largest, nan=np.inf, posinf=np.inf))
+
+
+def storage_obstacles(table: Table, keys: Survey, options: Options, name: object) -> Iterator[str]:
+    """What keeps a source's table, called `name`, from being stored as the options ask."""
+    if options.target.key_dtype == "int32" and not 0 <= keys.lowest <= keys.highest <= INT32_MAX:
+        yield (
+            f"{table.path} has keys from {keys.lowest:,} to {keys.highest:,}. Merlin's plugin takes INT32 keys "
+            f"and would truncate those outside 0 to {INT32_MAX:,}. Use --plugin bundled."
+        )
+    if options.tables == "reference" and not table.is_hps_folder:
+        yield f"{name} must be rewritten for HPS, so --tables reference can't apply. Use --tables copy."

@@ -117,11 +117,6 @@ def type_name(data_type: int) -> str:
     return str(pb.DataType.Name(data_type)) if data_type in pb.DataType.values() else f"type {data_type}"
 
 
-def has_configs(source: Path) -> bool:
-    """Whether it is a model's folder, or holds one."""
-    return any(source.glob(CONFIG_FILE)) or any(source.glob(f"*/{CONFIG_FILE}"))
-
-
 def read_source_models(source: Path) -> dict[str, TritonModel]:
     """Those of a whole repository, or the one whose folder `source` is."""
     if (source / CONFIG_FILE).exists():

@@ -10,8 +10,7 @@ from migrate.options import Options
 from migrate.sources.hugectr.checkpoint import Checkpoint
 from migrate.sources.hugectr.embedding_layers import COLLECTION
 from migrate.sources.hugectr.model import TrainedModel, slot_end
-from migrate.tables.store import storage_obstacles
-from migrate.tables.survey import holds_key
+from migrate.tables.survey import holds_key, storage_obstacles
 from migrate.targets import INT32_MAX
 
 TF32_ADVICE = "Pass --precision tf32 to run its matrix products on the tensor cores of an Ampere or later GPU."

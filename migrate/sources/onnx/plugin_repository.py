@@ -16,7 +16,7 @@ from migrate.sources.onnx.loading import carried_options
 from migrate.sources.onnx.model_file import ModelFile
 from migrate.sources.onnx.source_model import OnnxModel
 from migrate.triton.config import CONFIG_FILE, data_type
-from migrate.triton.models import TritonModel, has_configs, read_source_models, type_name
+from migrate.triton.models import TritonModel, read_source_models, type_name
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class PluginRepository:
 def find_plugin_repository(source: Path) -> PluginRepository | None:
     """`source` can be a whole repository, or one model's folder. One with a hugectr model is an old repository."""
     with os_errors_as(InputError, "read the source"):
-        if not source.is_dir() or not has_configs(source):
+        if not source.is_dir() or not any(any(source.glob(place + CONFIG_FILE)) for place in ("", "*/")):
             return None
         alone, found = (source / CONFIG_FILE).exists(), read_source_models(source)
         if model_names(source.parent if alone else source) or any(is_old(each.config) for each in found.values()):

@@ -13,7 +13,7 @@ from migrate.sources.onnx.graph_tables import GraphTable
 from migrate.sources.onnx.model_file import tensor_bytes
 from migrate.sources.onnx.stand_ins import stand_in_advice, stand_in_obstacles
 from migrate.sources.onnx.table_rows import TableRows
-from migrate.tables.store import storage_obstacles
+from migrate.tables.survey import storage_obstacles
 
 _MOST_WEIGHT_BYTES = 2_000_000_000
 _ENGINE_TYPES = ("bool", "float16", "float32", "int8", "int32", "int64", "uint8")
