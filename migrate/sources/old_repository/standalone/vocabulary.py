@@ -45,6 +45,9 @@ def _find_numbers(values: Array, keys: Array, ids: Array) -> Array:
     found = _search(wanted, keys, ids)
     if keys.dtype.kind != "f" and keys.dtype != values.dtype:
         found[(wanted.astype(values.dtype) != values) | ((wanted < 0) != (values < 0))] = UNSEEN
+    elif keys.dtype != values.dtype:
+        # pandas and cuDF widen the keys, so a value that only rounds to one doesn't match it.
+        found[wanted.astype(np.float64) != values] = UNSEEN
     return found
 
 

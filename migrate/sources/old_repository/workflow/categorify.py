@@ -10,7 +10,7 @@ from migrate.sources.old_repository.workflow.category_files import category_file
 from migrate.sources.old_repository.workflow.graph import SavedWorkflow, WorkflowNode
 from migrate.sources.old_repository.workflow.hashing import CudfHash, category_buckets, storage_name
 from migrate.sources.old_repository.workflow.indexes import Index
-from migrate.sources.old_repository.workflow.lineage import TracedColumn
+from migrate.sources.old_repository.workflow.lineage import TracedColumn, changes_values
 from migrate.sources.old_repository.workflow.operators import cast_to
 from migrate.sources.old_repository.workflow.program import Operand, Program
 from migrate.sources.old_repository.workflow.refusals import NotCompilableError, NotServableError
@@ -93,9 +93,22 @@ class Categorifier:
     def _refuse_an_overwritten_file(self, node: WorkflowNode, column: TracedColumn, cardinality: int) -> None:
         """Saving puts all files into one folder, even those of two operators that were fitted into two."""
         others = (each for each in self._workflow.nodes if each.operator == "Categorify" and each.op is not node.op)
-        shared = any(storage_name(column) in each.settings["categories"] for each in others)
-        if shared and (fitted := node.outputs[column.name].cardinality) not in (None, cardinality):
-            raise NotServableError(
-                f"Two Categorify operators saved {column.name} into one file, which gives {cardinality:,} ids where "
-                f"one of them had {fitted:,}. Rename the column before one of them, then refit and retrain."
-            )
+        for other in (each for each in others if storage_name(column) in each.settings["categories"]):
+            # Equally many ids don't show that they are the same ids.
+            if _fitted_on(other) != _fitted_on(node) or node.outputs[column.name].cardinality not in (
+                None,
+                cardinality,
+            ):
+                raise NotServableError(
+                    f"Two Categorify operators saved {column.name} into one file, so the ids of one of them may be "
+                    "lost. Rename the column before one of them, then refit and retrain."
+                )
+
+
+def _fitted_on(node: WorkflowNode) -> tuple[object, ...]:
+    """What decides the file's rows: the operators in front that change values, and the limits."""
+    above = list(node.upstream)
+    for each in above:
+        above += [parent for parent in each.upstream if parent not in above]
+    limits = [node.settings.get(name) for name in ("freq_threshold", "max_size", "num_buckets")]
+    return {id(each.op) for each in above if changes_values(each)}, limits

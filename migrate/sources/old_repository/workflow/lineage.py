@@ -71,6 +71,10 @@ def _agreed(traced: list[TracedColumn | None]) -> TracedColumn | None:
     return None
 
 
+def changes_values(node: WorkflowNode) -> bool:
+    return not (node.operator in _SELECTING | _LABELLING or node.operator.startswith("TagAs"))
+
+
 def _is_known(operator: str) -> bool:
     return operator in {"JoinExternal", *_IN_PLACE, *_INTO_NEW_FRAME, *_OWN_COLUMNS_ONLY}
 
@@ -115,7 +119,7 @@ class _Tracer:
         operator = node.operator
         if operator in _SELECTING:
             return {name: given[name] for name in node.outputs if name in given}
-        if operator in _LABELLING or operator.startswith("TagAs"):
+        if not changes_values(node):
             return given
         if operator == "Rename" and (old_names := _renamed(node)):
             return {new: given[old] for new, old in old_names.items()}

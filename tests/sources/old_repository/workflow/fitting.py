@@ -264,6 +264,13 @@ def raw_branch_then_cats():
     return (["C2", "I1"] >> ops.FillMissing()) + (["C2"] >> ops.Categorify())
 
 
+@recipe(["C1", "C1_clipped"], since=(0, 7), result="refused", says="into one file")
+def one_name_in_two_folders():
+    """Both have equally many ids."""
+    clipped = ["C1"] >> ops.Clip(max_value=100) >> ops.Categorify(out_path="second") >> ops.Rename(postfix="_clipped")
+    return (["C1"] >> ops.Categorify(out_path="first")) + clipped
+
+
 @recipe(["C1", "C2"], ["I1", "I3"], since=(1, 3))
 def chosen_by_tags():
     return (nvt.ColumnSelector(tags=["key"]) >> ops.Categorify()) + (["I1", "I3"] >> ops.FillMedian())

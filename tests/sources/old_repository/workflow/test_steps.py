@@ -18,6 +18,7 @@ from migrate.errors import InputError, MachineError
 from migrate.sources.old_repository.standalone.compiled_step import CompiledStep
 from migrate.sources.old_repository.standalone.cudf_hash import cudf_hash
 from migrate.sources.old_repository.standalone.old_protocol import INPUTS, RequestError
+from migrate.sources.old_repository.standalone.vocabulary import UNSEEN, find
 from migrate.sources.old_repository.workflow.fingerprint import workflow_fingerprint
 from migrate.sources.old_repository.workflow.graph import read_workflow
 from migrate.sources.old_repository.workflow.samples import sample_request
@@ -287,3 +288,9 @@ def test_only_a_step_that_runs_nvtabular_gets_an_environment(old, new, tmp_path,
 def test_a_hash_that_is_not_known_is_refused(old, new, tmp_path):
     with pytest.raises(InputError, match="--workflow-hash"):
         migrate.convert(fitted("criteo", tmp_path).add_to(old), new, workflow_hash="pandas")
+
+
+def test_a_value_that_only_rounds_to_a_float32_key_is_unseen():
+    keys, ids = [np.float32([0.1, 0.5, 2**24])], [np.arange(3)]
+    assert find(np.float64([0.1, 0.5, np.float32(0.1)]), keys, ids).tolist() == [UNSEEN, 1, 0]
+    assert find(np.int64([2**24, 2**24 + 1]), keys, ids).tolist() == [2, UNSEEN]
