@@ -12,8 +12,8 @@ from migrate.graph.edits import Edit
 from migrate.graph.network import Value
 from migrate.graph.plugin_nodes import PluginCall, plugin_calls, with_stand_ins
 from migrate.graph.pooled_nodes import POOLED_OP_TYPE, PooledCall, PooledOutput, PooledPart
-from migrate.graph.pooling_terms import Factor, TermTracer, Vectors
-from migrate.graph.tensor_types import TensorType, inferred_types
+from migrate.graph.pooling_terms import Divisors, Factor, TermTracer, Vectors
+from migrate.graph.tensor_types import inferred_types
 from migrate.graph.wiring import attribute, copy_of, opset_of, producers, tidy
 from migrate.tables.pooling import Bag, Bags
 
@@ -34,7 +34,7 @@ def fused(model: onnx.ModelProto) -> onnx.ModelProto:
     terms = [term for vectors in ends.values() for term in vectors.terms.flat]
     if len({term.call for term in terms}) < 2 and all(term.size == 1 for term in terms):
         return model
-    _Fusion(result, types).replace(ends)
+    _Fusion(result).replace(ends)
     return result
 
 
@@ -54,8 +54,8 @@ def _shapes_from_keys(model: onnx.ModelProto, calls: list[PluginCall]) -> None:
 
 
 class _Fusion:
-    def __init__(self, model: onnx.ModelProto, types: Mapping[str, TensorType]) -> None:
-        self._net, self._types, self._made_by = Edit(model, "pooling"), types, producers(model.graph)
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self._net, self._made_by = Edit(model, "pooling"), producers(model.graph)
         self._values: dict[str, Value] = {}
         self._nodes: dict[int, onnx.NodeProto] = {}
         """An HPS_TRT node of each table."""
@@ -102,10 +102,10 @@ class _Fusion:
                 weights = net.op("Where", value, *((weights, zero) if factor.use == "if" else (zero, weights)))
         return self._input(net.op("Expand", weights, net.op("Shape", keys)))
 
-    def _divisors(self, keys: Value, name: str) -> str:
+    def _divisors(self, keys: Value, divisors: Divisors) -> str:
         net = self._net
         rows = net.concat([net.slice(net.op("Shape", keys), 0, 1, 0), np.ones(1, np.int64)], 0)
-        return self._input(net.op("Expand", net.reshape(net.tensor(name), self._types[name].size(1) or 1), rows))
+        return self._input(net.op("Expand", net.reshape(net.tensor(divisors.tensor), divisors.columns), rows))
 
     def _input(self, value: Value) -> str:
         self._values[value.name] = value

@@ -26,6 +26,13 @@ class Factor(NamedTuple):
     use: Literal["times", "if", "unless"]
 
 
+class Divisors(NamedTuple):
+    """A tensor that has `columns` values for each sample, or once for them all."""
+
+    tensor: str
+    columns: int
+
+
 @dataclass(frozen=True)
 class Term:
     """One of a sample's vectors: the sum of `size` columns of a lookup, each with its factors, and then divided."""
@@ -35,7 +42,7 @@ class Term:
     size: int
     factors: tuple[Factor, ...] = ()
     mean: bool = False
-    divisors: str | None = None
+    divisors: Divisors | None = None
     divisor: int = 0
     """Its place among a sample's `divisors`."""
 
@@ -196,10 +203,8 @@ class TermTracer:
             return []
         if any(term.divisors or not self._has_rows_of(term, rows) for term in vectors.terms.flat):
             return []
-        shared = prod(map(int, sizes)) == 1
-        terms = [
-            replace(term, divisors=name, divisor=0 if shared else at) for at, term in enumerate(vectors.terms.flat)
-        ]
+        by = Divisors(name, prod(map(int, sizes)))
+        terms = [replace(term, divisors=by, divisor=at % by.columns) for at, term in enumerate(vectors.terms.flat)]
         return [Vectors(np.array(terms).reshape(vectors.terms.shape), vectors.width)]
 
     def _with_factor(self, name: str, factor: Factor) -> Sequence[Vectors]:

@@ -30,7 +30,7 @@ TABLES = np.random.default_rng(0).normal(0, 1, (3, 64, WIDTH)).astype(np.float32
 CONSTANTS = """
     int64[1] i0 = {0}, int64[1] i1 = {1}, int64[1] i2 = {2}, int64[1] i3 = {3}, int64[1] last = {-1},
     int64[2] sizes = {2, 4}, int64[4] grid = {0, 2, 3, -1}, int64[3] pairs = {-1, 2, 4}, int64[2] apart = {0, 2},
-    int64 padding = {0}, float zero = {0}, float one = {1}
+    int64 padding = {0}, float zero = {0}, float one = {1}, float[2, 1] counts = {2, 5}
 """
 MASK = "is_padding = Equal(keys, padding) real = Not(is_padding) mask = Unsqueeze(real, i2) flags = Cast<to=1>(mask)"
 COUNT = "count = ReduceSum<keepdims=0>(flags, i1)"
@@ -96,6 +96,7 @@ POOLED = {
 POOLED_IF_FIXED = {
     "rank 3": "x = Reshape(v, grid) out = ReduceSum(x, i2)",
     "split": "a, b = Split<axis=1>(v, sizes) c = ReduceSum(a, i1) d = ReduceSum(b, i1) out = Concat<axis=1>(d, c)",
+    "a constant for each slot": "x = Reshape(v, grid) s = ReduceSum<keepdims=0>(x, i2) out = Div(s, counts)",
     "one-hot tables": f"{lookup('u', 1)} out = Concat<axis=1>(u, v)",
 }
 
