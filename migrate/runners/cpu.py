@@ -33,6 +33,7 @@ class CpuRunner:
         self._guard = version.manifest.guard
         self._graph: StagedGraph | None = None
         self._pool: ThreadPoolExecutor | None = None
+        self._process = os.getpid()
         with onnx_errors(self._version):
             self._model = onnx.load(version.folder / ONNX_FILE, load_external_data=False)
             self._calls = plugin_calls(self._model)
@@ -60,6 +61,8 @@ class CpuRunner:
         step = min(max(-(-rows // self._threads), _FEWEST_ROWS), _MOST_ROWS)
         if self._pool is None or rows <= step:
             return self._predict_piece(inputs)
+        if self._process != os.getpid():  # A fork has none of the pool's threads, and would wait for them for ever.
+            self._pool, self._process = ThreadPoolExecutor(self._threads), os.getpid()
         pieces = [take_rows(inputs, start, start + step) for start in range(0, rows, step)]
         return join_rows(list(self._pool.map(self._predict_piece, pieces)))
 

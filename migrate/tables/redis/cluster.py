@@ -4,6 +4,7 @@ It uses no transactions. A node that is over its maxmemory refuses them, even to
 slot is moving while the keys are on two nodes.
 """
 
+import os
 import time
 from bisect import bisect_right
 from collections import defaultdict
@@ -41,6 +42,7 @@ class Cluster:
         self._current = self._known[0]
         self._ranges: list[tuple[int, int, Address]] = []
         self._connections: dict[Address, Connection] = {}
+        self._process = os.getpid()
 
     def run(self, batches: Sequence[SlotCommands]) -> list[list[Any]]:
         """The replies to each batch's commands."""
@@ -58,6 +60,10 @@ class Cluster:
             self._connections.popitem()[1].disconnect()
 
     def _retrying(self, attempt: Callable[[], Result]) -> Result:
+        if self._process != os.getpid():
+            # A fork would read its parent's replies. redis-py closes only this process's copy of a socket.
+            self.close()
+            self._process = os.getpid()
         redis, seconds = self._redis, self._settings.database.timeout_ms / 1000
         deadline, pause = time.monotonic() + seconds, 0.0
         while True:

@@ -20,8 +20,9 @@ from migrate.runners.cpu import open_tables
 from migrate.tables.store import store_to_read
 from tests.plugin.tools import run, without_address_randomisation
 from tests.support.checkpoints import write_table
-from tests.support.converting import TABLE, convert
+from tests.support.converting import TABLE, convert, requests
 from tests.support.environment import require
+from tests.support.forks import check_in_forks
 from tests.tables.redis.clusters import (
     PASSWORD,
     SERVER_NAME,
@@ -384,3 +385,8 @@ def test_rows_are_not_read_as_another_format(claimed, cluster, converting, open_
     edit_entry(repository, row_format=claimed)
     with pytest.raises(migrate.MigrateError, match="row_format"):
         open_reader(repository)
+
+
+def test_forks_of_a_loaded_model_get_only_their_own_rows(pushed):
+    with migrate.load(pushed) as model:
+        check_in_forks(model, [requests(5, seed) for seed in range(3)], rounds=100)
