@@ -1,7 +1,8 @@
 """Gives a model version its engine, which is verified before it is published."""
 
 import shutil
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -25,10 +26,11 @@ from migrate.engine.toolkit import (
     import_rtx,
     load_plugin,
 )
-from migrate.errors import InputError, MachineError
+from migrate.errors import CheckError, InputError, MachineError
 from migrate.graph.fusion import fused
 from migrate.graph.onnx_errors import onnx_errors
 from migrate.graph.plugin_nodes import plugin_calls, set_ps_config_file, set_table_identities, with_stand_ins
+from migrate.graph.pooled_nodes import pooled_calls
 from migrate.options import Options
 from migrate.repository.history import changing, promote, waiting_version
 from migrate.repository.manifest import EngineRecord
@@ -138,7 +140,7 @@ def publish_engine(
 def add_engine(
     version: Version, tools: BuildTools, serve_root: Path, scratch: Path, *, fuse: bool = True
 ) -> Comparison:
-    plugin = tools.plugin
+    plugin, is_fused = tools.plugin, False
     if version.target.runs_hps:
         _prepare_for_merlin(version, serve_root)
     store, onnx_path, plan = _checked_store(version), version.folder / ONNX_FILE, scratch / PLAN_FILE
@@ -150,12 +152,14 @@ def add_engine(
             set_table_identities(model, store.identities())
             with onnx_errors(version):
                 model = fused(model) if fuse and pools_lookups(plugin) else model
+            is_fused = bool(pooled_calls(model))
         onnx.save(model, onnx_path := scratch / ONNX_FILE)
-    tools.build(version, onnx_path, plan)
 
-    with closing(tools.open(store, plan)) as runner:
-        comparison = compare(version, runner, read_probe(version.folder / PROBE_FILE), "the checkpoint's answers")
-    comparison.require(f"The engine of {version}")
+    with _suggesting_unfused() if is_fused else nullcontext():
+        tools.build(version, onnx_path, plan)
+        with closing(tools.open(store, plan)) as runner:
+            comparison = compare(version, runner, read_probe(version.folder / PROBE_FILE), "the checkpoint's answers")
+        comparison.require(f"The engine of {version}")
 
     if plugin and version.target.ships_plugin:
         if plugin != version.repository / PLUGIN_FILE:
@@ -172,6 +176,18 @@ def add_engine(
     version.amend(engine=record, serve_root=str(serve_root))
     install(plan, version.folder / PLAN_FILE)
     return comparison
+
+
+@contextmanager
+def _suggesting_unfused() -> Iterator[None]:
+    try:
+        yield
+    except (CheckError, MachineError) as error:
+        kind = CheckError if isinstance(error, CheckError) else MachineError
+        raise kind(
+            f"{error}\nIts lookups and pooling were fused. To try without that, run hps-migrate build with --unfused, "
+            "after giving convert or update --engine skip."
+        ) from error
 
 
 def build_with_rtx(version: Version, scratch: Path) -> tuple[str, int, int]:

@@ -4,6 +4,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from migrate.common.checksums import checksum
 from migrate.common.files import StrPath, absolute
 from migrate.deploy.engines import BuildTools, EngineMode, add_engine, build_tools_for
 from migrate.deploy.memory import MemoryNeed
@@ -11,7 +12,7 @@ from migrate.deploy.placement import HotKeys, Placement, place
 from migrate.deploy.writer import write_version
 from migrate.errors import MachineError, MigrateError
 from migrate.repository.ps_config import check_room
-from migrate.repository.versions import Version
+from migrate.repository.versions import PLUGIN_FILE, Version
 from migrate.runners.cpu import CpuRunner
 from migrate.sources.base import SourceModel
 from migrate.sources.old_repository.raw_request import Workflow
@@ -46,6 +47,7 @@ class Job:
         self._serve_root, self._serve_root_given = serve_root or repository, serve_root is not None
         self._plugin_library = absolute(plugin_library) if plugin_library else None
         self._scratch, self._hot_keys = stage.parent, hot_keys
+        self._former_plugin: str | None = None
         self._models: list[SourceModel] = []
         self._written: list[tuple[Written, BuildTools | None]] = []
 
@@ -54,17 +56,27 @@ class Job:
         options = model.options
         check_room(self._repository, name, options, has_tables=bool(model.tables))
         self._hot_keys.check(model)
-        tools, notes = build_tools_for(self._engine, options, self._repository, self._scratch, self._plugin_library)
-        if tools and options.target.ships_plugin:
-            self._plugin_library = tools.plugin  # So that it is built once.
-        if tools and not self._has_memory_for(MemoryNeed.of_source(model.tables, options), notes):
-            tools = None
+        tools, notes = self._tools_for(model)
         self.notes += [note for note in notes if note not in self.notes]
         version = Version(self._stage, name, number)
         comparison = write_version(version, model, self._serve_root, serve_root_given=self._serve_root_given)
         self._written.append((Written(version, comparison), tools))
         self._models.append(model)
         return version
+
+    def _tools_for(self, model: SourceModel) -> tuple[BuildTools | None, list[str]]:
+        options, present = model.options, self._repository / PLUGIN_FILE
+        has_plugin = options.target.ships_plugin and present.is_file()
+        # A running Triton can't change its plugin, so the engine must be one that this plugin loads.
+        library = self._plugin_library or (present if has_plugin and self.is_live else None)
+        tools, notes = build_tools_for(self._engine, options, self._repository, self._scratch, library)
+        if tools and options.target.ships_plugin:
+            self._plugin_library = tools.plugin  # So that it is built once.
+        if tools and not self._has_memory_for(MemoryNeed.of_source(model.tables, options), notes):
+            tools = None
+        if tools and has_plugin:
+            self._former_plugin = checksum(present)
+        return tools, notes
 
     def _has_memory_for(self, need: MemoryNeed, notes: list[str]) -> bool:
         """Asked before any table is copied. With --engine auto, the model may be meant for another machine."""
@@ -130,4 +142,9 @@ class Job:
                     ) from error
                 written = replace(written, engine_comparison=comparison)
             finished.append(written)
+        if self._former_plugin and self._former_plugin != checksum(self._repository / PLUGIN_FILE):
+            self.notes.append(
+                f"{PLUGIN_FILE} was replaced. A running Triton keeps the old one, which may not load the new engine, "
+                "so restart it."
+            )
         return finished

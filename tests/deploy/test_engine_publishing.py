@@ -1,14 +1,14 @@
 """An engine is verified, then published, then served. The real CPU runner stands where the engine's would."""
 
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx
 import pytest
 
 import migrate
-from migrate.deploy import engines
+from migrate.deploy import engines, rollout
 from migrate.engine.toolkit import Gpu, Toolkit
 from migrate.repository.ps_config import read_ps
 from migrate.repository.versions import open_version
@@ -178,3 +178,31 @@ def test_no_engine_is_built_or_served_on_changed_files(use_tools, checkpoint, re
     shutil.copyfile(repo / "m/2/model.plan", repo / "m/1/model.plan")
     with pytest.raises(migrate.CheckError, match=r"model\.plan is missing or has changed"):
         migrate.rollback(repo)
+
+
+@pytest.mark.parametrize(("fault", "error"), [("answers", migrate.CheckError), ("builder", migrate.MachineError)])
+def test_a_fused_engine_that_fails_names_the_way_round(fault, error, use_tools, repo, tmp_path):
+    convert(write_checkpoint(tmp_path / "bags", graphs.dlrm(nnz=(3, 1, 2))), repo)
+    use_tools(fault, library=b"HPS_POOLED")
+    for unfused in False, True:
+        with pytest.raises(error, match=r"failed its check|out of memory") as raised:
+            migrate.build(repo, unfused=unfused)
+        assert ("--unfused" in str(raised.value)) != unfused
+
+
+@pytest.mark.parametrize("live", [False, True])
+def test_an_update_minds_the_plugin_that_triton_has_loaded(live, use_tools, monkeypatch, repo, tmp_path):
+    days = [write_checkpoint(tmp_path / f"{seed}", graphs.dlrm(nnz=(3, 1, 2)), seed=seed) for seed in range(3)]
+    convert(days[0], repo, engine="required")
+    assert "restart it" not in str(migrate.update(repo, days[1]))
+    use_tools(library=b"HPS_POOLED")
+    newer = engines.find_build_tools()
+    monkeypatch.setattr(engines, "find_build_tools", lambda *given: replace(newer, plugin=given[-1] or newer.plugin))
+    monkeypatch.setattr(rollout, "change_over", lambda *arguments: True)
+    with unused_address() as address:
+        monkeypatch.setattr(rollout.Connection, "call", lambda *arguments: True)
+        result = migrate.update(repo, days[2], url=str(address) if live else None)
+    assert (repo / "libhps_plugin.so").read_bytes() == (b"first" if live else b"HPS_POOLED")
+    assert (b"HPS_POOLED" in (repo / "m/3/model.plan").read_bytes()) != live
+    assert ("restart it" in str(result)) != live
+    assert "restart it" not in str(migrate.update(repo, days[2]))
