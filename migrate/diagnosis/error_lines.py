@@ -37,7 +37,7 @@ _HARMLESS = re.compile(
     cudadriverhelper has not been initialized | failed to initialize nvml (?!:driver/library)
     | (?:failed|unable) to allocate pinned system memory | failed to initialize cuda memory manager
     | unable to read cuda capable devices | gpu metrics will not be available | dcgm unable to
-    | dcgmstartembedded | unable to get device uuid | failed to enable peer access
+    | unable to create stream for | dcgmstartembedded | unable to get device uuid | failed to enable peer access
     | (?:failed|unable) to get (?:power|energy|gpu utilization|utilization|memory usage|memory info)
     | failed call to cuinit | unable to register cu(?:dnn|fft|blas) factory
     | failed to set config modification time: model_config_content_name_ is empty

@@ -65,6 +65,7 @@ WITHOUT_GPU = (
     "WARNING: The NVIDIA Driver was not detected.  GPU functionality will not be available.\n"
     + glog(f"Unable to allocate pinned system memory, pinned memory pool will not be available: {NO_DRIVER}", level="W")
     + glog(f"failed to allocate pinned system memory: {NO_DRIVER}", "CudaDriverHelper has not been initialized.")
+    + glog(f"unable to create stream for flow: {NO_DRIVER}")
     + glog("Failed to set config modification time: model_config_content_name_ is empty")
     + glog("loading: tokens:1", level="I")
     + "/lib/merlin/dtypes/tf.py:52: UserWarning: mappings did not load due to an error: No module named 'tensorflow'\n"

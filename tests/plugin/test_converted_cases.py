@@ -15,7 +15,8 @@ import migrate
 from migrate.graph.fusion import fused
 from migrate.graph.plugin_nodes import set_table_identities
 from migrate.graph.pooled_nodes import pooled_calls
-from migrate.tables.host_table import HostTable
+from migrate.tables.scan import ScanningLookup
+from migrate.tables.table import open_folder
 from tests.plugin.tools import run, without_address_randomisation
 from tests.support.cases import CASE_NAMES, Case
 from tests.support.converting import TABLE, convert
@@ -64,7 +65,7 @@ def assert_same_rows(build, ps_json, folder, tables_root):
         width, default = (
             entry[key][table_id] for key in ("embedding_vecsize_per_table", "default_value_for_each_table")
         )
-        expected = HostTable(tables_root / path, width, default).lookup(keys)
+        expected = ScanningLookup(open_folder(tables_root / path, width)).lookup(keys, default)
         found = store_lookup(build, ps_json, entry["model"], table_id, keys, folder)
         np.testing.assert_array_equal(found, expected.view(np.uint32))
 
