@@ -1,4 +1,4 @@
-"""Checks on the paths that users give, made before any work is done."""
+"""The paths that users give: checks made before any work is done, and where one from another machine may be."""
 
 import os
 import re
@@ -81,3 +81,10 @@ def check_output_folder(path: Path, flag: str) -> None:
 def _check_not_standard_output(path: Path, flag: str) -> None:
     if path.name == "-":
         raise InputError(f"{flag} can't be -, for standard output. Give a path.")
+
+
+def places_of(listed: str, home: Path) -> list[Path]:
+    """Where a path from a file in `home` may be here. An absolute one is a server's, so its ends count too."""
+    path = Path(listed)
+    ends = [Path(*path.parts[start:]) for start in range(1, len(path.parts))] if path.is_absolute() else []
+    return [home / each for each in (path, *ends)]

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from tritonclient.grpc import model_config_pb2 as pb
 
 from migrate.common.json_files import read_text
+from migrate.common.paths import places_of
 from migrate.common.row_formats import ROW_FORMATS, RowFormat
 from migrate.common.schema import Index, OneOrMany, Real, Size, parse
 from migrate.diagnosis.models import ExaminedModel
@@ -62,12 +63,7 @@ class PsUse:
 
     def folder(self, listed: str) -> Path | None:
         """Where a table is on this machine, which may see the repository elsewhere than the server does."""
-        if self.version:
-            places = [local_folder(self.version, listed)]
-        else:
-            parts = Path(listed).parts
-            tails = [Path(*parts[start:]) for start in range(1, len(parts))] if Path(listed).is_absolute() else []
-            places = [self.path.parent / path for path in (Path(listed), *tails)]
+        places = [local_folder(self.version, listed)] if self.version else places_of(listed, self.path.parent)
         return next((place for place in places if os.path.isdir(place)), None)  # noqa: PTH112 (never raises)
 
 

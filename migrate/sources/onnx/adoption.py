@@ -1,11 +1,13 @@
 """Graphs that already have HPS_TRT nodes. Each becomes a Gather from a stand-in, with the rows that ps.json names."""
 
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 import onnx
 
+from migrate.common.paths import places_of
 from migrate.common.text import counted, listing
 from migrate.errors import InputError
 from migrate.graph.plugin_nodes import OP_TYPE
@@ -25,7 +27,7 @@ class PluginTable:
     default: float
 
     def folder(self, ps: Path | None) -> Path:
-        if found := next((place for place in self.places if place.is_dir()), None):
+        if found := next(filter(os.path.isdir, self.places), None):
             return found
         raise InputError(f"{ps} names the table {self.listed}, which is not here. Give its folder with --sparse.")
 
@@ -68,7 +70,7 @@ def adopt(model: onnx.ModelProto, path: Path, ps: Path | None) -> Adoption:
         if (table := f"{name}.table{number}") not in found.tables:
             listed = entry.sparse_files[number]
             default = defaults[number] if number < len(defaults) else 0.0
-            found.tables[table] = PluginTable(listed, _places(Path(listed), old.path.parent), default)
+            found.tables[table] = PluginTable(listed, places_of(listed, old.path.parent), default)
             model.graph.initializer.append(onnx.numpy_helper.from_array(np.zeros((1, width), np.float32), table))
         found.entries += [] if entry in found.entries else [entry]
         node.op_type, node.domain, node.name = "Gather", "", node.name or OP_TYPE + node.output[0]
@@ -83,16 +85,11 @@ def _text(node: onnx.NodeProto, name: str) -> str:
     return value.partition(b"\0")[0].decode(errors="replace") if isinstance(value, bytes) else ""
 
 
-def _places(listed: Path, home: Path) -> list[Path]:
-    tails = [Path(*listed.parts[start:]) for start in range(1, len(listed.parts))] if listed.is_absolute() else []
-    return [home / each for each in (listed, *tails)]
-
-
 def _find_ps(path: Path, named: set[str]) -> Path:
     if len(named) == 1:
-        listed = Path(next(iter(named)) or PS_FILE)
+        listed = next(iter(named)) or PS_FILE
         for home in path.parents[:_NEARBY]:
-            if found := next((place for place in _places(listed, home) if place.is_file()), None):
+            if found := next(filter(os.path.isfile, places_of(listed, home)), None):
                 return found
     raise InputError(
         f"{path} has {OP_TYPE} nodes that read {listing(map(repr, sorted(named)))}, and no one such file is near "

@@ -43,6 +43,11 @@ def test_int32_keys_are_unsigned_as_in_nvidias_plugin(tmp_path, repo):
     np.testing.assert_array_equal(score(repo, keys=[[-2, -(2**31)]])[0], rows[1:])
 
 
+def test_a_table_folder_that_cannot_exist_is_refused(tmp_path, repo):
+    path, _ = with_plugin(tmp_path / "old", sparse_files=["x" * 300])
+    assert "Give its folder with --sparse" in refusal("convert", path, "-o", repo)
+
+
 def test_its_json_must_be_found_and_fit(tmp_path, repo):
     path, _ = with_plugin(tmp_path / "old", embedding_vecsize_per_table=[8])
     assert "widths [8]" in refusal("convert", path, "-o", repo)
