@@ -77,6 +77,7 @@ def graph_tables(
             table.reason = f"its rows come from {path}"
             if adopted:
                 table.rows.default, table.rows.unsigned = float(np.float32(adopted.default)), adoption.int32_keys
+                table.rows.adopted = True
         elif table.hindrance:
             table.reason = table.hindrance
         elif table.bytes < least:

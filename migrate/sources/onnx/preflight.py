@@ -108,13 +108,13 @@ def advice(export: Export, options: Options) -> Iterator[str]:
     if not moved:
         reasons = listing(f"{table.name!r} stays, as {table.reason}" for table in export.tables)
         yield f"There is no table to move, so the whole model goes into the engine. {reasons or 'It has no lookup'}."
-    if numbered := [repr(table.name) for table, rows in moved if rows.is_numbered]:
+    if numbered := [repr(table.name) for table, rows in moved if rows.counts_from_end]:
         yield (
             f"Moved {listing(numbered)}. A key past the end of a moved table now gives a vector of zeros, where ONNX "
             "Runtime raised an error. A negative key still counts from the end."
         )
     for table, rows in moved:
-        if not rows.is_numbered:
+        if not rows.counts_from_end:
             yield (
                 f"{table.name!r} has the rows of {rows.table.path}. A key that isn't there gives a vector of "
                 f"{rows.default:g}s."

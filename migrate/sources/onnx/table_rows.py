@@ -19,11 +19,17 @@ class TableRows:
     default: float = 0.0
     unsigned: bool = False
     """Whether a request's INT32 keys are read as unsigned, as NVIDIA's plugin reads them."""
+    adopted: bool = False
+    """Whether an HPS_TRT node read them, to which a negative key is just another key."""
 
     @property
     def is_numbered(self) -> bool:
         """Whether a row's number is its key."""
         return self.table.keys is None
+
+    @property
+    def counts_from_end(self) -> bool:
+        return self.is_numbered and not self.adopted
 
     @cached_property
     def keys(self) -> Survey:
@@ -33,7 +39,7 @@ class TableRows:
     @property
     def wrap(self) -> int:
         """What is added to a negative key."""
-        if self.is_numbered:
+        if self.counts_from_end:
             return self.table.records
         return 2**32 if self.unsigned and self.keys.highest >= 2**31 else 0
 

@@ -43,6 +43,15 @@ def test_int32_keys_are_unsigned_as_in_nvidias_plugin(tmp_path, repo):
     np.testing.assert_array_equal(score(repo, keys=[[-2, -(2**31)]])[0], rows[1:])
 
 
+def test_numbered_rows_keep_the_default_value_for_a_negative_key(tmp_path, repo):
+    path, rows = with_plugin(tmp_path / "old")
+    np.save(tmp_path / "rows.npy", rows)
+    report = str(migrate.convert(path, repo, engine="skip", sparse=tmp_path / "rows.npy"))
+    assert "a vector of 1s" in report
+    assert "counts from the end" not in report
+    np.testing.assert_array_equal(score(repo, keys=[[1, 300], [299, -1]]), expected(rows))
+
+
 def test_a_table_folder_that_cannot_exist_is_refused(tmp_path, repo):
     path, _ = with_plugin(tmp_path / "old", sparse_files=["x" * 300])
     assert "Give its folder with --sparse" in refusal("convert", path, "-o", repo)
