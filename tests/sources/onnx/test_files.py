@@ -179,6 +179,32 @@ def test_rows_that_cannot_be_the_stand_ins_are_refused(tmp_path, repo):
     assert "save_file(" in refused(plain, tmp_path / "model.pt")
 
 
+@pytest.mark.parametrize("use", ["Mod", "Less", "MatMul"])
+def test_a_stand_in_whose_size_or_values_are_elsewhere_in_the_graph_is_refused(use, tmp_path, repo):
+    graph, rows = Graph(), ROWS[:8] + 1
+    keys = graph.input("keys", "int64", "batch", 1)
+    if use == "Mod":
+        keys = graph.op("Add", graph.op("Mod", keys, np.int64(7)), np.int64(1))
+    elif use == "Less":
+        keys = graph.op("Where", graph.op("Less", keys, np.int64(8)), keys, np.int64(0))
+    vectors = graph.op("Gather", graph.constant(rows, "items"), keys)
+    path = graph.save(tmp_path / "model.onnx", graph.op(use, vectors, rows.T) if use == "MatMul" else vectors)
+    message = refusal("convert", path, "-o", repo, "--sparse", npy(tmp_path / "rows.npy"))
+    assert ("keep the stand-in's values" if use == "MatMul" else "by the size of the stand-in") in message
+
+
+def test_padding_that_follows_from_the_stand_ins_size_is_refused(tmp_path, repo):
+    path, words = EXPORTS / "padded_dynamo.onnx", ("-o", repo, "--max-bag-size", "4", "--sparse")
+    folder = write_hps_folder(tmp_path / "rows", np.append(KEYS[1:], 3 - 40), ROWS)
+    assert "takes the key -37 of" in refusal("convert", path, *words, folder)
+    assert not migrate.inspect(path, sparse=npy(tmp_path / "rows.npy"), max_bag_size=4).obstacles
+    model = onnx.load(path)
+    (table,) = (tensor for tensor in model.graph.initializer if tensor.name == "bag.weight")
+    table.CopyFrom(onnx.numpy_helper.from_array(ROWS[:4], table.name))
+    onnx.save(model, tmp_path / "last.onnx")
+    assert "also how -1 is exported" in refusal("convert", tmp_path / "last.onnx", *words, tmp_path / "rows.npy")
+
+
 def test_stand_ins_that_an_exporter_may_have_merged_are_refused(tmp_path, repo):
     graph = Graph()
     zeros = graph.constant(np.zeros((8, 4), np.float32), "items")
