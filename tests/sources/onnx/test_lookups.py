@@ -5,11 +5,13 @@ import re
 import shutil
 
 import numpy as np
+import onnx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import migrate
+from migrate.graph.operators import unsupported_operators
 from migrate.repository.versions import open_version
 from migrate.tables.host_table import HostTable
 from migrate.triton.config import read_config
@@ -225,6 +227,14 @@ def test_every_operator_that_tensorrt_lacks_is_named_at_once(tmp_path, repo):
     message = refusal("convert", path, "-o", repo)
     assert all(part in message for part in ("BitwiseAnd 'bitwiseand0'", "Unique 'unique1'", "Mystery", "Export"))
     assert len(migrate.inspect(path).obstacles) == 2
+
+
+@pytest.mark.parametrize("op", ["CumProd", "DFT", "Log1p"])
+def test_so_is_one_of_a_recent_opset(op):
+    graph = Graph()
+    graph.op(op, "x")
+    (line,) = unsupported_operators(onnx.GraphProto(node=graph.nodes))
+    assert line.startswith(f"TensorRT can't take {op} ")
 
 
 def test_a_free_length_is_bounded_for_the_engine(tmp_path, repo):
