@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from threading import Lock
 
@@ -76,28 +76,18 @@ class EngineRunner:
             self._resources = resources.pop_all()
 
     def predict(self, inputs: Tensors) -> Tensors:
-        copy, kinds, context, stream = (
-            self._cudart.cudaMemcpyAsync,
-            self._cudart.cudaMemcpyKind,
-            self._context,
-            self._stream,
-        )
+        copy, kinds = self._cudart.cudaMemcpyAsync, self._cudart.cudaMemcpyKind
+        context, stream, manifest = self._context, self._stream, self._version.manifest
         assert context is not None
+        # Each thread has a current device of its own, and another model may have changed this one's.
+        cuda(self._cudart.cudaSetDevice(manifest.options.gpus[0]))
         inputs = {name: np.ascontiguousarray(array) for name, array in inputs.items()}
         for name, array in inputs.items():
             if not context.set_input_shape(name, array.shape):
                 raise MachineError(f"The engine refused {name!r} {list(array.shape)}:{self._log.take_errors()}")
-            cuda(
-                copy(
-                    self._buffer(name, array.nbytes),
-                    array.ctypes.data,
-                    array.nbytes,
-                    kinds.cudaMemcpyHostToDevice,
-                    stream,
-                )
-            )
-        specs = self._version.manifest.outputs
-        outputs = {spec.name: np.empty(tuple(context.get_tensor_shape(spec.name)), spec.dtype) for spec in specs}
+            address = self._buffer(name, array.nbytes)
+            cuda(copy(address, array.ctypes.data, array.nbytes, kinds.cudaMemcpyHostToDevice, stream))
+        outputs = {spec.name: np.empty(self._output_shape(spec.name), spec.dtype) for spec in manifest.outputs}
         addresses = {name: self._buffer(name, array.nbytes) for name, array in outputs.items()}
         if not context.execute_async_v3(int(stream)):
             raise MachineError(f"The engine failed:{self._log.take_errors()}")
@@ -109,6 +99,16 @@ class EngineRunner:
     def close(self) -> None:
         self._context = self._engine = self._runtime = None
         self._resources.close()
+
+    def _output_shape(self, name: str) -> tuple[int, ...]:
+        """TensorRT gives -1 for a size that depends on the inputs' values, and no length where their shapes clash."""
+        assert self._context is not None
+        with suppress(ValueError):
+            if -1 not in (shape := tuple(self._context.get_tensor_shape(name))):
+                return shape
+        raise MachineError(
+            f"The engine can't tell the shape of {name!r} from the shapes of these inputs:{self._log.take_errors()}"
+        )
 
     def _buffer(self, name: str, size: int) -> int:
         """The tensor's address on the device. It grows with the requests, and TensorRT wants one for no bytes too."""
