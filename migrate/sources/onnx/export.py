@@ -11,10 +11,10 @@ from migrate.graph.bags import rewrite_bags
 from migrate.graph.constants import as_initializers, fold_constants, initializers
 from migrate.graph.network import LookupBuilder
 from migrate.graph.plugin_nodes import PluginCall, PluginLookups
-from migrate.graph.softmax import widen_softmaxes
 from migrate.graph.stages import StagedGraph
 from migrate.graph.table_reads import Destination, move_tables, table_reads
 from migrate.graph.tensor_types import TensorType, declaration, inferred_types
+from migrate.graph.vector_steps import widen_vector_steps
 from migrate.graph.wiring import copy_of, downstream, opset_of, remove_where
 from migrate.sources.base import Source
 from migrate.sources.onnx.adoption import adopt
@@ -41,7 +41,7 @@ class Export:
             _forget_sizes(self.looped.graph)
             fold_constants(self.looped.graph, opset_of(self.looped))
             self.flat = copy_of(self.looped)
-            widen_softmaxes(self.flat)
+            widen_vector_steps(self.flat)
             self.bags = rewrite_bags(self.flat, source.max_bag_size or 1)
             self.types = inferred_types(self.flat)
             reads = list(table_reads(self.flat, self.types))

@@ -6,7 +6,7 @@ import onnx
 from migrate.common.arrays import Tensors, join_rows, row_count, take_rows
 from migrate.errors import InputError
 from migrate.graph.constants import small_value
-from migrate.graph.softmax import SOFTMAXES
+from migrate.graph.vector_steps import SOFTMAXES
 from migrate.graph.wiring import attribute, node_label
 from migrate.sources.base import Reference
 from migrate.sources.onnx.export import Export

@@ -168,11 +168,11 @@ def test_a_constant_that_takes_only_its_type_from_the_request_joins_no_rows(tmp_
     assert open_version(repo).manifest.is_batched
 
 
-@pytest.mark.parametrize(("op", "axis"), [("Softmax", 0), ("LogSoftmax", -1)])
-def test_a_softmax_of_one_dimension_builds(op, axis, tmp_path, repo):
+@pytest.mark.parametrize(("op", "axis"), [("Softmax", 0), ("LogSoftmax", -1), ("ArgMax", 0), ("ArgMin", -1)])
+def test_a_step_along_the_only_dimension_builds(op, axis, tmp_path, repo):
     graph, keys = Graph(), np.array([4, 299, 17])
     scores = graph.op("Gather", graph.random("items", 300), graph.input("keys", "int64", "batch"))
-    path = graph.save(tmp_path / "model.onnx", graph.op(op, scores, axis=axis))
+    path = graph.save(tmp_path / "model.onnx", graph.op("Cast", graph.op(op, scores, axis=axis), to=1))
     convert(path, repo)
     np.testing.assert_allclose(score(repo, keys=keys), original(path, keys=keys), atol=1e-6)
     assert migrate.build(repo, runtime="rtx").engine_bytes
