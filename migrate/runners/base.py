@@ -29,9 +29,10 @@ def conforming(inputs: Mapping[str, ArrayLike], manifest: Manifest) -> Tensors:
     tensors = {spec.name: _conforming(spec, inputs[spec.name], manifest) for spec in manifest.inputs}
     _check_sizes(tensors, manifest)
     if manifest.mixes_samples and (rows := manifest.rows_in(tensors)) > manifest.options.max_batch_size:
+        reason = "Its keys come in bags of any length" if manifest.guard else "Its scores depend on the whole batch"
         raise InputError(
             f"The inputs have {rows:,} rows and the model takes {manifest.options.max_batch_size:,}. "
-            "Its scores depend on the whole batch, so it isn't split for you: send smaller batches."
+            f"{reason}, so it isn't split for you: send smaller batches."
         )
     return tensors
 

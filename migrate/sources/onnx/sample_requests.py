@@ -50,6 +50,8 @@ class Sampler:
             return False
         if broken := [name for name, array in answers.items() if not np.isfinite(array).all()]:
             self.failure = f"its output {broken[0]!r} was NaN or infinity"
+            if np.isneginf(answers[broken[0]]).any():
+                self.failure += ", which is never served. If it masks scores with -inf, export it with -1e9 instead"
         return not broken
 
 

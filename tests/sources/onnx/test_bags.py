@@ -63,6 +63,8 @@ def test_sizes_must_agree(repo):
     convert(path, repo, max_bag_size=4)
     with pytest.raises(migrate.InputError, match="'keys' has 9, 'weights' has 8"):
         score(repo, **request | {"weights": request["weights"][1:]})
+    with pytest.raises(migrate.InputError, match="in bags of any length, so it isn't split"):
+        score(repo, **request | {"offsets": np.zeros(66, int)})
     convert(EXPORTS / "jagged_dynamo.onnx", repo, name="two", max_bag_size=4)
     with pytest.raises(migrate.InputError, match="2 for each row"):
         migrate.predict(repo, {"keys": [1, 2, 3], "lengths": [1, 1, 1]}, name="two")

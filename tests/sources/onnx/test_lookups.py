@@ -220,6 +220,13 @@ def test_input_supplies_what_cannot_be_sampled(tmp_path, repo):
     convert(stays, repo, name="stays", inputs={"keys": 10**6 + request["keys"] % 5}, min_table_size="1kB")
 
 
+def test_scores_that_are_masked_with_infinity_get_advice(tmp_path, repo):
+    graph = Graph()
+    scores = graph.op("Gather", graph.random("items", 300, 2), graph.input("keys", "int64", "batch"))
+    path = graph.save(tmp_path / "model.onnx", graph.op("Add", scores, np.float32([0, -np.inf])))
+    assert "export it with -1e9" in refusal("convert", path, "-o", repo)
+
+
 def test_every_operator_that_tensorrt_lacks_is_named_at_once(tmp_path, repo):
     graph = Graph(opset=18)
     keys = graph.op("Unique", graph.op("BitwiseAnd", graph.input("keys", "int64", "batch", 3), np.int64(255)))
