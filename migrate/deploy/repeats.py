@@ -33,6 +33,6 @@ def _contents(version: Version, repository: Path) -> list[object]:
         {name: digest for name, digest in manifest.checksums.items() if name not in _DERIVED},
         [(table.default, table.stamps and (table.folder, table.stamps)) for table in manifest.tables],
         workflow and (workflow.fingerprint, workflow.slot_sizes),
-        step and (lists_beside(step), step_settings(step).get("workflow_hash")),
+        step and (lists_beside(step), *map(step_settings(step).get, ("workflow_hash", "cats", "conts"))),
         manifest.problems,
     ]

@@ -117,6 +117,16 @@ def test_the_same_workflow_with_other_saved_sizes_is_taken(repo, tmp_path):
     assert CLICKS.predicted(repo) == 1
 
 
+def test_the_same_workflow_with_its_columns_in_another_order_is_taken(day1, tmp_path):
+    export = shutil.copytree(DAY[1], tmp_path / "exports/reordered")
+    config = export / "clicks_nvt/config.pbtxt"
+    config.write_text(config.read_text().replace(r"\"age\", \"price\"", r"\"price\", \"age\""))
+    assert [migrate.update(day1, export).changed for _ in range(2)] == [True, False]
+    assert step_settings(day1 / "clicks_nvt/2")["conts"] == ["price", "age"]
+    assert update_to(1, day1).changed
+    assert CLICKS.predicted(day1) == 1
+
+
 def test_another_hash_is_applied_to_the_same_workflow(day1, tmp_path):
     alone = retrained_alone(1, tmp_path / "run")
     assert "Name the export" in refusal("update", day1, alone, "--workflow-hash", "cudf-signed")

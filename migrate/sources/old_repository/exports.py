@@ -29,6 +29,7 @@ from migrate.sources.old_repository.pairing import (
 from migrate.sources.old_repository.paths import source_of
 from migrate.sources.old_repository.raw_request import Workflow
 from migrate.sources.old_repository.standalone.nvtabular_step import WORKFLOW_FOLDER
+from migrate.sources.old_repository.workflow.columns import listed_in
 from migrate.triton.config import CONFIG_FILE
 from migrate.triton.models import TritonModel
 
@@ -165,8 +166,9 @@ def _model_holding(found: OldRepository, weights: Path) -> OldModel | None:
 
 
 def _step_to_take(served: Version, exported: list[ExportedStep], *, redo: bool) -> ExportedStep | None:
-    present = {_identity(each.folder) for name in steps_of(served) if (each := Workflow.of(served, name))}
-    offered = {_identity(step.folder) for step in exported}
+    folders = [each.folder for name in steps_of(served) if (each := Workflow.of(served, name))]
+    present, offered = set(map(_identity, folders)), {_identity(step.folder) for step in exported}
+    redo = redo or not all(any(_has_columns_of(step, folder) for folder in folders) for step in exported)
     if not exported or (offered == present and None not in offered and not redo):
         return None
     if reason := obstacle(served, steps_of(served)) or (
@@ -177,6 +179,12 @@ def _step_to_take(served: Version, exported: list[ExportedStep], *, redo: bool) 
             f"{reason} Convert the export into a new repository."
         )
     return exported[0]
+
+
+def _has_columns_of(exported: ExportedStep, folder: Path) -> bool:
+    """The same workflow may feed the new weights in another order."""
+    settings = step_settings(folder)
+    return all(not names or settings.get(key) == names for key, names in listed_in(exported.model.config).items())
 
 
 def _identity(folder: Path) -> tuple[object, ...] | None:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from tritonclient.grpc import model_config_pb2 as pb
@@ -50,14 +51,19 @@ def _listed(workflow: SavedWorkflow, config: ModelConfig) -> _Listed:
     """Later releases put them in config.pbtxt, and earlier ones beside the workflow."""
     path = workflow.folder / COLUMNS_FILE
     saved = read_json(path) if path.exists() else {}
-    found = dict(saved) if isinstance(saved, dict) else {}
+    return parse(_Listed, (saved if isinstance(saved, dict) else {}) | listed_in(config), "The lists of columns")
+
+
+def listed_in(config: ModelConfig) -> dict[str, Any]:
+    """The parameters cats and conts."""
+    found = {}
     for key in "cats", "conts":
         if key in config.parameters and (text := config.parameters[key].string_value):
             try:
                 found[key] = json.loads(text) or None
             except ValueError:
                 raise InputError(f"The parameter {key} in {CONFIG_FILE} should be a JSON list.") from None
-    return parse(_Listed, found, "The lists of columns")
+    return found
 
 
 def request_columns(workflow: SavedWorkflow, config: ModelConfig, names: Sequence[str]) -> list[RawColumn]:
