@@ -18,6 +18,7 @@ from tests.diagnosis.repositories import (
     write_model,
 )
 from tests.sources.old_repository.old import add_ensemble, add_old_model
+from tests.sources.old_repository.test_ensembles import COLUMNS, add_workflow
 from tests.support import graphs
 from tests.support.cases import Case, cli
 from tests.support.checkpoints import snapshot, write_checkpoint
@@ -105,9 +106,8 @@ def test_an_old_ensemble_before_and_after_its_migration(tmp_path, repo):
     old, cats, conts = tmp_path / "old", ["C1", "C2", "C3"], ["I1", "I2", "I3"]
     add_old_model(old, "m", versions=(1, 2))
     add_old_model(old, "unbatched", max_batch_size=0)
-    files = {"model.py": "import hugectr\n", "workflow/workflow.pkl": "no pickle", "workflow/metadata.json": "{}"}
-    columns = dict.fromkeys(cats, "INT64") | dict.fromkeys(conts, "FP32")
-    add_ensemble(old, "m", columns, files, {"cats": cats, "conts": conts})
+    add_ensemble(old, "m", COLUMNS, {"model.py": "import hugectr\n"}, {"cats": cats, "conts": conts})
+    add_workflow(old)
     assert found(diagnose(old)) == [
         ("hugectr-backend", "m"),
         ("hugectr-backend", "unbatched"),
