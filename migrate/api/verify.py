@@ -3,25 +3,17 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import numpy as np
-
 from migrate.api.predict import as_arrays
 from migrate.common.arrays import Arrays
 from migrate.common.files import StrPath
 from migrate.common.paths import check_local
 from migrate.common.reports import Block, Report, noted
 from migrate.common.text import listing
-from migrate.errors import CheckError, InputError
-from migrate.repository.followers import changed_workflow_files
-from migrate.runners.base import conforming
-from migrate.runners.devices import Device, open_runner
+from migrate.runners.devices import Device
 from migrate.sources.old_repository.ensembles import open_model
-from migrate.sources.old_repository.raw_request import RawRequest, Workflow
-from migrate.tables.store import changed_files, store_to_read
-from migrate.verification.comparison import Comparison, compare_with_recorded, compare_with_source
-from migrate.verification.data_score import DataScore, DataSet, score
-from migrate.verification.ensemble_check import as_clients_ask, compare_chain, problems_of, through, translated
-from migrate.verification.probe import recorded_batch
+from migrate.verification.checks import run_checks
+from migrate.verification.comparison import Comparison
+from migrate.verification.data_score import DataScore, DataSet
 
 
 class Verification(Report):
@@ -73,53 +65,17 @@ def verify(
     """
     check_local(inputs, expected)
     version, ensemble = open_model(repository, name, model_version)
-    data_set = DataSet.of(data, min_auc, label_columns, dense_columns, key_columns)
-    if expected is not None and inputs is None:
-        raise InputError("--expected needs the --input that it was recorded from.")
-    if tolerance is not None and not 0 <= tolerance < np.inf:
-        raise InputError(f"--tolerance should be a number from 0 up, not {tolerance}.")
-    problems = problems_of(version)
-    changed, notes = [*changed_files(version), *changed_workflow_files(version)], list[str]()
-    can_transform = not problems and not changed
-    arrays = None if inputs is None or (ensemble and not can_transform) else as_arrays(inputs)
-    request = None if arrays is None else translated(arrays, version, ensemble, url)
-    given = request.inputs if request else None if arrays is None else conforming(arrays, version.manifest)
-    recorded = None
-    if given is not None and expected is not None:
-        answers = as_arrays(expected)
-        recorded = recorded_batch(version, given, request.outputs_of(answers) if request else answers)
-
-    comparison = chain = scored = None
-    try:
-        if (store := store_to_read(version)).addresses:
-            notes.append(f"Its tables are in the Redis Cluster at {listing(store.addresses)}.")
-        store.allows_changes = bool(changed)
-        with open_runner(version, device, url, allow_changes=bool(changed)) as runner:
-            asked = as_clients_ask(request, runner, url)
-            if recorded:
-                comparison = compare_with_recorded(store, asked, recorded, tolerance)
-            else:
-                comparison = compare_with_source(
-                    store, asked, given, tolerance, notes, allow_dynamic_dump=allow_dynamic_dump
-                )
-            if isinstance(request, RawRequest) and not url:
-                comparison = through(request.workflow, comparison)
-            if can_transform and given is None:
-                chain = compare_chain(version, ensemble, runner, url, tolerance, notes)
-            workflow = Workflow.of(version, ensemble.step if ensemble else None) if can_transform and data_set else None
-            scored = score(store, runner, data_set, workflow) if data_set else None
-    except (InputError, CheckError) as error:
-        if not changed:
-            raise
-        notes.append(str(error))
+    checks = run_checks(
+        version,
+        ensemble,
+        device=device,
+        url=url,
+        data_set=DataSet.of(data, min_auc, label_columns, dense_columns, key_columns),
+        inputs=None if inputs is None else as_arrays(inputs),
+        expected=None if expected is None else as_arrays(expected),
+        tolerance=tolerance,
+        allow_dynamic_dump=allow_dynamic_dump,
+    )
     return Verification(
-        name=ensemble.name if ensemble else version.name,
-        version=version.number,
-        passed=not (changed or problems) and all(part.passed for part in (comparison, chain, scored) if part),
-        comparison=comparison,
-        changed_files=tuple(changed),
-        data=scored,
-        notes=tuple(notes),
-        workflow_comparison=chain,
-        problems=problems,
+        name=ensemble.name if ensemble else version.name, version=version.number, passed=checks.passed, **vars(checks)
     )
