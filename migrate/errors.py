@@ -1,26 +1,48 @@
-"""The errors that the package raises on purpose, and their exit statuses."""
+"""The errors that the package raises on purpose, with their kinds and exit statuses."""
 
 import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any, Literal, Protocol
+
+ErrorKind = Literal["input", "check", "environment"]
 
 _SHORTAGES = (errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.EDQUOT)
+
+
+class _Figures(Protocol):
+    def to_dict(self) -> dict[str, Any]: ...
 
 
 class MigrateError(Exception):
     """Base class. The message is complete, and is shown without a traceback."""
 
     exit_status = 1
+    kind: ErrorKind = "environment"
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        return {"error": str(self), "exit_status": self.exit_status, "kind": self.kind}
 
 
 class InputError(MigrateError):
     """A file, option or request can't be used as it is."""
 
     exit_status = 2
+    kind: ErrorKind = "input"
 
 
 class CheckError(MigrateError):
-    """Numbers or files are not what they should be."""
+    """Numbers or files are not what they should be. `figures` has the report that failed, if any, by its JSON name."""
+
+    kind: ErrorKind = "check"
+
+    def __init__(self, *args: object, **figures: _Figures) -> None:
+        super().__init__(*args)
+        self.figures = figures
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {name: report.to_dict() for name, report in self.figures.items()}
 
 
 class MachineError(MigrateError):

@@ -45,5 +45,5 @@ def show(report: Report, as_json: bool) -> None:
 def _fail(error: MigrateError, as_json: bool) -> NoReturn:
     print(f"Error: {printable(str(error))}", file=sys.stderr)
     if as_json:
-        print(json.dumps({"error": str(error), "exit_status": error.exit_status}, indent=2))
+        print(json.dumps(error.to_dict(), indent=2))
     raise typer.Exit(error.exit_status)
