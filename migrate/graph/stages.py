@@ -67,6 +67,12 @@ class StagedGraph:
         self._outputs = list(dict.fromkeys(outputs))
         self._last = cpu_session(without_plugins(model, self._outputs), threads, folder)
 
+    @property
+    def pooled_values(self) -> int:
+        """How many its fused lookups write for each sample."""
+        calls = [call for _, _, calls in self._stages for call in calls if isinstance(call, PooledCall)]
+        return sum(output.places * output.width for call in calls for output in call.outputs)
+
     def run(self, inputs: Tensors, find_vectors: FindVectors, pool: Pool | None = None) -> Tensors:
         """Only a fused graph needs `pool`."""
         known = dict(inputs)

@@ -1,7 +1,7 @@
 """Runs the very model.onnx that TensorRT gets, with ONNX Runtime, answering its HPS_TRT nodes itself."""
 
 import os
-from concurrent.futures import ThreadPoolExecutor
+from math import prod
 
 import onnx
 
@@ -16,12 +16,15 @@ from migrate.graph.stages import StagedGraph
 from migrate.graph.wiring import with_outputs
 from migrate.repository.ps_binding import entry_for
 from migrate.repository.versions import ONNX_FILE, Version
+from migrate.runners.crew import Crew
 from migrate.tables.host_table import HostTable
 from migrate.tables.native_library import native_library
 from migrate.tables.pooling import Pooling, pool_vectors
 from migrate.tables.store import OpenTable, TableStore
 
 _FEWEST_ROWS, _MOST_ROWS = 32, 512
+_CACHED_VALUES = 1 << 18
+"""1 MB of float32, which a core's own cache holds."""
 
 
 class CpuRunner:
@@ -32,8 +35,8 @@ class CpuRunner:
         self._outputs = [spec.name for spec in version.manifest.outputs]
         self._guard = version.manifest.guard
         self._graph: StagedGraph | None = None
-        self._pool: ThreadPoolExecutor | None = None
-        self._process = os.getpid()
+        self._crew: Crew | None = None
+        self._most_rows = _MOST_ROWS
         with onnx_errors(self._version):
             self._model = onnx.load(version.folder / ONNX_FILE, load_external_data=False)
             self._calls = plugin_calls(self._model)
@@ -52,19 +55,20 @@ class CpuRunner:
             table.build_index()
         local = all(isinstance(table, HostTable) for table in self._tables.values())
         if local and not self._version.manifest.mixes_samples:
-            self._pool = self._pool or ThreadPoolExecutor(self._threads)
+            self._crew = self._crew or Crew(self._threads)
         self._graph = self._whole_graph()
+        # A piece's sums stay in the cache for the network, unless reading its weights again would cost more.
+        room = max(_CACHED_VALUES, sum(prod(weights.dims) for weights in self._model.graph.initializer))
+        self._most_rows = min(1 << (room // max(self._graph.pooled_values, 1)).bit_length(), _MOST_ROWS)
 
     def predict(self, inputs: Tensors) -> Tensors:
         self._graph = self._graph or self._whole_graph()
         rows = row_count(inputs)
-        step = min(max(-(-rows // self._threads), _FEWEST_ROWS), _MOST_ROWS)
-        if self._pool is None or rows <= step:
+        step = max(min(-(-rows // self._threads), self._most_rows), _FEWEST_ROWS)
+        if self._crew is None or rows <= step:
             return self._predict_piece(inputs)
-        if self._process != os.getpid():  # A fork has none of the pool's threads, and would wait for them for ever.
-            self._pool, self._process = ThreadPoolExecutor(self._threads), os.getpid()
         pieces = [take_rows(inputs, start, start + step) for start in range(0, rows, step)]
-        return join_rows(list(self._pool.map(self._predict_piece, pieces)))
+        return join_rows(self._crew.map(self._predict_piece, pieces))
 
     def trace(self, inputs: Tensors, wanted: list[str]) -> Tensors:
         """Those of the `wanted` tensors that the graph has."""
@@ -74,8 +78,8 @@ class CpuRunner:
         return self._run(self._staged(names, self._threads), inputs) if names else {}
 
     def close(self) -> None:
-        if self._pool:
-            self._pool.shutdown()
+        if self._crew:
+            self._crew.close()
         self._tables.clear()
 
     def _predict_piece(self, inputs: Tensors) -> Tensors:
@@ -102,7 +106,7 @@ class CpuRunner:
     @property
     def _inner_threads(self) -> int:
         """For each step of one piece of a batch."""
-        return 1 if self._pool else self._threads
+        return 1 if self._crew else self._threads
 
     def _whole_graph(self) -> StagedGraph:
         guard = [self._guard.tensor] if self._guard else []

@@ -15,7 +15,7 @@ _MOST_SECONDS = 10
 
 
 def prefer_huge_pages(mapped: Array) -> None:
-    """For a whole mapped file. Nothing is read from the disk, and a kernel or file system that can't do it says no."""
+    """For a whole mapped file. A kernel or file system that can't do it says no."""
     # A table that can't stay in memory would be read 2 MB for a row, again and again.
     if 2 * mapped.nbytes > os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE:
         return
@@ -24,10 +24,10 @@ def prefer_huge_pages(mapped: Array) -> None:
     libc.mincore.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p]
     if libc.madvise(first, mapped.nbytes, _MADV_HUGEPAGE):
         return
-    # That covers what is yet to be read. What the page cache already has in small pages must be joined.
+    # That covers what is yet to be read. A stretch that the page cache has begun in small pages must be joined.
     cached = np.empty(_HUGE_PAGE // mmap.PAGESIZE, np.uint8)
     for address in range(first, first + mapped.nbytes - _HUGE_PAGE + 1, _HUGE_PAGE):
         if time.monotonic() > deadline or libc.mincore(address, _HUGE_PAGE, cached.ctypes.data):
             return
-        if (cached & 1).all():
+        if (cached & 1).any():
             libc.madvise(address, _HUGE_PAGE, _MADV_COLLAPSE)
