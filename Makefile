@@ -22,8 +22,10 @@ demo-serve: $(VENV)/.demo-serve
 	$(BIN)/hps-migrate convert sample_models/ensemble/day1 -o build/demo-ensemble --backend cpu
 	$(BIN)/python sample_models/ensemble_client.py build/demo-ensemble
 
+# Three workers keep two cores busy, since many tests wait for a server. They start Python hundreds of times, so it
+# may cache bytecode even in an image that forbids that.
 test: lint native
-	$(PYTEST) -n 2 --dist loadgroup
+	PYTHONDONTWRITEBYTECODE= $(PYTEST) -n 3 --dist loadgroup
 
 # Compiles only if the sources have changed. Without a compiler, the tests that need one are skipped.
 native: $(VENV)/.test
