@@ -10,6 +10,7 @@ from migrate.common.paths import check_local, check_utf8
 from migrate.common.reports import Block, Command, Report, noted
 from migrate.common.text import listing, size
 from migrate.deploy.engines import EngineMode
+from migrate.deploy.fleet import Urls
 from migrate.deploy.launch import serving_command
 from migrate.deploy.rollout import rollout_of
 from migrate.deploy.successors import Successor
@@ -32,7 +33,7 @@ class Update(Report):
     served_version: int
     """What the repository now serves, which is still the old version while the new one lacks an engine."""
     loaded: bool
-    """Whether the Triton at `url` has taken up the change."""
+    """Whether every Triton at `url` has taken up the change."""
     removed_versions: tuple[int, ...]
     overlap_bytes: int
     """The tables of both versions, which a running Triton holds together while it changes over."""
@@ -40,6 +41,8 @@ class Update(Report):
     next_commands: tuple[str, ...]
     changed: bool = True
     """False where the source is what was being served already."""
+    replicas: tuple[str, ...] = ()
+    """The servers that have taken it up, in the order in which they did."""
 
     def blocks(self) -> Iterator[Block]:
         if not self.changed:
@@ -57,7 +60,7 @@ class Update(Report):
             yield f"Removed version {listing(self.removed_versions)}."
         yield _overlap(self.overlap_bytes, in_redis=bool(self.pushed))
         if self.model.servable:
-            yield _now_serving(self.served_version, self.loaded)
+            yield _now_serving(self.served_version, self.replicas)
         else:
             yield f"Version {self.served_version} stays in service until the new one has an engine. On a GPU, run:"
             yield from map(Command, self.next_commands)
@@ -70,12 +73,13 @@ class Rollback(Report):
     loaded: bool
     overlap_bytes: int
     notes: tuple[str, ...]
+    replicas: tuple[str, ...] = ()
 
     def blocks(self) -> Iterator[Block]:
         yield f"Withdrew {self.name} version {self.withdrawn_version}. Its files stay."
         yield from noted(self.notes)
         yield _overlap(self.overlap_bytes)
-        yield _now_serving(self.served_version, self.loaded)
+        yield _now_serving(self.served_version, self.replicas)
 
 
 def update(
@@ -103,7 +107,7 @@ def update(
     keep: int | None = None,
     engine: EngineMode = "auto",
     plugin_library: StrPath | None = None,
-    url: str | None = None,
+    url: Urls = None,
     timeout: float = 300,
     ps: StrPath | None = None,
     min_table_size: int | str | None = None,
@@ -115,6 +119,8 @@ def update(
     For a migrated model, `source` may be a newly exported repository, whose workflow goes in with its weights.
     It is served only once it is verified, has passed `min_auc`, has any Redis tables pushed in full and, for
     TensorRT, has its engine. The checkpoint that is being served changes nothing.
+
+    `url` may list replicas. They are switched one at a time, and all are put back if one fails.
     """
     check_local(hot_keys, plugin_library)
     files, (model, _) = Source.of(locals()), open_model(repository, name)
@@ -137,6 +143,7 @@ def update(
         pushed=tuple(rollout.pushed),
         served_version=served_version(model.repository, model.name).number,
         loaded=rollout.loaded,
+        replicas=rollout.fleet.urls if rollout.loaded else (),
         removed_versions=removed,
         overlap_bytes=overlap,
         notes=tuple(rollout.notes),
@@ -145,7 +152,7 @@ def update(
     )
 
 
-def rollback(repository: StrPath, *, name: str | None = None, url: str | None = None, timeout: float = 300) -> Rollback:
+def rollback(repository: StrPath, *, name: str | None = None, url: Urls = None, timeout: float = 300) -> Rollback:
     """Serve again the version that was served before the present one."""
     with rollout_of(open_model(repository, name)[0], "rollback", url, timeout) as rollout:
         earlier = rollout.roll_back()
@@ -154,6 +161,7 @@ def rollback(repository: StrPath, *, name: str | None = None, url: str | None = 
         withdrawn_version=rollout.old.number,
         served_version=earlier.number,
         loaded=rollout.loaded,
+        replicas=rollout.fleet.urls if rollout.loaded else (),
         overlap_bytes=rollout.overlap_bytes(earlier),
         notes=tuple(rollout.notes),
     )
@@ -165,7 +173,9 @@ def _overlap(table_bytes: int, *, in_redis: bool = False) -> str:
     return f"During a changeover, Triton holds the tables of both versions in memory: {size(table_bytes)}."
 
 
-def _now_serving(number: int, loaded: bool) -> str:
-    if loaded:
+def _now_serving(number: int, replicas: Sequence[str]) -> str:
+    if len(replicas) > 1:
+        return f"All {len(replicas)} replicas are now serving version {number}: {listing(replicas)}."
+    if replicas:
         return f"Triton is now serving version {number}."
     return f"The repository now serves version {number}. A running Triton follows on a reload (--url) or a restart."

@@ -177,10 +177,12 @@ _command(
     Option("keep", int, "N", "Remove all but N versions, never the one served."),
     shared.ENGINE,
     shared.PLUGIN_LIBRARY,
-    shared.URL,
+    shared.REPLICAS,
     shared.LOAD_TIMEOUT,
 )
-_command("rollback", "Serve the version before again.", shared.REPOSITORY, shared.NAME, shared.URL, shared.LOAD_TIMEOUT)
+_command(
+    "rollback", "Serve the version before again.", shared.REPOSITORY, shared.NAME, shared.REPLICAS, shared.LOAD_TIMEOUT
+)
 _command("push_tables", "Load tables into the cluster that ps.json names. Run it again to resume.", *shared.VERSION)
 _command(
     "doctor",

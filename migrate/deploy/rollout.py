@@ -1,13 +1,13 @@
 """The steps that change which version is served, in the order that leaves a servable one after each."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 
 from migrate.common.files import StrPath
 from migrate.common.reports import command_line
-from migrate.deploy.changeover import RESTART_NOTE, change_over, load_pairing, offer_workflow
 from migrate.deploy.engines import EngineMode
+from migrate.deploy.fleet import RESTART_NOTE, Fleet, Urls, fleet_at
 from migrate.deploy.job import Job, Written
 from migrate.deploy.launch import load_seconds
 from migrate.deploy.placement import HotKeys
@@ -34,7 +34,6 @@ from migrate.sources.old_repository.pairing import pair
 from migrate.sources.old_repository.raw_request import Workflow
 from migrate.tables.redis.push import PushedTable
 from migrate.tables.store import file_store, open_store
-from migrate.triton.client import Connection
 from migrate.verification.data_score import DataScore, DataSet, score
 from migrate.verification.ensemble_check import problems_of
 from migrate.verification.traffic import Traffic
@@ -48,7 +47,7 @@ class Rollout:
 
     old: Version
     """What was being served when it began."""
-    connection: Connection | None
+    fleet: Fleet
     resumed_from: int | None = None
     """The version that the same command had already switched away from, when it was killed."""
     changed: bool = True
@@ -81,7 +80,7 @@ class Rollout:
                 plugin_library,
                 hot_keys,
             )
-            job.is_live = bool(self.connection and self.connection.is_local)
+            job.is_live = self.fleet.is_local
             staged = job.draft(name, next_number(root, name), model)
             new.add_workflow(staged)
             _check_no_problems(staged, "A checkpoint doesn't mend that. Give update an export, with what it lacked.")
@@ -116,12 +115,12 @@ class Rollout:
             ) from error
         if new == self.old:
             self._resume()
-            if self.connection and not new.lacks_engine:
-                self.loaded = change_over(self.connection, self.old, new, self.notes)
+            if self.fleet and not new.lacks_engine:
+                self.loaded = self.fleet.change_over(self.old, new, self.notes)
         elif not new.lacks_engine:
             open_store(new).check()
             check_workflow_files(new)
-            offer_workflow(self.connection, self.old, new)
+            self.fleet.offer_workflow(self.old, new)
             promote(new)
             self._change_over(new)
         elif not new.target.can_reload:
@@ -137,7 +136,7 @@ class Rollout:
         open_store(earlier).check()
         _check_no_problems(earlier, f"Version {self.old.number} stays in service.")
         check_workflow_files(earlier)
-        offer_workflow(self.connection, self.old, earlier)
+        self.fleet.offer_workflow(self.old, earlier)
         put_in_service(earlier)
         self._change_over(earlier)
         return earlier
@@ -161,7 +160,7 @@ class Rollout:
         root, name = self.old.repository, self.old.name
         used = [] if self.loaded else in_use(self.old)
         for version in surplus_versions(root, name, keep):
-            if version == self.old and self.connection and not self.loaded:
+            if version == self.old and self.fleet and not self.loaded:
                 continue  # A Triton that couldn't be told still serves it.
             if reason := _IN_USE if version in used else self._remove_tables(version):
                 self.notes.append(f"Version {version.number} stays until a later --keep. {reason}")
@@ -174,7 +173,7 @@ class Rollout:
         return file_store(self.old).bytes + file_store(new).bytes
 
     def _change_over(self, new: Version) -> None:
-        self.loaded = change_over(self.connection, self.old, new, self.notes)
+        self.loaded = self.fleet.change_over(self.old, new, self.notes)
         self.notes += [f"{problem} Triton won't start until that is mended." for problem in problems_of(new)]
 
     def _remove_tables(self, version: Version) -> str | None:
@@ -188,8 +187,8 @@ class Rollout:
         """Until a server has loaded this, its ensemble would put the old workflow in front of the new weights."""
         was_unpaired = pair(self.old, step)
         self.old = served_version(self.old.repository, self.old.name)
-        if self.connection and self.old.target.can_reload:
-            load_pairing(self.connection, self.old, step)
+        if self.fleet and self.old.target.can_reload:
+            self.fleet.load_pairing(self.old, step)
         elif was_unpaired and self.old.target.can_reload:
             raise MachineError(
                 f"{step} and its ensembles could not change their workflow safely. They now can, and give the same "
@@ -204,19 +203,19 @@ class Rollout:
 
 
 @contextmanager
-def rollout_of(model: Version, command: str, url: str | None = None, timeout: float = 0) -> Iterator[Rollout]:
+def rollout_of(model: Version, command: str, url: Urls = None, timeout: float = 0) -> Iterator[Rollout]:
     root, name, intent = model.repository, model.name, f"{command} of {model.name} from version "
     with (
         os_errors_as(MachineError, f"write {root}"),
         changing(model) as interrupted,
-        closing(Connection(url, load_seconds([model], timeout))) if url else nullcontext() as connection,
+        fleet_at(url, load_seconds([model], timeout)) as fleet,
     ):
         served = served_version(root, name)
         earlier = [text.removeprefix(intent) for text in interrupted if text.startswith(intent)]
         start = next(map(int, filter(str.isdecimal, earlier)), served.number)
         # It stays empty. Left behind, it tells doctor and the next command that this one didn't end.
         with staging(root, name, f"{intent}{start}"):
-            yield Rollout(served, connection, start if start != served.number else None)
+            yield Rollout(served, fleet, start if start != served.number else None)
 
 
 def _gate(staged: Version, data: DataSet, workflow: Workflow | None) -> DataScore:

@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 import migrate
-from migrate.deploy import engines, rollout
+from migrate.deploy import engines, fleet
 from migrate.engine.toolkit import Gpu, Toolkit
 from migrate.repository.ps_config import read_ps
 from migrate.repository.versions import open_version
@@ -198,9 +198,9 @@ def test_an_update_minds_the_plugin_that_triton_has_loaded(live, use_tools, monk
     use_tools(library=b"HPS_POOLED")
     newer = engines.find_build_tools()
     monkeypatch.setattr(engines, "find_build_tools", lambda *given: replace(newer, plugin=given[-1] or newer.plugin))
-    monkeypatch.setattr(rollout, "change_over", lambda *arguments: True)
+    monkeypatch.setattr(fleet.Fleet, "change_over", lambda *arguments: True)
     with unused_address() as address:
-        monkeypatch.setattr(rollout.Connection, "call", lambda *arguments: True)
+        monkeypatch.setattr(fleet.Connection, "call", lambda *arguments: True)
         result = migrate.update(repo, days[2], url=str(address) if live else None)
     assert (repo / "libhps_plugin.so").read_bytes() == (b"first" if live else b"HPS_POOLED")
     assert (b"HPS_POOLED" in (repo / "m/3/model.plan").read_bytes()) != live

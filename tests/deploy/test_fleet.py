@@ -1,0 +1,116 @@
+"""Two real Tritons on one repository."""
+
+import json
+import shutil
+import threading
+from contextlib import closing
+
+import pytest
+
+import migrate
+from migrate.deploy import fleet
+from migrate.deploy.changeover import ready_versions
+from migrate.repository.versions import served_version
+from migrate.triton.client import Connection
+from tests.support import graphs
+from tests.support.cases import cli
+from tests.support.checkpoints import write_checkpoint
+from tests.support.converting import convert, refusal
+from tests.support.ensembles import CLICKS, convert_day_1, update_to
+from tests.support.triton import serving
+from tests.tables.redis.clusters import unused_address
+
+
+@pytest.fixture
+def retrained(tmp_path):
+    return write_checkpoint(tmp_path / "retrained", graphs.dlrm(), seed=1)
+
+
+def loaded(url, name="m"):
+    with closing(Connection(url)) as connection:
+        return sorted(map(int, ready_versions(connection, name)))
+
+
+def before_each_switch(monkeypatch, action):
+    def switch_to(connection, version, real=fleet.switch_to):
+        action(connection.url, version.number)
+        real(connection, version)
+
+    monkeypatch.setattr(fleet, "switch_to", switch_to)
+
+
+def test_replicas_change_in_turn_and_go_back_together(checkpoint, retrained, repo, monkeypatch):
+    convert(checkpoint, repo, backend="cpu")
+    with serving(repo) as first, serving(repo) as second:
+        urls, seen = [first.http_url, second.grpc_url], []
+        flags = [word for url in [*urls, urls[0]] for word in ("--url", url)]
+
+        with unused_address() as down:
+            message = refusal("update", repo, retrained, *flags, "--url", f"http://{down}", status=1)
+        assert "1 of 3 replicas did not answer" in message and not (repo / "m/2").exists()
+
+        with monkeypatch.context() as patch:
+            before_each_switch(patch, lambda *_: seen.append([loaded(url) for url in urls]))
+            report = json.loads(cli("update", repo, retrained, *flags, "--json").stdout)
+        assert seen == [[[1], [1]], [[2], [1]]]
+        assert report["loaded"] and report["replicas"] == urls
+
+        def interrupt(url, number):
+            if (url, number) == (urls[1], 1):
+                raise KeyboardInterrupt
+
+        # Left half done, the same command would go a version further back.
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            before_each_switch(patch, interrupt)
+            migrate.rollback(repo, url=urls)
+        assert (served_version(repo, "m").number, *map(loaded, urls)) == (2, [2], [2])
+
+        # The second can't load it, and by then the first has gone.
+        before_each_switch(
+            monkeypatch, lambda *turn: turn == (urls[1], 1) and (first.stop(), break_model(repo / "m/1"))
+        )
+        with pytest.raises(migrate.MachineError) as raised:
+            migrate.rollback(repo, url=urls)
+        assert str(raised.value).startswith(f"Replica 2 of 2, {urls[1]}, could not change.")
+        for words in "not on this replica", f"{urls[1]} serves version 2", f"{urls[0]} could NOT be put back":
+            assert words in str(raised.value)
+        assert (served_version(repo, "m").number, loaded(urls[1])) == (2, [2])
+
+
+def break_model(folder):
+    (folder / "model.py").write_text("raise ImportError('not on this replica')")
+
+
+def test_a_workflow_goes_back_with_its_weights_on_every_replica(repo, monkeypatch):
+    convert_day_1(repo)
+    with serving(repo) as first, serving(repo) as second:
+        urls = first.http_url, second.http_url
+        with CLICKS.called(urls[0], clients=1) as on_first, CLICKS.called(urls[1], clients=1) as on_second:
+
+            def fail_the_second(url, number):
+                if (url, number) == (urls[1], 2):
+                    on_first(2)
+                    on_second(1)
+                    break_model(repo / "clicks_direct/2")
+
+            before_each_switch(monkeypatch, fail_the_second)
+            with pytest.raises(migrate.MachineError, match=r"(?s)Replica 2 of 2.*not on this replica") as raised:
+                update_to(2, repo, url=urls)
+            assert "NOT" not in str(raised.value)
+            on_first(1)
+            on_second(1)
+        assert [loaded(url, "clicks_nvt") for url in urls] == [[1, 999999]] * 2
+
+
+def test_a_replica_that_sees_the_change_late_is_asked_again(checkpoint, retrained, repo, tmp_path, monkeypatch):
+    convert(checkpoint, repo, backend="cpu")
+    view = shutil.copytree(repo, tmp_path / "view")
+
+    def catch_up():
+        shutil.copytree(repo / "m/2", view / "m/2")
+        for file in "ps.json", "m/config.pbtxt":
+            shutil.copyfile(repo / file, view / file)
+
+    before_each_switch(monkeypatch, lambda *_: threading.Timer(0.5, catch_up).start())
+    with serving(view) as server:
+        assert migrate.update(repo, retrained, url=server.http_url, timeout=30).replicas == (server.http_url,)
