@@ -64,7 +64,7 @@ def translated(
     """None for a request that the converted model takes as it is."""
     if ensemble is None:
         return OldRequest(arrays, version) if is_old_request(arrays, version) else None
-    _check_served(version, url)
+    check_served(version, url)
     return RawRequest(arrays, workflow_of(version, ensemble), ensemble, url)
 
 
@@ -100,7 +100,7 @@ def compare_chain(
 ) -> Comparison | None:
     """With sampled raw columns. What can't be checked is refused if the user named `ensemble`, and else noted."""
     if ensemble and url:
-        _check_served(version, url)
+        check_served(version, url)
         return compare_sampled(workflow_of(version, ensemble), ensemble, runner, url, tolerance)
     if (workflow := workflow_of(version, ensemble) if ensemble else Workflow.of(version)) is None:
         return None
@@ -137,6 +137,6 @@ def through(workflow: Workflow, comparison: Comparison) -> Comparison:
     return comparison.model_copy(update={"runner": f"raw columns through {workflow} and {comparison.runner}"})
 
 
-def _check_served(version: Version, url: str | None) -> None:
+def check_served(version: Version, url: str | None) -> None:
     if url and version != served_version(version.repository, version.name):
         raise InputError(f"An ensemble answers with the version being served, so --url can't reach {version}.")

@@ -1,9 +1,8 @@
-"""Labelled Parquet data, read as HugeCTR's reader does and a batch at a time."""
+"""Columns of labels, dense values and slots, read as HugeCTR's Parquet reader does and a batch at a time."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -13,11 +12,11 @@ from migrate.common.schema import Index, OneOrMany, Schema, parse
 from migrate.common.text import counted, listing, without_marks
 from migrate.errors import InputError
 from migrate.repository.manifest import Manifest, SlotRecord
+from migrate.verification.column_file import ArrowColumns, Cells, ColumnFile, batch_rows
 from migrate.verification.data_files import DataFiles
 from migrate.verification.parquet_file import ParquetFile, numbers
 
-_BATCH_ROWS = 16_384
-_METADATA_FILE = "_metadata.json"
+METADATA_FILE = "_metadata.json"
 _NAME_THEM = "--label-columns, --dense-columns and --key-columns"
 
 
@@ -32,6 +31,10 @@ class Columns:
     def names(self) -> list[str]:
         return list(dict.fromkeys([*self.labels, *self.dense, *self.keys]))
 
+    @property
+    def cells(self) -> dict[str, Cells]:
+        return {name: Cells("integers" if name in self.keys else "numbers") for name in self.names}
+
 
 class _Column(Schema):
     col_name: str
@@ -39,7 +42,7 @@ class _Column(Schema):
 
 
 class _Metadata(Schema):
-    labels: OneOrMany[_Column]
+    labels: OneOrMany[_Column] = ()
     conts: OneOrMany[_Column] = ()
     cats: OneOrMany[_Column] = ()
 
@@ -62,7 +65,7 @@ def find_columns(
         dense = ()
     if labels is None or dense is None or keys is None:
         if (described := described_columns(files, root)) is None:
-            raise InputError(f"{root / _METADATA_FILE} is missing, so name the columns: {_NAME_THEM}.")
+            raise InputError(f"{root / METADATA_FILE} is missing, so name the columns: {_NAME_THEM}.")
         labels, keys = labels or described.labels, keys or described.keys
         dense = described.dense if dense is None else dense
     _check_key_count(keys, manifest)
@@ -80,22 +83,22 @@ def _check_key_count(keys: Sequence[str], manifest: Manifest) -> None:
         )
 
 
-def read_keys(
-    files: list[ParquetFile], root: Path, manifest: Manifest, keys: Sequence[str] | None
-) -> Iterator[Tensors]:
-    """Only the inputs that hold keys, so the data needs no other columns."""
-    if not manifest.slots:
-        raise InputError("The model has no slots for Parquet columns to fill. Give its inputs as .npz files.")
-    if keys is None:
-        if (described := described_columns(files, root)) is None:
-            raise InputError(f"{root / _METADATA_FILE} is missing, so name a column for each slot with --key-columns.")
-        keys = described.keys
+def input_columns(
+    manifest: Manifest, described: Columns | None, dense: Sequence[str] | None, keys: Sequence[str] | None
+) -> Columns | None:
+    """As `find_columns`, with no labels. None if some are neither named nor described."""
+    if all(spec.holds_keys for spec in manifest.inputs):
+        dense = ()
+    if described:
+        dense, keys = described.dense if dense is None else dense, keys or described.keys
+    if dense is None or keys is None:
+        return None
     _check_key_count(keys, manifest)
-    columns = Columns((), (), [without_marks(name) for name in keys])
-    for file in files:
-        file.require(columns.names)
-        for batch in file.batches(columns.names, _BATCH_ROWS):
-            yield _inputs(batch, _side_by_side(batch, (), file.path), columns, manifest, file.path)
+    return Columns((), *([without_marks(name) for name in names] for names in (dense, keys)))
+
+
+def inputs_in(batch: ArrowColumns, columns: Columns, manifest: Manifest, file: ColumnFile) -> Tensors:
+    return _inputs(batch, _side_by_side(batch, columns.dense, file), columns, manifest, file)
 
 
 def read_batches(files: list[ParquetFile], columns: Columns, manifest: Manifest) -> Iterator[tuple[Tensors, Array]]:
@@ -106,13 +109,13 @@ def read_batches(files: list[ParquetFile], columns: Columns, manifest: Manifest)
     rows, widths = 0, None
     for file in files:
         for batch in file.batches(columns.names, most):
-            dense = _side_by_side(batch, columns.dense, file.path)
-            labels.append(labels_in(batch, columns.labels, file.path))
+            dense = _side_by_side(batch, columns.dense, file)
+            labels.append(labels_in(batch, columns.labels, file))
             if (own := (dense.shape[1], labels[-1].shape[1])) != (widths := widths or own):
                 raise InputError(
                     f"{file.path} has lists of another length than earlier rows, in a dense or label column."
                 )
-            inputs.append(_inputs(batch, dense, columns, manifest, file.path))
+            inputs.append(_inputs(batch, dense, columns, manifest, file))
             rows += len(labels[-1])
             if manifest.mixes_samples or rows >= most:
                 yield join_rows(inputs), np.concatenate(labels)
@@ -121,19 +124,15 @@ def read_batches(files: list[ParquetFile], columns: Columns, manifest: Manifest)
         yield join_rows(inputs), np.concatenate(labels)
 
 
-def batch_rows(manifest: Manifest) -> int:
-    return manifest.options.max_batch_size if manifest.mixes_samples else _BATCH_ROWS
-
-
-def labels_in(batch: dict[str, Any], names: Sequence[str], file: Path) -> Array:
+def labels_in(batch: ArrowColumns, names: Sequence[str], file: ColumnFile) -> Array:
     if not np.isin(labels := _side_by_side(batch, names, file), (0, 1)).all():
         raise InputError(f"{file}: the label columns ({listing(names)}) should hold only 0 and 1.")
     return labels
 
 
-def described_columns(files: list[ParquetFile], root: Path) -> Columns | None:
-    firsts = {file.path.parent: file for file in reversed(files)}
-    described = {path: firsts[folder] for folder in firsts if (path := _metadata_file(folder, root))}
+def described_columns(files: Sequence[ColumnFile], root: Path | None) -> Columns | None:
+    firsts = {file.path.parent: file for file in reversed(files) if file.path}
+    described = {path: firsts[folder] for folder in firsts if root and (path := _metadata_file(folder, root))}
     if not described:
         return None
     (first, columns), *others = ((path, _columns_in(path, file)) for path, file in described.items())
@@ -146,16 +145,18 @@ def described_columns(files: list[ParquetFile], root: Path) -> Columns | None:
 def _metadata_file(folder: Path, root: Path) -> Path | None:
     """The nearest, from a file's own folder up to the one that was given."""
     places = [folder, *(parent for parent in folder.parents if parent.is_relative_to(root)), root]
-    return next((place / _METADATA_FILE for place in places if (place / _METADATA_FILE).is_file()), None)
+    return next((place / METADATA_FILE for place in places if (place / METADATA_FILE).is_file()), None)
 
 
-def _columns_in(path: Path, file: ParquetFile) -> Columns:
+def _columns_in(path: Path, file: ColumnFile) -> Columns:
     metadata = parse(_Metadata, read_json(path), str(path))
     groups = metadata.labels, metadata.conts, metadata.cats
     moved = {column.index for group in groups for column in group if column.col_name in file.partitions}
+    # Data that is to be scored has no labels yet, and often training's description.
+    moved |= {column.index for column in metadata.labels if not file.has([without_marks(column.col_name)])}
 
     def in_file_order(columns: tuple[_Column, ...]) -> list[str]:
-        for column in columns:
+        for column in columns if isinstance(file, ParquetFile) else ():
             index = column.index - sum(other < column.index for other in moved)
             if column.index not in moved and file.names[index : index + 1] != [without_marks(column.col_name)]:
                 raise InputError(
@@ -167,7 +168,7 @@ def _columns_in(path: Path, file: ParquetFile) -> Columns:
     return Columns(*map(in_file_order, groups))
 
 
-def _inputs(batch: dict[str, Any], dense: Array, columns: Columns, manifest: Manifest, file: Path) -> Tensors:
+def _inputs(batch: ArrowColumns, dense: Array, columns: Columns, manifest: Manifest, file: ColumnFile) -> Tensors:
     inputs = {}
     for spec in manifest.inputs:
         is_dense = not spec.holds_keys
@@ -189,7 +190,7 @@ def _fill_slot(target: Array, slot: SlotRecord, keys: Array, counts: Array, wher
     target[:, slot.start : slot.start + slot.width][np.arange(slot.width) < counts[:, None]] = keys
 
 
-def _side_by_side(batch: dict[str, Any], names: Sequence[str], file: Path) -> Array:
+def _side_by_side(batch: ArrowColumns, names: Sequence[str], file: ColumnFile) -> Array:
     rows = len(next(iter(batch.values())))
     parts = [np.empty((rows, 0))]
     for name in names:

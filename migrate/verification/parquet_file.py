@@ -1,6 +1,6 @@
 """One Parquet file's columns, as pandas, Arrow and Spark write them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -12,36 +12,35 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from migrate.common.arrays import Array
-from migrate.common.text import listing, without_marks
+from migrate.common.text import without_marks
 from migrate.errors import InputError
+from migrate.verification.column_file import ArrowColumns, Cells, ColumnFile
 
 _CHECKSUMS = {"page_checksum_verification": True} if int(pa.__version__.split(".")[0]) >= 15 else {}
+_BUFFER = 1 << 18
+"""For each column. With none, Arrow holds a whole row group, which may be the whole file."""
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _SPARK_VECTOR = ["type", "size", "indices", "values"]
 _WIDEST_VECTOR = 1 << 16
 
 
-class ParquetFile:
+class ParquetFile(ColumnFile):
+    path: Path
+    rows: int
+
     def __init__(self, path: Path) -> None:
         self.path = path
         with self._reader() as reader:
-            self.rows: int = reader.metadata.num_rows
-            self._stored: list[str] = reader.schema_arrow.names
+            self.rows = reader.metadata.num_rows
+            schema = reader.schema_arrow
+        self._stored: list[str] = schema.names
+        # A CSV's byte-order mark often lives on in the first column's name.
         self.names = [without_marks(name) for name in self._stored]
-        """The stored columns, in order. A CSV's byte-order mark often lives on in the first one's name."""
+        self.types = dict(zip(self.names, schema.types, strict=True))
         pairs = (part.split("=", 1) for part in path.parent.parts if "=" in part)
         self.partitions = {unquote(name): unquote(value) for name, value in pairs if unquote(name) not in self.names}
-        """The columns that the writer moved into folder names, as in day=3/label=1."""
 
-    def require(self, columns: Sequence[str]) -> None:
-        if absent := [name for name in columns if name not in self.names and name not in self.partitions]:
-            has = listing([*self.names, *self.partitions], 50)
-            raise InputError(f"{self.path} has no column {listing(absent)}. It has: {has}.")
-        if repeated := [name for name in columns if self.names.count(name) > 1]:
-            raise InputError(f"{self.path} has more than one column named {listing(repeated)}. Rename or drop one.")
-
-    def batches(self, columns: Sequence[str], rows: int) -> Iterator[dict[str, Any]]:
-        """An Arrow array for each column."""
+    def batches(self, columns: Sequence[str], rows: int) -> Iterator[ArrowColumns]:
         stored = {name: self._stored[self.names.index(name)] for name in columns if name in self.names}
         constants = {name: _partition_value(self.partitions[name]) for name in columns if name not in stored}
         with self._reader() as reader:
@@ -50,12 +49,21 @@ class ParquetFile:
                     repeated = {name: pa.repeat(value, batch.num_rows) for name, value in constants.items()}
                     yield {name: batch.column(own) for name, own in stored.items()} | repeated
 
+    def typed(self, batch: ArrowColumns, wanted: Mapping[str, Cells], start: int) -> ArrowColumns:
+        return {name: self.as_written(batch, name) if wanted[name].kind == "text" else batch[name] for name in wanted}
+
+    def as_written(self, batch: ArrowColumns, name: str) -> Any:
+        if name not in self.partitions:
+            return batch[name]
+        text = None if batch[name].null_count else self.partitions[name].encode(errors="replace").decode()
+        return pa.repeat(pa.scalar(text, pa.string()), len(batch[name]))
+
     @contextmanager
     def _reader(self) -> Iterator[Any]:
         try:
             # Arrow can't open a path that isn't UTF-8.
             with self.path.open("rb") as file:
-                yield pq.ParquetFile(file, **_CHECKSUMS)
+                yield pq.ParquetFile(file, buffer_size=_BUFFER, pre_buffer=False, **_CHECKSUMS)
         except MemoryError:
             raise
         except (pa.ArrowException, OSError, ValueError) as error:
@@ -68,17 +76,16 @@ def numbers(column: Any, where: str, *, whole: bool = False) -> tuple[Array, Arr
     column = plain(column)
     if pa.types.is_struct(column.type) and [each.name for each in column.type] == _SPARK_VECTOR:
         column = _as_lists(column, where)
-    if hasattr(column.type, "value_field") and not pa.types.is_map(column.type):
-        column, counts = plain(column.flatten()), pc.list_value_length(column).fill_null(0).to_numpy()
+    if is_list(column):
+        column, counts = flattened(column)
     if column.null_count:
-        raise InputError(f"{where} has nulls, which HugeCTR's reader doesn't take. Fill them first.")
+        raise InputError(f"{where} has nulls, which the model can't take. Fill them first.")
     if not len(column):
         return np.empty(0, np.int64), counts
     if whole:
         return _ids(column, where), counts
     if pa.types.is_decimal(column.type):
-        # Arrow's direct cast is inexact: at some scales, a label of 1 becomes 0.9999999999999999.
-        column = column.cast(pa.string()).cast(pa.float64())
+        column = as_floats(column)
     if not any(check(column.type) for check in (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean)):
         raise InputError(f"{where} holds {column.type}; expected numbers.")
     return column.to_numpy(zero_copy_only=False), counts
@@ -89,6 +96,26 @@ def plain(column: Any) -> Any:
     return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
 
 
+def is_list(column: Any) -> bool:
+    return hasattr(column.type, "value_field") and not pa.types.is_map(column.type)
+
+
+def flattened(lists: Any) -> tuple[Any, Array]:
+    """Their values end to end, and each one's length. A null list is empty."""
+    return plain(lists.flatten()), pc.list_value_length(lists).fill_null(0).to_numpy()
+
+
+def as_floats(decimals: Any) -> Any:
+    """Arrow's direct cast is inexact: at some scales, a label of 1 becomes 0.9999999999999999."""
+    return decimals.cast(pa.string()).cast(pa.float64())
+
+
+def may_be_rounded(floats: Array) -> Array:
+    """pandas makes floats of a column that ever had a gap. A large id may have been rounded by that."""
+    large: Array = np.abs(floats) >= 2.0 ** (np.finfo(floats.dtype).nmant + 1)
+    return large
+
+
 def _ids(column: Any, where: str) -> Array:
     if pa.types.is_integer(column.type):
         return np.asarray(column)
@@ -96,9 +123,8 @@ def _ids(column: Any, where: str) -> Array:
         with suppress(pa.ArrowInvalid):
             return np.asarray(column.cast(pa.int64()))
     elif pa.types.is_floating(column.type):
-        # pandas makes floats of a column that ever had a gap. A large id may have been rounded by that.
         ids = np.asarray(column)
-        if (np.abs(ids) < 2.0 ** (np.finfo(ids.dtype).nmant + 1)).all() and (ids == np.rint(ids)).all():
+        if not may_be_rounded(ids).any() and (ids == np.rint(ids)).all():
             return ids.astype(np.int64)
     else:
         raise InputError(f"{where} holds {column.type}; expected integer ids, as Categorify writes.")

@@ -1,4 +1,4 @@
-"""Labelled Parquet data as it was before the workflow. Categorify keeps its columns' names, so the values must tell."""
+"""Data as it was before the workflow. Categorify keeps its columns' names, so the values must tell."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -6,33 +6,34 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from migrate.common.arrays import Array, Tensors
+from migrate.common.arrays import Array, Tensors, join_rows
 from migrate.common.text import listing
 from migrate.errors import InputError
 from migrate.repository.manifest import Manifest
 from migrate.sources.old_repository.raw_request import Workflow
 from migrate.sources.old_repository.standalone.compiled_step import CompiledStep
-from migrate.sources.old_repository.standalone.step_protocol import RawColumn
+from migrate.sources.old_repository.standalone.step_protocol import TEXT, RawColumn
 from migrate.verification import parquet
-from migrate.verification.parquet_file import ParquetFile, plain
+from migrate.verification.column_file import ArrowColumns, Cells, ColumnFile, batch_rows
+from migrate.verification.parquet_file import ParquetFile, as_floats, flattened, is_list, may_be_rounded, plain
 
 _ROWS_LOOKED_AT = 4096
 
 
-def is_raw(step: CompiledStep, files: list[ParquetFile], root: Path, key_columns: Sequence[str] | None) -> bool:
+def is_raw(
+    step: CompiledStep, files: Sequence[ColumnFile], root: Path | None, key_columns: Sequence[str] | None
+) -> bool:
     described, file = None if key_columns else parquet.described_columns(files, root), files[0]
     is_described = bool(key_columns or (described and described.keys))
     names = {*file.names, *file.partitions}
     if not names.issuperset(column.name for column in step.inputs):
         return False
-    batch = next(file.batches([column.name for column in step.inputs], _ROWS_LOOKED_AT))
-    values = {name: _values(column)[0] for name, column in batch.items()}
-    if any(
-        column.trained_dtype.startswith(("int", "uint")) and _has_fractions(values[column.name])
-        for column in step.inputs
-    ):
+    wanted = [column.name for column in step.inputs]
+    found = ((each, batch) for each in files if each.has(wanted) for batch in each.batches(wanted, _ROWS_LOOKED_AT))
+    file, batch = next(found, (file, {}))
+    values = {name: _values(_as_numbers(file, batch, name))[0] for name in batch}
+    if batch and any(_had_integers(column) and _has_fractions(values[column.name]) for column in step.inputs):
         return False
     cats, conts, total = step.settings["cats"], step.settings["conts"], sum(step.settings["slot_sizes"])
     return (
@@ -53,23 +54,69 @@ def label_columns(files: list[ParquetFile], root: Path, manifest: Manifest, name
 
 
 def read_batches(files: list[ParquetFile], labels: list[str], workflow: Workflow) -> Iterator[tuple[Tensors, Array]]:
-    """The model's inputs, and the label columns side by side. A null is a null, as it was in training."""
+    """The model's inputs, and the label columns side by side."""
     assert workflow.compiled
-    columns = workflow.compiled.inputs
-    names = list(dict.fromkeys([*labels, *(column.name for column in columns)]))
+    wanted = cells_of(workflow.compiled.inputs)
+    names = list(dict.fromkeys([*labels, *wanted]))
     for file in files:
         file.require(names)
-        for batch in file.batches(names, parquet.batch_rows(workflow.version.manifest)):
-            tensors = {name: array for column in columns for name, array in _tensors(column, batch[column.name])}
+        for batch in file.batches(names, batch_rows(workflow.version.manifest)):
             try:
-                inputs = workflow.request(tensors).inputs
+                inputs = transformed(file.typed(batch, wanted, 0), workflow)
             except InputError as error:
-                raise InputError(f"{file.path} can't go through {workflow}. {error}") from None
-            yield inputs, parquet.labels_in(batch, labels, file.path)
+                raise InputError(f"{file} can't go through {workflow}. {error}") from None
+            yield inputs, parquet.labels_in(batch, labels, file)
+
+
+def cells_of(columns: Sequence[RawColumn]) -> dict[str, Cells]:
+    return {
+        each.name: Cells(
+            "text" if each.trained_dtype == TEXT else "integers" if _had_integers(each) else "numbers",
+            may_be_missing=True,
+            are_lists=each.is_list,
+        )
+        for each in columns
+    }
+
+
+def transformed(batch: ArrowColumns, workflow: Workflow) -> Tensors:
+    """The model's inputs. A null is a null, as it was in training.
+
+    The step takes a null as NaN, and floats would round the large ids beside it. So such rows go through apart.
+    """
+    assert workflow.compiled
+    columns = workflow.compiled.inputs
+
+    def request(rows: ArrowColumns) -> Tensors:
+        return workflow.request(dict(pair for each in columns for pair in _tensors(each, rows[each.name]))).inputs
+
+    at_risk = [plain(batch[each.name]) for each in columns if _had_integers(each) and not each.is_list]
+    if not (gaps := [np.asarray(each.is_null()) for each in at_risk if _has_gaps_among_large_ids(each)]):
+        return request(batch)
+    patterns = np.unique(np.stack(gaps, axis=1), axis=0, return_inverse=True)[1].reshape(-1)
+    order = np.argsort(patterns, kind="stable")
+    groups = np.split(order, np.bincount(patterns).cumsum()[:-1])
+    joined = join_rows([request({name: column.take(rows) for name, column in batch.items()}) for rows in groups])
+    return {name: array[np.argsort(order)] for name, array in joined.items()}
+
+
+def raw_values(column: RawColumn, stored: Any) -> tuple[Array, Array | None]:
+    """End to end, with each row's length if they are lists."""
+    values, lengths = _values(stored)
+    if lengths is not None and not column.is_list and (lengths != 1).any():
+        raise InputError(f"{column.name} holds lists; expected one value for each sample.")
+    if column.trained_dtype != TEXT and values.dtype.kind == "O" and set(map(type, values)) <= {bool, type(None)}:
+        values = values.astype(np.float64)  # Booleans with nulls, or nothing but nulls.
+    if _had_integers(column) and values.dtype.kind == "f" and may_be_rounded(values).any():
+        raise InputError(
+            f"{column.name} has an integer that is too large to be exact in {values.dtype}, so it may have been "
+            "rounded. Keep the column as integers. pandas needs the type Int64 for those with gaps."
+        )
+    return values, lengths
 
 
 def _tensors(column: RawColumn, stored: Any) -> Iterator[tuple[str, Array]]:
-    values, lengths = _values(stored)
+    values, lengths = raw_values(column, stored)
     yield column.tensor, values
     if name := column.lengths_tensor:
         lengths = np.ones(len(values), np.int64) if lengths is None else lengths
@@ -77,13 +124,30 @@ def _tensors(column: RawColumn, stored: Any) -> Iterator[tuple[str, Array]]:
 
 
 def _values(stored: Any) -> tuple[Array, Array | None]:
-    """End to end, with each row's length if they are lists."""
     stored, lengths = plain(stored), None
-    if hasattr(stored.type, "value_field"):
-        stored, lengths = plain(stored.flatten()), pc.list_value_length(stored).fill_null(0).to_numpy()
+    if is_list(stored):
+        stored, lengths = flattened(stored)
     if pa.types.is_decimal(stored.type):
-        stored = stored.cast(pa.float64() if stored.type.scale else pa.int64())
+        stored = as_floats(stored) if stored.type.scale else stored.cast(pa.int64())
     return stored.to_numpy(zero_copy_only=False), lengths
+
+
+def _had_integers(column: RawColumn) -> bool:
+    return column.trained_dtype.startswith(("int", "uint"))
+
+
+def _has_gaps_among_large_ids(column: Any) -> bool:
+    if not column.null_count or not (pa.types.is_integer(column.type) or pa.types.is_decimal(column.type)):
+        return False
+    return bool(may_be_rounded(_values(column)[0]).any())
+
+
+def _as_numbers(file: ColumnFile, batch: ArrowColumns, name: str) -> Any:
+    """If they can be, since CSV doesn't tell a workflow's ids from its raw strings."""
+    try:
+        return file.typed(batch, {name: Cells("numbers", may_be_missing=True)}, 0)[name]
+    except InputError:
+        return batch[name]
 
 
 def _has_fractions(values: Array) -> bool:

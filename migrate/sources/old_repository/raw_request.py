@@ -118,7 +118,7 @@ class RawRequest(OldRequest):
         arrays = {ensemble.columns[name]: array for name, array in sample.items() if name in ensemble.columns}
         shape = next(iter(arrays.values())).shape[:1] if arrays else (1,)
         for tensor in (each for each in ensemble.config.input if each.name not in arrays and not each.optional):
-            arrays[tensor.name] = np.full(shape, b"1" if _dtype(tensor.data_type) == "object" else 1)
+            arrays[tensor.name] = np.full(shape, b"1" if declared_dtype(tensor.data_type) == "object" else 1)
         return cls(arrays, workflow, ensemble, url)
 
     def send(self, url: str, number: int | None) -> Tensors:
@@ -132,7 +132,7 @@ class RawRequest(OldRequest):
         return {name: columns[own] for name, own in self._ensemble.columns.items() if own in columns}
 
 
-def _dtype(data_type: int) -> str:
+def declared_dtype(data_type: int) -> str:
     return np.dtype(triton_to_np_dtype(type_name(data_type).removeprefix("TYPE_").replace("STRING", "BYTES"))).name
 
 
@@ -141,7 +141,7 @@ def _in_declared_types(arrays: Mapping[str, ArrayLike], ensemble: Ensemble) -> T
     if missing := [tensor.name for tensor in config.input if tensor.name not in arrays and not tensor.optional]:
         raise InputError(f"{ensemble.name} takes raw columns, and the inputs lack {listing(missing)}.")
     for tensor in (each for each in config.input if each.name in arrays):
-        array = cast(tensor.name, arrays[tensor.name], _dtype(tensor.data_type), f"its type in {ensemble.name}")
+        array = cast(tensor.name, arrays[tensor.name], declared_dtype(tensor.data_type), f"its type in {ensemble.name}")
         rank = len(tensor.dims) + bool(config.max_batch_size)
         if array.ndim == 1 and rank == 2:
             array = array[:, None]
