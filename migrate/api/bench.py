@@ -23,7 +23,7 @@ from migrate.benchmark.sweep import (
 )
 from migrate.benchmark.workload import choose_model, make_workload, parts
 from migrate.common.arrays import Arrays
-from migrate.common.files import StrPath, absolute, replace_text
+from migrate.common.files import StrPath, absolute, file_named, replace_text
 from migrate.common.paths import check_local, check_output_file
 from migrate.common.reports import Block, Command, Report, noted
 from migrate.diagnosis.models import read_models
@@ -97,7 +97,7 @@ def bench(
     concurrencies = choose_concurrencies(concurrency)
     check_local(html, inputs)
     root, folder = absolute(repository), None if export is None else absolute(export)
-    page = absolute(html) if html is not None and url is not None else None
+    page = file_named(html, "--html") if html is not None and url is not None else None
     models = read_models(root)
     model, given = choose_model(models, name), None if inputs is None else as_arrays(inputs)
     if folder:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from migrate.common.files import StrPath, absolute, replace_text
+from migrate.common.files import StrPath, absolute, file_named, replace_text
 from migrate.common.json_files import read_text
 from migrate.common.paths import check_output_file
 from migrate.common.reports import Block, Command, Report, command_line, noted
@@ -46,7 +46,7 @@ def capture(
     This runs the script's code, in a child process. It trains nothing and needs no GPU. Where it builds several
     models, `model` is the number or name of the one to take.
     """
-    source, target = absolute(script), absolute(output)
+    source, target = absolute(script), file_named(output, "--output")
     check_output_file(target, "--output", "JSON", (".json", ".txt"))
     if target.exists() and not _is_replaceable(target):
         raise InputError(f"{target} exists, and capture didn't write it. Remove it, or choose another output.")

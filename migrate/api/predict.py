@@ -1,26 +1,25 @@
 """`predict`: a converted model's answers."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from numpy.typing import ArrayLike
-from pydantic import Field
+from pydantic import Field, PrivateAttr
 
-from migrate.common.arrays import Arrays, NpzFile, Tensors, write_npz
+from migrate.common.arrays import Arrays, NpzFile
 from migrate.common.files import StrPath, absolute
-from migrate.common.paths import check_local, check_output_file
 from migrate.common.reports import Block, Grid, Report, noted
 from migrate.common.text import counted
-from migrate.errors import InputError
-from migrate.runners.base import conforming, finite, predict_in_batches
-from migrate.runners.cpu import CpuRunner
 from migrate.runners.devices import Device, open_runner
+from migrate.scoring.held_scores import HeldScores
+from migrate.scoring.score_files import check_apart, score_file, write_scores
+from migrate.scoring.scorer import OutputSummary, Scorer, kept_names
 from migrate.sources.old_repository.ensembles import open_model
-from migrate.verification.ensemble_check import translated
-from migrate.verification.slot_audit import misplaced_keys
-
-_MANY_BATCHES = 8
+from migrate.verification.request_batches import BatchReader
+from migrate.verification.request_files import DataTable, DecimalMark, open_requests
 
 
 class Prediction(Report):
@@ -31,7 +30,16 @@ class Prediction(Report):
     output: Path | None
     notes: tuple[str, ...]
     outputs: dict[str, Any] = Field(exclude=True)
-    """An array for each output, of its type and shape. The old protocol's one output is flat."""
+    """An array for each output, of its type and shape. The old protocol's one output is flat, and an ensemble's.
+
+    Empty where Parquet, CSV or several files were streamed into `output`.
+    """
+    _summaries: dict[str, OutputSummary] = PrivateAttr(default_factory=dict)
+    _held: HeldScores = PrivateAttr(default_factory=HeldScores)
+
+    def to_arrow(self) -> Any:
+        """The kept columns and the scores as a `pyarrow.Table`, as a Parquet output has them."""
+        return self._held.table()
 
     def blocks(self) -> Iterator[Block]:
         saved = f", saved in {self.output}" if self.output else ""
@@ -39,8 +47,8 @@ class Prediction(Report):
         yield Grid(
             ("output", "shape", "least", "mean", "most"),
             [
-                (name, list(array.shape), *(f"{value:.4g}" for value in (array.min(), array.mean(), array.max())))
-                for name, array in self.outputs.items()
+                (name, each.shape, *(f"{value:.4g}" for value in (each.least, each.mean, each.most)))
+                for name, each in self._summaries.items()
             ],
         )
         yield from noted(self.notes)
@@ -52,52 +60,51 @@ def as_arrays(arrays: Arrays) -> Mapping[str, ArrayLike]:
 
 def predict(
     repository: StrPath,
-    inputs: Arrays,
+    inputs: Arrays | DataTable,
     output: StrPath | None = None,
     *,
     name: str | None = None,
     model_version: int | None = None,
     device: Device = "cpu",
     url: str | None = None,
+    keep_columns: Sequence[str] | None = None,
+    dense_columns: Sequence[str] | None = None,
+    key_columns: Sequence[str] | None = None,
+    decimal_mark: DecimalMark | None = None,
 ) -> Prediction:
     """Run the version being served: its ONNX on the CPU, its engine with `device="gpu"`, or a Triton at `url`.
 
-    A model from an old repository also takes DES, CATCOLUMN and ROWINDEX, and then answers in the old protocol.
-    The `name` of its NVTabular ensemble takes raw columns.
+    `inputs` is Parquet, CSV or .npz, arrays by name, or a pandas or Arrow table. `output` is written as Parquet, CSV
+    or .npz, by its extension. A model from an old repository also takes DES, CATCOLUMN and ROWINDEX, and then answers
+    in the old protocol. The `name` of its NVTabular ensemble takes raw columns.
     """
-    target = None if output is None else _writable(absolute(output), inputs)
-    (version, ensemble), arrays = open_model(repository, name, model_version), as_arrays(inputs)
-    request = translated(arrays, version, ensemble, url)
-    tensors = request.inputs if request else conforming(arrays, version.manifest)
-    with open_runner(version, device, url) as runner:
-        if (
-            isinstance(runner, CpuRunner)
-            and version.manifest.rows_in(tensors) > _MANY_BATCHES * version.manifest.options.max_batch_size
-        ):
-            runner.prepare_to_serve()
-        outputs: Tensors
-        if request and url is not None:
-            outputs = request.send(url, model_version)
-        else:
-            outputs = predict_in_batches(runner, tensors, version.manifest.batch_rows)
-            outputs = request.reply(outputs) if request else outputs
-    finite(outputs, version.manifest)
+    target = None if output is None else score_file(output)
+    version, ensemble = open_model(repository, name, model_version)
+    requests, notes = open_requests(inputs, "--input", decimal_mark), list(version.manifest.problems)
     if target:
-        write_npz(target, outputs)
-    return Prediction(
-        name=request.name if request else version.name,
+        check_apart(target, requests)
+    reader, kept, held = BatchReader(version, ensemble, url), kept_names(keep_columns, requests), HeldScores()
+    batches = reader.read(requests, notes, dense=dense_columns, keys=key_columns, keep=list(kept.values()))
+    # The first batch is read before the model is loaded, so that bad input is refused at once.
+    with closing(batches):
+        every = chain([next(batches)], batches)
+        with open_runner(version, device, url) as runner:
+            scorer = Scorer(reader, runner, model_version)
+            scored = scorer.score(every, kept, requests.rows)
+            with closing(scored):
+                if target:
+                    write_scores(target, scored if requests.may_exceed_memory else map(held.add, scored))
+                else:
+                    for batch in scored:
+                        held.add(batch)
+    result = Prediction(
+        name=scorer.name,
         version=version.number,
         runner=runner.description,
-        rows=version.manifest.rows_in(tensors),
+        rows=scorer.rows,
         output=target,
-        notes=(*version.manifest.problems, *misplaced_keys(version.manifest, tensors)),
-        outputs=outputs,
+        notes=(*notes, *scorer.warnings),
+        outputs=held.outputs(),
     )
-
-
-def _writable(target: Path, inputs: Arrays) -> Path:
-    check_local(inputs)
-    check_output_file(target, "--output", "NumPy's .npz", (".npz", ".zip"))
-    if target.exists() and not isinstance(inputs, Mapping) and target.samefile(absolute(inputs)):
-        raise InputError(f"--output {target} would overwrite the inputs.")
-    return target
+    result._summaries, result._held = scorer.summaries, held
+    return result

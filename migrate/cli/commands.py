@@ -5,14 +5,14 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
 import migrate
 from migrate.cli import options as shared
 from migrate.cli.output import reporting, show
-from migrate.cli.parameters import REQUIRED, Argument, Option, choice, names, numbers, output, table_paths
+from migrate.cli.parameters import REQUIRED, Argument, Option, choice, names, numbers, output, output_file, table_paths
 
 app = typer.Typer(
     name="hps-migrate",
@@ -108,7 +108,7 @@ _command(
     "capture",
     "Write a complete graph from a training script or notebook.",
     Argument("script", Path, "TRAIN.py", "The training script or notebook. It is run.", REQUIRED),
-    output("GRAPH.json", "The graph to write."),
+    output_file("GRAPH.json", "The graph to write."),
     Argument("args", list[str], "[-- ARGS]", "The script's arguments."),
     Option("model", str, "MODEL", "Which model to take, by number or name, if it builds several."),
     Option("nodes", int, "N", "How many MPI ranks the script should see.", 1),
@@ -131,11 +131,24 @@ _command(
 )
 _command(
     "predict",
-    "Run a converted model.",
-    Option("inputs", Path, "IN.npz", "One array for each of the model's inputs.", REQUIRED, flags=("--input",)),
-    output("OUT.npz", "Where to save one array for each output."),
+    "Score requests or a data set with a converted model.",
+    Option(
+        "inputs",
+        Path,
+        "PATH",
+        "What to score: Parquet as for --data, CSV, or an .npz file with an array for each input. It needs no labels.",
+        REQUIRED,
+        flags=("--input",),
+    ),
+    output_file("FILE", "Where to save the scores: .parquet, .csv or .npz."),
     *shared.VERSION,
     *shared.RUNNER,
+    names("keep_columns", "A,B,...", "Columns to copy beside the scores, such as an id. NEW=OLD renames one."),
+    names("dense_columns", "A,B,...", "The dense features, in the model's order. Default: from _metadata.json."),
+    shared.KEY_COLUMNS,
+    Option(
+        "decimal_mark", Literal["point", "comma"], None, "Of a CSV file's numbers. Default: point, if that is clear."
+    ),
 )
 _command(
     "verify",
@@ -207,7 +220,7 @@ _command(
     choice("generator", "auto perf_analyzer tritonclient", "auto takes perf_analyzer if it is on PATH."),
     Option("seconds", float, "SECONDS", "How long each measurement lasts.", 3),
     Option("timeout", float, "SECONDS", "How long a request may take.", 30),
-    Option("html", Path, "FILE", "Where to write the page with the plot.", Path("bench.html")),
+    Option("html", str, "FILE", "Where to write the page with the plot.", "bench.html"),
     Option("export", Path, "DIR", "Write input data and a configuration for NVIDIA's profilers."),
 )
 

@@ -66,7 +66,7 @@ ROWS = choice("rows", "fp32 fp16 int8", "How table rows are stored. fp16 takes h
 INSTANCES = Option("instances", int, "N", "Triton instances on each GPU. Default: as before, or 1.")
 PLACEMENT = (
     Option("gpu_memory", str, "SIZE", "What the tables may take on each GPU, such as 20GB. Small ones are whole."),
-    Option("hot_keys", Path, "DATA", "Sample requests, as Parquet or .npz. The busiest rows go on the GPU."),
+    Option("hot_keys", Path, "DATA", "Sample requests, as Parquet, CSV or .npz. The busiest rows go on the GPU."),
 )
 KEY_COLUMNS = names("key_columns", "A,B,...", "One for each slot. Default: from _metadata.json.")
 

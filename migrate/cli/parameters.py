@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -52,6 +52,11 @@ def choice(name: str, words: str, help: str) -> Option:
 
 def output(metavar: str, help: str) -> Option:
     return Option("output", Path, metavar, help, REQUIRED, flags=("--output", "-o"))
+
+
+def output_file(metavar: str, help: str) -> Option:
+    """As text, since a Path loses the final slash that shows a folder was meant."""
+    return replace(output(metavar, help), type=str)
 
 
 def numbers(name: str, metavar: str, help: str) -> Option:

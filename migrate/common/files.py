@@ -10,6 +10,7 @@ from pathlib import Path
 
 from migrate.common.access import Access
 from migrate.common.paths import check_local, check_utf8
+from migrate.errors import InputError
 
 StrPath = str | os.PathLike[str]
 
@@ -75,6 +76,14 @@ def locked(folder: Path, *, wait: bool = True, shared: bool = False) -> Iterator
         yield
     finally:
         os.close(descriptor)
+
+
+def file_named(path: StrPath, flag: str) -> Path:
+    """`absolute`, for a file to write. Path would drop a final slash, and a file would get the folder's name."""
+    found = absolute(path)
+    if os.fsdecode(path).endswith(("/", "/.")):
+        raise InputError(f"{flag} {os.fsdecode(path)} names a folder, but one file is written. Give the file's name.")
+    return found
 
 
 def absolute(path: StrPath) -> Path:

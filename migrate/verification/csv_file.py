@@ -21,6 +21,7 @@ from migrate.verification.csv_cells import BadCell, could_group_thousands, parse
 from migrate.verification.request_files import COMPRESSIONS, DecimalMark
 
 _BLOCK = 1 << 20
+_LONGEST_ROW = 16 << 20
 _DELIMITERS = ",;\t|"
 _QUOTING = 'A cell that holds a quote should be in quotes, with its own doubled: "5"" disk".'
 
@@ -119,7 +120,9 @@ class CsvFile(ColumnFile):
     def _blocks(self) -> Iterator[Any]:
         """Arrow's own streaming reader reads far ahead on other threads, and takes a quote that is never closed."""
         places = [str(place) for place in range(len(self.names))]
-        parsing = pyarrow.csv.ParseOptions(self._delimiter, newlines_in_values=True, ignore_empty_lines=len(places) > 1)
+        parsing = pyarrow.csv.ParseOptions(
+            delimiter=self._delimiter, newlines_in_values=True, ignore_empty_lines=len(places) > 1
+        )
         converting = pyarrow.csv.ConvertOptions(
             column_types=dict.fromkeys(places, pa.binary()),
             null_values=[""],
@@ -156,7 +159,7 @@ class CsvFile(ColumnFile):
                     )
 
     def _header(self, text: IO[str]) -> str:
-        while (line := text.readline(_BLOCK)).isspace():
+        while (line := text.readline(_LONGEST_ROW)).isspace():
             pass
         if not line:
             raise InputError(f"{self} is empty. A CSV file's first line should name its columns.")
@@ -166,9 +169,9 @@ class CsvFile(ColumnFile):
         """With as many more lines as it takes to close a quoted cell."""
         more, quotes, length = [], lines.count('"'), 0
         while quotes % 2:
-            more.append(line := text.readline(_BLOCK))
+            more.append(line := text.readline(_LONGEST_ROW))
             quotes, length = quotes + line.count('"'), length + len(line)
-            if not line or length > _BLOCK:
+            if not line or length > _LONGEST_ROW:
                 odd = [each for each in lines.splitlines() if each.count('"') % 2][-1]
                 raise InputError(f"{self} has a quote that isn't closed, in the line {odd[:80]!r}. {_QUOTING}")
         return "".join([lines, *more])

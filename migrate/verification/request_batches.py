@@ -4,7 +4,7 @@ requests = open_requests(path, "--input")
 for batch in BatchReader(version, ensemble, url).read(requests, notes, keep=["id"]): ...
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -76,9 +76,10 @@ class BatchReader:
         dense: Sequence[str] | None = None,
         keys: Sequence[str] | None = None,
         keep: Sequence[str] = (),
-    ) -> Iterator[RequestBatch]:
+    ) -> Generator[RequestBatch, None, None]:
         """`dense` and `keys` name a table's columns. Those in `keep` come along as they are. Adds to `notes`."""
         dense, keys = ([names] if isinstance(names, str) else names for names in (dense, keys))
+        keep = list(dict.fromkeys(keep))
         notes += requests.files.notes() if requests.files else ()
         if self.ensemble and (dense or keys):
             raise InputError(f"{self.ensemble.name} finds its raw columns by name, so it takes no column options.")

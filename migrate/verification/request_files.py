@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Protocol
 
 from numpy.typing import ArrayLike
 
@@ -22,6 +22,12 @@ COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 PARQUET_EXTENSIONS = (".parquet", ".parq", ".pq")
 
 
+class DataTable(Protocol):
+    """A pandas DataFrame, an Arrow table, or another that Arrow can read, such as Polars'."""
+
+    def __arrow_c_stream__(self) -> object: ...
+
+
 @dataclass(frozen=True)
 class Requests:
     """Either tables, with a row for each sample, or sets of arrays by name."""
@@ -30,6 +36,13 @@ class Requests:
     archives: Sequence[Mapping[str, ArrayLike]] = ()
     files: DataFiles | None = None
     """None for what a program gave from its memory. Otherwise `archives` go with its paths."""
+    path: Path | None = None
+    """The one that was given."""
+
+    @property
+    def may_exceed_memory(self) -> bool:
+        """The scores of one .npz file are held, as they always were."""
+        return self.path is not None and (bool(self.tables) or self.path.is_dir())
 
     @property
     def rows(self) -> int | None:
@@ -42,10 +55,14 @@ def open_requests(given: object, flag: str, decimal_mark: DecimalMark | None = N
     """`given` is a path, arrays by name, or a pandas or Arrow table."""
     if decimal_mark not in (None, "point", "comma"):
         raise InputError(f"--decimal-mark should be point or comma, not {decimal_mark!r}.")
-    if isinstance(given, Mapping):
-        return Requests(archives=[given])
     if isinstance(given, str | os.PathLike):
         return _open_files(absolute(given), flag, decimal_mark)
+    return requests_in_memory(given)
+
+
+def requests_in_memory(given: object) -> Requests:
+    if isinstance(given, Mapping):
+        return Requests(archives=[given])
     from migrate.verification.memory_table import MemoryTable
 
     if not (table := MemoryTable(given)).rows:
@@ -57,14 +74,14 @@ def _open_files(path: Path, flag: str, decimal_mark: DecimalMark | None) -> Requ
     with os_errors_as(InputError, f"read {flag}"):
         kind, found = _find_in_folder(path, flag) if path.is_dir() else _find_one(path, flag)
     if kind == "npz":
-        return Requests(archives=[NpzFile(each) for each in found.paths], files=found)
+        return Requests(archives=[NpzFile(each) for each in found.paths], files=found, path=path)
     from migrate.verification.csv_file import CsvFile
     from migrate.verification.parquet import open_files
 
     tables = [CsvFile(each, decimal_mark) for each in found.paths] if kind == "csv" else open_files(found)
     if not tables:
         raise InputError(f"{flag} {path} has no rows.")
-    return Requests(tables=tables, files=found)
+    return Requests(tables=tables, files=found, path=path)
 
 
 def _find_one(path: Path, flag: str) -> tuple[str, DataFiles]:
@@ -73,7 +90,7 @@ def _find_one(path: Path, flag: str) -> tuple[str, DataFiles]:
         return "parquet", find_files(path, flag)  # It says what is wrong.
     with path.open("rb") as file:
         is_parquet = file.read(4) == b"PAR1"
-        kind = "parquet" if is_parquet else "npz" if zipfile.is_zipfile(file) else _kind_by_name(path)
+        kind = "parquet" if is_parquet else "npz" if zipfile.is_zipfile(file) else kind_by_name(path)
     if kind is None and path.suffix.lower() != ".txt":
         raise InputError(
             f"{flag} {path} is not an .npz file, Parquet, or a file list that ends in .txt. "
@@ -85,7 +102,7 @@ def _find_one(path: Path, flag: str) -> tuple[str, DataFiles]:
 def _find_in_folder(folder: Path, flag: str) -> tuple[str, DataFiles]:
     """Its Parquet, as for `--data`. If it has none, the .npz or CSV files directly in it."""
     entries = [path for path in sorted(folder.iterdir()) if not path.name.startswith(".")]
-    named = {path: _kind_by_name(path) for path in entries if not path.name.startswith("_")}
+    named = {path: kind_by_name(path) for path in entries if not path.name.startswith("_")}
     kinds = {kind for kind in named.values() if kind}
     if not kinds or "parquet" in kinds or (folder / "_file_list.txt").exists() or any(folder.rglob("*.parquet")):
         return "parquet", find_files(folder, flag)
@@ -103,7 +120,7 @@ def _find_in_folder(folder: Path, flag: str) -> tuple[str, DataFiles]:
     return kind, DataFiles(folder, paths, others)
 
 
-def _kind_by_name(path: Path) -> str | None:
+def kind_by_name(path: Path) -> str | None:
     suffix = path.suffix.lower()
     if (Path(path.stem).suffix.lower() if suffix in COMPRESSIONS else suffix) in (".csv", ".tsv"):
         return "csv"

@@ -65,7 +65,7 @@ def test_local_names_with_a_colon_or_a_tilde_work(site):
 @pytest.mark.parametrize(
     "words",
     [
-        *(["predict", "repo", "--input", "in.npz", "-o", name] for name in ("o.parquet", "o.CSV", "o.npy", "o.npz.gz")),
+        *(["predict", "repo", "--input", "in.npz", "-o", name] for name in ("o.json", "o.TSV", "o.npy", "o.csv.gz")),
         ["convert", "checkpoint", "-o", "repo.tar.gz"],
         ["convert", "checkpoint", "-o", "model.onnx"],
         ["capture", "train.py", "-o", "graph.yaml"],
@@ -78,6 +78,21 @@ def test_local_names_with_a_colon_or_a_tilde_work(site):
 def test_an_extension_that_would_not_be_honoured_is_refused(words, site):
     assert "asks for a" in refusal(*words)
     assert not (site / words[-1]).exists()
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["predict", "repo", "--input", "in.npz", "-o"],
+        ["capture", "train.py", "-o"],
+        ["bench", "repo", "--url", "not a url://", "--html"],
+    ],
+    ids=lambda words: words[0],
+)
+def test_a_folders_name_is_not_given_to_a_file(words, site):
+    for name in "new/", "new/.":
+        assert "names a folder" in refusal(*words, name)
+    assert not (site / "new").exists()
 
 
 def test_other_names_are_written_as_given(site):

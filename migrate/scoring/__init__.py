@@ -1,0 +1,1 @@
+"""Batch scoring: requests in, and a file of scores out."""
