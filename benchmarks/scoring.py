@@ -46,7 +46,10 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     arguments, rng = parser.parse_args(), np.random.default_rng(0)
     rows, few = arguments.rows, arguments.rows // 4
-    inputs = {"dense": rng.random((rows, BOTTOM[0]), np.float32), "keys": rng.integers(0, _TABLE_ROWS, (rows, SLOTS))}
+    inputs: dict[str, Any] = {
+        "dense": rng.random((rows, BOTTOM[0]), np.float32),
+        "keys": rng.integers(0, _TABLE_ROWS, (rows, SLOTS)),
+    }
     readers = {"parquet": pq.read_table, "csv": pyarrow.csv.read_csv}
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)

@@ -160,7 +160,7 @@ def _columns_in(path: Path, file: ColumnFile) -> Columns:
             index = column.index - sum(other < column.index for other in moved)
             if column.index not in moved and file.names[index : index + 1] != [without_marks(column.col_name)]:
                 raise InputError(
-                    f"{path} puts {column.col_name!r} at index {column.index}, but {file.path.name} doesn't. HugeCTR "
+                    f"{path} puts {column.col_name!r} at index {column.index}, but {file} doesn't. HugeCTR "
                     f"goes by index. Name the columns that it read with {_NAME_THEM}."
                 )
         return [column.col_name for column in sorted(columns, key=lambda column: column.index)]
