@@ -27,6 +27,17 @@ _ERROR = re.compile(
     | ^(?:Aborted|Bus\ error|Illegal\ instruction)\b | exited\ with\ code\ (?!0|130|143)\d | :\ unrecognized\ option
     | :\ command\ not\ found | ^(?:Internal|Invalid\ argument|Not\ found|Unavailable|Unsupported):\ \S
     | &&&&\ FAILED | failed\ with\ exit\ (?:status|code) | \]\ (?:INTERNAL|INVALID_ARG|NOT_FOUND|UNAVAILABLE)\ -
+    | \[(?i:error|fatal|critical)\] | "(?:level|severity)":\ ?"(?:error|fatal)" | \brpc\ error: | \ Check\ failed:
+    | ^[A-Z][A-Za-z]{1,40}Error$ | (?i:cuda\ failure) | ^CMake\ Error | \]?:\ \*\*\*\  | ^curl:\ \(\d+\)
+    | <HTTPSocketPoolResponse\ status=5 | HTTP/1\.[01]\ 5\d\d
+    # A shell, the C library, and the system's own words for a call that failed.
+    | (?:\bline\ |sh:\ )\d+:\ [^:]{1,200}:\ \S | (?i:exec\ format\ error) | :\ (?:invalid|illegal)\ option
+    | :\ (?:Permission\ denied|No\ such\ file\ or\ directory|No\ space\ left|Cannot\ allocate\ memory
+        |Connection\ refused|Too\ many\ open\ files|Read-only\ file\ system|Address\ already\ in\ use|timed\ out)
+    | double\ free | (?:free|malloc|munmap_chunk)\(\):\  | stack\ smashing | ^Floating\ point\ exception
+    # Docker, Kubernetes and systemd.
+    | CrashLoopBackOff | ImagePullBackOff | ErrImagePull | Back-off\ restarting | failed\ liveness\ probe
+    | (?:Exited\ \(|Exit\ Code:\ +|code=exited,\ status=)(?!0|130|143)\d
     """,
     re.VERBOSE,
 )
@@ -41,6 +52,8 @@ _HARMLESS = re.compile(
     | (?:failed|unable) to get (?:power|energy|gpu utilization|utilization|memory usage|memory info)
     | failed call to cuinit | unable to register cu(?:dnn|fft|blas) factory
     | failed to set config modification time: model_config_content_name_ is empty
+    | find: .{1,3} usr/lib/ssl/private | grep: .{0,3} proc/driver/nvidia
+    | (?:could not load dynamic|cannot dlopen some \w{1,9}) librar
     """,
     re.VERBOSE,
 )

@@ -31,6 +31,8 @@ _PYTHON_STACK = re.compile(r" At: (?:<frozen [^>]{1,60}>\(\d+\): \S+ ){0,40}\S+ 
 class Hit:
     groups: dict[str, str]
     position: int
+    number: int
+    """Of its message."""
     model: str | None
     """The one whose failure to load the message reports."""
     quote: str
@@ -39,8 +41,10 @@ class Hit:
     rest: str
     """The message's words on either side of the match."""
     has_header: bool
+    is_error: bool
+    """Whether the match is in a failure to load, or in a line that reports an error."""
     is_warning: bool
-    """Whether the match is in a message below the level of an error, and in no error that is joined to it."""
+    """Whether it isn't, and its message has a level. Words that were pasted without their line are neither."""
 
     def __getitem__(self, group: str) -> str:
         return self.groups[group]
@@ -62,6 +66,7 @@ class Log:
         self._starts = [0, *accumulate(len(text) + 1 for text in texts)]
         self._text = "\n".join(texts)
         self._matched: dict[str, set[str]] = {}
+        self._quotes: dict[int, set[str]] = {}
         self._errors: dict[int, str] = {}
         self._blocks: dict[int, list[int]] = {}
 
@@ -88,13 +93,23 @@ class Log:
         reasons = "\n".join({squeezed(self.messages[number][:2000]) for number in sorted(failures)[:200]})
         seen = set()
         for number, message in enumerate(self.messages):
+            # The parts of a wrapped error can each look like one, and a match may reach across them.
+            joined, end = self._errors.get(number, "") if len(message.errors) > 1 else "", 0
+            spans = [(at, at + len(each)) for each in matched if (at := joined.find(each)) >= 0] if joined else []
             for error in () if number in failures else message.errors:
                 words = squeezed(error)
+                start, end = end, end + len(words)
+                if any(first < end and start < last for first, last in spans):
+                    continue
                 if (kind := re.sub(r"0x[\da-f]+|\d+", "0", words)) not in seen:
                     seen.add(kind)
                     is_repeated = len(words) >= _SHOWN // 10 and words[-_SHOWN // 10 :] in reasons
                     if not (is_repeated or any(each in words for each in matched)):
                         yield error
+
+    def is_quoted(self, hit: Hit, quotes: set[str]) -> bool:
+        """Whether one of these quotes from `find` is from the hit's message."""
+        return not quotes.isdisjoint(self._quotes[hit.number])
 
     def loaded_after(self, model: str | None, quote: str) -> bool:
         """Whether Triton tried the model again, and loaded it, after its last failure and the quote's last use."""
@@ -132,19 +147,23 @@ class Log:
         message = self.messages[number]
         quote = excerpt(message, self._place(number, match.start()))
         self._matched.setdefault(quote, set()).add(match[0])
+        self._quotes.setdefault(number, set()).add(quote)
         if number not in self._errors:
-            self._errors[number] = squeezed("\n".join(message.errors))
+            self._errors[number] = squeezed("".join(message.errors))
         after = bisect_left(self._failures, (match.start() + 1,))
         subject = self._failures[after - 1][1] if after and self._failures[after - 1][0] >= start else None
+        is_error = bool(subject) or match[0] in self._errors[number]
         return Hit(
             groups={name: self._original(*match.span(name)) for name in match.re.groupindex},
             position=match.start(),
+            number=number,
             model=subject,
             quote=quote,
             before=self._original(max(start, match.start() - _SHOWN), match.start()),
             rest=self._original(match.end(), min(end, match.end() + _SHOWN)),
             has_header=message.has_header,
-            is_warning=message.level is not None and not subject and match[0] not in self._errors[number],
+            is_error=is_error,
+            is_warning=message.level is not None and not is_error,
         )
 
     def _original(self, start: int, end: int) -> str:

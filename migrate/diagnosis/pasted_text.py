@@ -44,7 +44,7 @@ _SERVICE = re.compile(r"([\w.-]+) +\|(?: |$)")
 _STARTS_MESSAGE = re.compile(
     rf"\s*(?:{_GLOG}|{_CLIPPED_GLOG}|\[?{_DATE}|\[?\d\d/\d\d/\d{{4}}|(?:[\d:]{{8}} )?\[Model Analyzer\]"
     r"|\[(?:HCTR|HUGECTR|HPS_TRT|TRT)\]|\[libprotobuf |Signal \(\d+\) received|Thread \[|Traceback |error: "
-    r"|nv_\w+\{|# [A-Z]{4} |```|\+-{3}|Request concurrency)"
+    r"|nv_\w+\{|# [A-Z]{4} |```|\+-{3}|Request concurrency|/\S{1,300}\.py:\d+: \w{1,40}Warning: )"
 )
 
 

@@ -71,6 +71,7 @@ WITHOUT_GPU = (
     + "/lib/merlin/dtypes/tf.py:52: UserWarning: mappings did not load due to an error: No module named 'tensorflow'\n"
     + "2025-03-14 09:26:53.589793: E tensorflow/cuda_driver.cc:268] failed call to cuInit: UNKNOWN ERROR (303)\n"
     + glog("successfully loaded 'tokens'", level="I")
+    + "find: '/usr/lib/ssl/private': Permission denied\n"
     + "Error: Failed to initialize NVML\n"
     + glog("DCGM unable to start: DCGM initialization error", level="W")
 )
@@ -103,6 +104,113 @@ HCTR = "[HCTR][09:26:53.589][ERROR][RK0][tid #1403]: "
 
 CLIENT = 'Traceback (most recent call last):\n  File "ask.py", line 9\ntritonclient.utils.InferenceServerException: '
 NO_LIBRARY = "Not found: unable to load shared library: "
+
+STACK = "\n\nAt:\n  /m/ranker/1/model.py(12): run\n"
+_LOAD_REASONS = [
+    ("Convert the repository", "hugectr-backend", "Invalid argument: expected DES input datatype as TYPE_FP32, got X"),
+    ("older than the CUDA", "driver-too-old", "Internal: the provided PTX was compiled with an unsupported toolchain."),
+    ("folders above it", "permission-denied", "failed to open text file for read /m/a/config.pbtxt: Permission denied"),
+    ("is full", "disk-full", f"Internal: OSError: [Errno 28] No space left on device{STACK}"),
+    ("more memory", "host-out-of-memory", f"Internal: OSError: [Errno 12] Cannot allocate memory{STACK}"),
+    ("another NumPy", "library-mismatch", f"Internal: ImportError: numpy.core.multiarray failed to import{STACK}"),
+    ("conda-pack", "python-environment", "Internal: Path /tmp/env/0/bin/activate does not exist. Make sure"),
+    ("a.b that is installed has no C", "python-package-version", "ImportError: cannot import name 'C' from 'a.b' (/a)"),
+    (
+        "needs Age",
+        "python-package-version",
+        f"Internal: AttributeError: Can't get attribute 'Age' on <module 'a'>{STACK}",
+    ),
+    ("version of Python", "python-package-version", f"Internal: ValueError: unsupported pickle protocol: 5{STACK}"),
+    ("--backend cpu", "onnx-operator-unknown", "failed:Fatal error: HPS_TRT(-1) is not a registered function/op"),
+    ("Runtime lacks", "onnx-operator-unknown", "failed:Fatal error: my:Bag(-1) is not a registered function/op"),
+    ("operator Lookup", "plugin-not-loaded", "Not found: Op type not registered 'Lookup' in binary running on a"),
+    ("JSON file", "hugectr-file", "Internal: file_stream.is_open() failed: /m/ps.json"),
+    ("convert it", "hugectr-file", "Internal: [Parser] No Such Key: layers"),
+    (
+        "NVTabular raised KeyError at /p/nvtabular/a.py, line 3",
+        "workflow-failed",
+        "Internal: KeyError: 'a'\nAt:\n/p/nvtabular/a.py(3): f",
+    ),
+    (
+        "raised KeyError while it loaded, at /m/ranker/1/model.py, line 12",
+        "load-failed",
+        f"Internal: KeyError: 'a'{STACK}",
+    ),
+    ("doesn't say why", "load-failed", "Internal: unable to load plan file to auto complete config: /m/model.plan"),
+]
+_LINES = [
+    ("between the image", "server-command", "/opt/entry.sh: line 7: exec: --: invalid option"),
+    ("-sdk", "server-command", "bash: tritonserver: command not found"),
+    ("no option --fast", "server-command", "tritonserver: unrecognized option '--fast=1'"),
+    ("without a repository", "server-command", "--model-repository must be specified"),
+    ("uname -m", "wrong-architecture", "exec /opt/entry.sh: exec format error"),
+    ("Container Toolkit", "driver-unusable", "docker: Error response from daemon: nvidia-container-cli: device error"),
+    (
+        "support matrix",
+        "gpu-unsupported",
+        "[E] Error Code 9: Target GPU SM 70 is not supported by this TensorRT release",
+    ),
+    ("Restart the server", "gpu-fault", "[E] Error Code 1: Cuda Runtime (an illegal memory access was encountered)"),
+    ("ulimit", "too-many-files", "OSError: [Errno 24] Too many open files"),
+    ("s3://HOST", "repository-unreachable", "error: creating server: Internal - Could not get MetaData for bucket b"),
+    (
+        "nvtabular 1.2.0, and the server has 1.8.1",
+        "workflow-other-version",
+        "/p/a.py:3: UserWarning: Loading workflow generated with nvtabular version 1.2.0 - but we are running "
+        "nvtabular 1.8.1. This might cause issues",
+    ),
+    (
+        "hps-migrate build",
+        "onnx-operator-unknown",
+        "[E] [TRT] getPluginCreator could not find plugin: HPS_TRT version: 1\n"
+        "[E] [TRT] Plugin not found, are the plugin name, version, and namespace correct?\n"
+        "[E] Failed to parse onnx file",
+    ),
+    (
+        "raise the workspace",
+        "engine-build-failed",
+        "[E] Error Code 10: Internal Error (Could not find any implementation for node a.)\n[E] Engine set up failed",
+    ),
+    ("no entry", "ps-invalid", f"{HCTR}The model_name is not in the parameter server configurations"),
+    ("needs 'dense_file'", "ps-invalid", "error: The parameter 'dense_file' is mandatory. Please confirm that"),
+    ("convert it", "ps-invalid", "error: max_batch_size should equal to 8 (configured in Parameter Server json file)"),
+    ("missing or empty", "ps-table-path", f"{HCTR}Error: embeddings key file is empty"),
+    ("don't fit", "ps-width", f"{HCTR}Error: embeddings vector file size is not correct"),
+    ("deployed_device_list", "ps-devices", f"{HCTR}The device id is not in the list of deployed devices."),
+    (
+        "volatile_db",
+        "redis-unreachable",
+        "ConnectionRefusedError: [Errno 111] Connection refused\nredis.exceptions.ConnectionError: Error 111",
+    ),
+    ("operator a.Clip of", "workflow-failed", "Failed to transform operator <a.Clip object at 0x7f00>"),
+    ("array is FP64", "request-type", f"{CLIENT}got unexpected datatype FP64 from numpy array, expected FP32"),
+    ("array's own shape", "request-shape", f"{CLIENT}got unexpected numpy array shape [2], expected [3]"),
+    ('Send {"inputs"', "request-malformed", '{"error":"failed to parse the request JSON buffer: Invalid value. at 0"}'),
+    ("outside its table", "request-id-range", f"{CLIENT}indices element out of data bounds, idx=90 must be within"),
+    ("more bytes", "request-too-large", f"{CLIENT}Received message larger than max (9000000 vs. 4194304)"),
+    (
+        "engine's profile",
+        "request-outside-profile",
+        "[E] Set dimension [9,2] does not satisfy any optimization profiles",
+    ),
+    (
+        "mode=explicit",
+        "model-control-off",
+        f"{CLIENT}explicit model load / unload is not allowed if polling is enabled",
+    ),
+    ("doesn't say why", "request-timed-out", f"{CLIENT}[StatusCode.DEADLINE_EXCEEDED] Deadline Exceeded"),
+    ("another protocol", "server-unreachable", f"{CLIENT}[StatusCode.UNAVAILABLE] Trying to connect an http1.x server"),
+    (
+        "raised KeyError at /m/ranker/1/model.py, line 12",
+        "python-exception",
+        f"{CLIENT}in ensemble 'a', KeyError: 'b'{STACK}",
+    ),
+    (
+        "a_0 raised KeyError",
+        "python-exception",
+        f"{CLIENT}Failed to process the request(s) for model 'a_0', message: KeyError: 1",
+    ),
+]
 
 # Words that the finding should have, the rule, the model that it should name, and a log.
 EXPLAINED = [
@@ -317,6 +425,21 @@ EXPLAINED = [
         "profiler-rate",
         None,
         "[WARNING] Perf Analyzer was not able to keep up with the desired request rate.\n",
+    ),
+    *((words, rule, "ranker", failure(reason)) for words, rule, reason in _LOAD_REASONS),
+    *((words, rule, None, f"{line}\n") for words, rule, line in _LINES),
+    (
+        "no folder of that",
+        "model-not-found",
+        "a",
+        glog("failed to poll model 'a': model not found in any model repository."),
+    ),
+    ("still missing", "ensemble-wiring", "flow", f"{CLIENT}in ensemble 'flow', unexpected deadlock, at least one\n"),
+    (
+        "'ids' has another",
+        "request-shape",
+        "a",
+        f"{CLIENT}input 'ids' batch size does not match other inputs for 'a'\n",
     ),
     ("no rule explains", "log-error", None, glog("the widget has come loose")),
     ("convert it", "log-error", None, HCTR + "the widget has come loose\n"),

@@ -9,7 +9,7 @@ from migrate.diagnosis.log import Log
 from migrate.diagnosis.pasted_text import messages
 from migrate.diagnosis.rules import RULES
 from migrate.diagnosis.rules.known_messages import KNOWN_MESSAGES
-from tests.diagnosis.logs import EXPLAINED, FAILING, HEALTHY, NO_DRIVER, WITHOUT_GPU, failure, glog
+from tests.diagnosis.logs import EXPLAINED, FAILING, GPU_SEEN, HEALTHY, NO_DRIVER, WITHOUT_GPU, failure, glog, instance
 from tests.diagnosis.test_logs import findings, named
 from tests.support.cases import cli
 from tests.support.environment import PROJECT, shared
@@ -30,7 +30,15 @@ UNKNOWN_ERRORS = [
     'Traceback (most recent call last):\n  File "a.py", line 1\nValueError: the widget is loose\n',
     'Traceback (most recent call last):\n  File "widget.py", line 1\n',
     "terminate called after throwing an instance of 'std::logic_error'\n  what():  the widget is loose\n",
-    "tritonserver: unrecognized option '--widget'\n",
+    "trtexec: unrecognized option '--widget'\n",
+    "/opt/entry.sh: line 9: widget: unbound variable\n",
+    "sh: 1: widget: not found\n",
+    "cat: /m/widget: No such file or directory\n",
+    "[2025-03-14 09:26:53][error][a.cpp:3] the widget is loose\n",
+    "a.cc:3] Check failed: widget != nullptr\n",
+    "widget-5d 0/1 CrashLoopBackOff 7\n",
+    "3f2a widget Exited (137) 2 minutes ago\n",
+    "rpc error: code = Internal desc = the widget is loose\n",
     "start.sh: line 3:    41 Killed    tritonserver --id widget\n",
 ]
 
@@ -72,6 +80,17 @@ def test_a_known_error_does_not_hide_an_unknown_one():
 def test_tensorrts_reason_is_quoted_where_no_rule_knows_it():
     text = glog("Error Code 1: Myelin (the widget is loose)") + failure("Internal: unable to create TensorRT engine")
     assert named(text) == [("load-failed", "ranker"), ("log-error", None)]
+
+
+def test_a_remark_does_not_hide_tensorrts_error():
+    text = GPU_SEEN + instance("ranker_0", "CPU") + glog("Error Code 1: Myelin (the widget is loose)")
+    assert named(text) == [("log-error", None), ("gpu-unused", None)]
+
+
+def test_general_words_count_only_in_an_error_that_nothing_else_explains():
+    shared_memory = "Internal: Failed to increase the shared memory pool size. Error: No space left on device"
+    assert named(failure(shared_memory)) == [("shared-memory-full", "ranker")]
+    assert named(glog("the trace is off: Permission denied", level="W") + "Will it say too many open files?\n") == []
 
 
 def test_repeats_are_quoted_once_and_the_rest_is_counted():

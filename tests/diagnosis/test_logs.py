@@ -205,6 +205,8 @@ def test_names_are_read_from_anywhere_in_one_long_line():
 
 @pytest.mark.parametrize("digits", ["9" * 5000, "9 " * 5000], ids=["whole", "wrapped"])
 def test_a_number_of_any_length(digits):
-    for _, _, text in FAILING:
-        for message in pasted_text.messages(text):
+    # The version in a failure to load is the same number to every rule, so once is enough for it.
+    found = {message for _, _, text in FAILING for message in pasted_text.messages(text)}
+    for message in {each.replace("' version 1:", "',") for each in found} | {failure("no")}:
+        if re.search(r"\d", message):
             assert all(finding.cause for finding in findings(re.sub(r"\d+", digits, message)))

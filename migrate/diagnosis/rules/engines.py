@@ -9,7 +9,7 @@ from migrate.diagnosis.findings import Problem
 from migrate.diagnosis.log import ENGINE_FAILURE
 from migrate.diagnosis.releases import tensorrt_of
 from migrate.diagnosis.rules.base import Rules
-from migrate.diagnosis.rules.known_messages import MISSING_PLUGIN
+from migrate.diagnosis.rules.known_messages import MISSING_PLUGIN, PARSER_LACKS_PLUGIN
 from migrate.engine.plugin_build import checks_tables, plugin_tensorrt_major
 from migrate.engine.toolkit import EngineUnavailableError, find_gpu, installed_version
 from migrate.repository.manifest import EngineRecord
@@ -93,7 +93,8 @@ def plugin_not_loaded(case: Case) -> Iterator[Problem]:
     if unopened:
         fix = f"The log says that {unopened.word('library')} could not be opened. If that is the plugin, "
         fix += "correct its path, and check with ldd in the serving image that its libraries are there."
-    for hit in case.log.find(*MISSING_PLUGIN):
+    # The ONNX parser looks for a plugin too, for each operator that it lacks.
+    for hit in () if case.log.first(PARSER_LACKS_PLUGIN) else case.log.find(*MISSING_PLUGIN):
         name = case.log.model_of(hit, ENGINE_FAILURE)
         commands = [tritonserver_command(version) for version, _ in _engines(case) if version.name == name]
         plugin = f"the plugin {hit.word('plugin')}" if hit["plugin"] else "a plugin"

@@ -9,6 +9,7 @@ MISSING_PLUGIN = (
     r"(?:could not|cannot) find plugin:? (?P<plugin>\w{1,80}?) ,? version",
     r"(?:iplugincreator not found in plugin registry|cannot deserialize plugin)(?P<plugin>)",
 )
+PARSER_LACKS_PLUGIN = r"plugin not found, are the plugin name"
 OWN_MODULE = r"(?:model|\d{1,9}(?:\.model)?)['\"`]"
 BACKEND_MODULE = r"(?:encodings|triton_python_backend_utils|c_python_backend_utils)['\"`]"
 
@@ -20,12 +21,20 @@ _OTHER_BACKEND = r"(?!(?:hugectr|hps|[a-z]{7,11}_(?:plan|onnx|libtorch|savedmode
 _LOADER = r"(?:unable to load (?:shared|backend|custom) library | symbol lookup error | importerror | oserror):"
 _UNRESOLVED = r": (?:undefined symbol | version [`'][\w.]{1,40}' not found)"
 _IN_ENSEMBLE = r"in ensemble (?P<model>[^,\n]{1,200}),"
+_NO_REDIS = r"failed to connect to redis", r"redis\.exceptions\.connectionerror"
 _TENSOR = r"'(?P<tensor>[^'\n]{1,200})'"
 _MODEL = r"'(?P<model>[^'\n]{1,200})'"
 _SHAPE = r"\[[\d,-]{0,200}\]"
 _RANGE = (
     r"[^\n]{1,250}? dimension (?P<axis>\d{1,2}) to be between (?P<least>\d{1,12}) and (?P<most>\d{1,12})"
     r" but received"
+)
+_EXCEPTION = r"(?P<exception>[a-z]{1,40}?(?:error|exception)):"
+_BEFORE_EXCEPTION = "internal:", "message:", "stub:", "',"
+_MEND_THE_CODE = "Read that line with the quoted message, and try the code outside Triton with the server's Python."
+_CHECK_THE_WORKFLOW = (
+    "Check that the server has the NVTabular that saved the workflow, and the request's columns and their types. "
+    "For an ensemble around a HugeCTR model, convert compiles the workflow to a step that needs no NVTabular."
 )
 _SEE_THE_MODEL = "The server shows what the model takes at /v2/models/NAME/config."
 _WIDEN_PROFILE = "build the engine for larger shapes (for a converted model, convert with a higher --max-batch-size)"
@@ -38,10 +47,15 @@ def _no_backend(name: str) -> tuple[str, str]:
     )
 
 
+def _raised(where: str = "") -> str:
+    """The Python backend ends an exception with its stack, innermost frame first."""
+    return rf"{_EXCEPTION} [^\n]{{0,2000}}? at: {where} (?P<file>/[^\n(]{{1,300}}) \((?P<line>\d{{1,6}})\):"
+
+
 def _no_config(name: str) -> tuple[str, str]:
     return (
         rf"could not determine backend for model '(?P<model>{name})'",
-        rf"failed to open text file for read [^\n]{{0,300}}?/(?P<model>{name})/config\.pbtxt",
+        rf"failed to open text file for read [^\n]{{0,300}}?/(?P<model>{name})/config\.pbtxt (?!:perm)",
     )
 
 
@@ -53,6 +67,17 @@ KNOWN_MESSAGES = (
         [r"expect 2 input, got 3", r"keys and numkeys, but got (?:des|catcolumn|rowindex)"],
         advice.OLD_INPUTS_ON_HPS,
         advice.CONVERT,
+        convert_command,
+    ),
+    Row(
+        "hugectr-backend",
+        [
+            r"expected (?:des|catcolumn|rowindex) input datatype as",
+            r"expected input name as des, catcolumn and rowindex",
+            r"expected at least one categorical feature",
+        ],
+        "The hugectr backend, which was removed after release 23.08, refuses its inputs.",
+        f"{advice.CONVERT} Otherwise, give config.pbtxt and the request what the message expects.",
         convert_command,
     ),
     Row("platform-as-backend", _no_backend(_PLATFORM), advice.PLATFORM_AS_BACKEND, advice.NAME_THE_BACKEND),
@@ -71,6 +96,36 @@ KNOWN_MESSAGES = (
     ),
     # The machine
     Row(
+        "server-command",
+        [r"exec: --: invalid option"],
+        "The container was given Triton's options without the program's name.",
+        "Put tritonserver between the image and the options: docker run IMAGE tritonserver --model-repository=...",
+    ),
+    Row(
+        "server-command",
+        [r"tritonserver: (?:command)? not found", r"tritonserver\"?: executable file not found"],
+        "There is no tritonserver on the PATH.",
+        "Use a server image, not one that ends in -sdk or -min, or run /opt/tritonserver/bin/tritonserver.",
+    ),
+    Row(
+        "server-command",
+        [r"tritonserver: unrecognized option '(?P<option>[^'=\n]{1,80})['=]"],
+        "This Triton has no option {option}.",
+        "Check it against tritonserver --help in this image. Docker's own options go before the image's name.",
+    ),
+    Row(
+        "server-command",
+        [r"--model-repository must be specified"],
+        "Triton was started without a repository.",
+        "Add --model-repository=FOLDER.",
+    ),
+    Row(
+        "wrong-architecture",
+        [r"exec format error"],
+        "The system can't run the program: it is for another kind of CPU, or is a script without a #! line.",
+        "Compare uname -m with the image's architecture, which docker image inspect shows.",
+    ),
+    Row(
         "driver-too-old",
         [
             r"built for nvidia driver release (?P<needed>[\d.]{1,12}) or later, but version (?P<found>[\d.]{1,12})"
@@ -78,6 +133,13 @@ KNOWN_MESSAGES = (
         ],
         "The host's NVIDIA driver, {found}, is too old for this image, which needs {needed} or later.",
         "Upgrade the driver on the host, or use an older image and build the engines again in it.",
+    ),
+    Row(
+        "driver-too-old",
+        [r"ptx was compiled with an unsupported toolchain", r"cuda_error_unsupported_ptx_version"],
+        "The host's NVIDIA driver is older than the CUDA that this code was compiled with.",
+        "Upgrade the driver on the host, or use an older image and build the engines again in it.",
+        not_in_warnings=True,
     ),
     Row(
         "driver-unusable",
@@ -90,6 +152,13 @@ KNOWN_MESSAGES = (
             r"driver/library version mismatch",
             r"unsupported display driver / cuda driver combination",
             r"could not select device driver",
+            r"invalid runtime name: nvidia",
+            r"nvidia-container-cli: (?:initialization|device|detection) error",
+            r"forward compatibility was attempted on non supported"
+            r" (?<!beavailable:forwardcompatibilitywasattemptedonnonsupported)",
+            r"cuda initialization failure with error:? (?:35|100|80[34]) (?!\d)",
+            r"found no nvidia driver on your system",
+            r"couldn't communicate with the nvidia driver",
             r"unsatisfied condition: cuda>=",
             r"libcuda\.so\.1: cannot open shared object file",
         ],
@@ -106,13 +175,36 @@ KNOWN_MESSAGES = (
         not_in_warnings=True,
     ),
     Row(
+        "gpu-unsupported",
+        [r"target gpu sm \d{1,3} is not supported", r"unsupported sm: 0x", r"no supported gpu\(s\) detected to run"],
+        "This TensorRT, or this image, doesn't support the GPU.",
+        "Use a release whose support matrix lists the GPU: an older one for an old GPU, a newer one for a new GPU.",
+        precedes=ENGINE_FAILURE,
+    ),
+    Row(
+        "gpu-fault",
+        [
+            r"illegal memory access was encountered",
+            r"cuda_?error_?illegal_?address",
+            r"device-side assert triggered",
+            r"unspecified launch failure",
+            r"misaligned address",
+        ],
+        "Code on the GPU failed, and every later CUDA call of that process fails too. The message doesn't name it.",
+        "Restart the server. To find the model, serve each alone with CUDA_LAUNCH_BLOCKING=1, and check the last "
+        "request for ids outside a table, and for sizes that differ from its shapes.",
+        not_in_warnings=True,
+    ),
+    Row(
         "gpu-out-of-memory",
         [
             r"cuda (?:runtime \( | (?:runtime)? error:? | failure 2: | _error_)? out_?of_?memory",
             r"cuda (?:errormemoryallocation | malloc [^\n]{0,80}? out of memory)",
             r"error code 2: outofmemory",
             r"runtime error: out of memory",
-            r"cublas_status_alloc_failed",
+            r"cu(?:blas|dnn)_status_alloc_failed",
+            r"cuda error in \w{1,40}: 2 \(out of memory",
+            r"rmm failure [^\n]{0,200}? maximum pool size exceeded",
             r"oom when allocating tensor [^\n]{0,200}? device:gpu",
         ],
         "The GPU ran out of memory.",
@@ -127,6 +219,13 @@ KNOWN_MESSAGES = (
         [r"oomkilled (?!\"?:false)", r"out of memory: killed process"],
         "The system killed the process for using too much memory.",
         "Raise the container's memory limit, or load fewer models and instances.",
+    ),
+    Row(
+        "host-out-of-memory",
+        [r"cannot allocate memory (?!instatic)", r"memoryerror: unable to allocate"],
+        "The system refused to give the process more memory.",
+        "Raise the container's memory limit, or load fewer models and instances.",
+        is_general=True,
     ),
     Row(
         "shared-memory-full",
@@ -144,6 +243,27 @@ KNOWN_MESSAGES = (
         ],
         "Port {port} is taken by another process, often an earlier Triton.",
         "Stop that process (ss -ltnp shows it), or choose another --http-port, --grpc-port or --metrics-port.",
+    ),
+    Row(
+        "disk-full",
+        [r"no space left on device"],
+        "A file system is full.",
+        "df -h in the container shows which. Triton writes to /dev/shm, and to /tmp for a repository in the cloud.",
+        is_general=True,
+    ),
+    Row(
+        "permission-denied",
+        [r"permission denied"],
+        "The process's user isn't allowed to use a file or folder.",
+        "Give that user access to it and to the folders above it. In a container, see also --user and SELinux's :z.",
+        is_general=True,
+    ),
+    Row(
+        "too-many-files",
+        [r"too many open files"],
+        "The process has reached its limit of open files and connections.",
+        "Raise it with ulimit -n or docker run --ulimit nofile=65536, and have clients reuse their connections.",
+        is_general=True,
     ),
     # Shared libraries
     Row(
@@ -169,6 +289,13 @@ KNOWN_MESSAGES = (
         "A library needs {version}, and the C or C++ runtime that was loaded is older.",
         "Build the library inside the serving image. If the runtime is a conda environment's, update it there.",
         not_in_warnings=True,
+    ),
+    Row(
+        "library-mismatch",
+        [r"numpy\.core\.\w{1,20} failed to import", r"numpy\.(?:dtype|ndarray) size changed, may indicate binary"],
+        "A Python package was built against another NumPy than the one that is installed.",
+        "Go back to the NumPy that the image came with, or upgrade the package that the stack names.",
+        is_general=True,
     ),
     Row(
         "library-missing",
@@ -204,6 +331,41 @@ KNOWN_MESSAGES = (
         "Don't install it with pip. Run model.py only through Triton, and check that PYTHONHOME and the model's "
         "EXECUTION_ENV_PATH have the Python version that triton_python_backend_stub was built for.",
     ),
+    Row(
+        "python-environment",
+        [r"bin/activate does not exist", r"archive_read_open_filename\(\) failed", r"failed to get the canonical path"],
+        "The file that EXECUTION_ENV_PATH names is missing, or is no packed environment.",
+        "Make it with conda-pack, and give its path as the server sees it.",
+    ),
+    Row(
+        "python-package-version",
+        [r"importerror: cannot import name '(?P<name>\w{1,80})' from '(?P<module>[\w.]{1,200})'"],
+        "The {module} that is installed has no {name}, so the code expects another version of it.",
+        "Install the version that the code was written for. For an exported model, that is the one that exported it.",
+    ),
+    Row(
+        "python-package-version",
+        [r"can't get attribute '(?P<name>[\w.]{1,80})' on <module '(?P<module>[\w.]{1,200})'"],
+        "A pickle needs {name}, which the {module} here doesn't have.",
+        "Install the version that saved the pickle. If it is your own class, put it in a module that the server has.",
+    ),
+    Row(
+        "python-package-version",
+        [r"unsupported pickle protocol", r"typeerror: code\(\) (?:takes|argument)", r"typeerror: code expected at"],
+        "A pickle was saved by another version of Python.",
+        "Save it again with the server's version of Python.",
+    ),
+    Row(
+        "workflow-other-version",
+        [
+            r"loading workflow generated with (?P<package>nvtabular|cudf) version (?P<saved>[^\n]{1,60}?)"
+            r" - but we are running (?P=package) (?P<running>[^\n]{1,60}?) \. this might"
+        ],
+        "A workflow was saved with {package} {saved}, and the server has {running}.",
+        "If it fails or answers wrongly, serve it with {package} {saved}. For an ensemble around a HugeCTR model, "
+        "convert compiles the workflow to a step that needs no NVTabular.",
+        severity="warning",
+    ),
     # The repository
     Row(
         "repository-path",
@@ -213,9 +375,25 @@ KNOWN_MESSAGES = (
     ),
     Row(
         "repository-path",
-        [r"creating server: internal - failed to stat file"],
+        [r"creating server: internal - failed to stat file", r"repository path is not a valid directory"],
         "The server can't find the folder given as --model-repository.",
         "Give the path as the server sees it. With Docker, that is the path inside the container.",
+    ),
+    Row(
+        "repository-unreachable",
+        [
+            r"unable to create (?:s3|gcs|azure) (?:filesystem)? client",
+            r"could not get metadata for (?:bucket|object)",
+        ],
+        "Triton can't read the repository in the cloud.",
+        "From inside the container, check the bucket and the path, the credentials, the region and the network. "
+        "For a private S3, write s3://HOST:PORT/BUCKET/PATH.",
+    ),
+    Row(
+        "model-not-found",
+        [rf"failed to poll model {_MODEL}: model not found in any model repository"],
+        "Triton was asked to load it, and the repository has no folder of that name.",
+        "Check the name in --load-model, the load request or the ensemble's step, and check --model-repository.",
     ),
     Row(
         "stray-folder",
@@ -240,6 +418,12 @@ KNOWN_MESSAGES = (
             r"directory name must equal model name",
             r"dynamic batching preferred size must be",
             r"(?:should not|can not) be specified for ensemble",
+            r"must specify '(?:name|dims|data_type|platform|backend)'",
+            r"dimension must be integer >= 1",
+            r"'max_batch_size' must be non-negative",
+            r"has different size for dims and reshape",
+            r"unexpected platform type",
+            r"unexpected 'platform' and 'backend'",
         ],
         "Triton refuses its config.pbtxt.",
         advice.CORRECT_CONFIG,
@@ -296,6 +480,34 @@ KNOWN_MESSAGES = (
         "Compare its size with the original's, and copy it again (git lfs pull, for a pointer).",
     ),
     Row(
+        "onnx-operator-unknown",
+        [r"hps_trt (?:\(-?\d{1,3}\))? is not a registered function", r"no op registered for hps_trt"],
+        "ONNX Runtime was given a graph with HPS_TRT lookups, which only TensorRT can run.",
+        "Serve the engine that hps-migrate build makes. Without a GPU, convert with --backend cpu.",
+    ),
+    Row(
+        "onnx-operator-unknown",
+        [r"is not a registered function/op", r"no op registered for", r"could not find an implementation for"],
+        "The graph has an operator that this ONNX Runtime lacks, at least for that opset or type.",
+        "Export the model without it, load the library that has it (model_operations), or use a newer image.",
+        is_general=True,
+    ),
+    Row(
+        "onnx-operator-unknown",
+        [PARSER_LACKS_PLUGIN, MISSING_PLUGIN[0] + rf"(?=[\s\S]{{0,9000}}?{PARSER_LACKS_PLUGIN})"],
+        "The graph has an operator that TensorRT's parser lacks, and no plugin of that name is loaded.",
+        "For HPS_TRT, use hps-migrate build, which loads the plugin. For another plugin, give trtexec "
+        "--staticPlugins=LIBRARY. Otherwise export the model without that operator, or use a newer TensorRT.",
+    ),
+    Row(
+        "engine-build-failed",
+        [r"could not find any implementation for node"],
+        "TensorRT found no way to run a layer. It says the same whether it lacks memory or support for the layer.",
+        "If earlier lines skip tactics for lack of memory, free the GPU, raise the workspace or lower the largest "
+        "batch. Otherwise try another precision or a newer TensorRT.",
+        not_in_warnings=True,
+    ),
+    Row(
         "engine-missing",
         [
             r"unable to find '[^'\n]{1,300}\.(?:plan|trt|engine)'",
@@ -326,12 +538,23 @@ KNOWN_MESSAGES = (
     ),
     Row(
         "engine-damaged",
-        [r"magic tag does not match", r"incompatible serialization version"],
+        [
+            r"magic tag does not match",
+            r"plan_magic_tag failed",
+            r"incompatible serialization version",
+            r"size specified in header does not match archive size",
+        ],
         "The file is no engine that this TensorRT knows. It may be from a very different TensorRT version, cut short, "
         "a renamed ONNX file or a Git LFS pointer.",
         advice.REBUILD,
         build_command,
         precedes=ENGINE_FAILURE,
+    ),
+    Row(
+        "plugin-not-loaded",
+        [r"op type not registered '(?P<op>\w{1,80})'", r"unable to find opdef for (?P<op>init|lookup)"],
+        "The TensorFlow model uses the operator {op}, whose library the server hasn't loaded.",
+        "Start Triton with LD_PRELOAD=LIBRARY. HPS's Init and Lookup are in libhierarchical_parameter_server.so.",
     ),
     Row(
         "plugin-failed",
@@ -370,6 +593,12 @@ KNOWN_MESSAGES = (
         "It takes larger batches than one of its steps.",
         advice.ALIGN_BATCHES,
     ),
+    Row(
+        "ensemble-wiring",
+        [rf"in ensemble {_MODEL}, [^\n]{{0,60}}? unexpected deadlock"],
+        "No step could run any more, and an output was still missing.",
+        "Check that each step returns every output that its output_map names.",
+    ),
     # NVIDIA's HPS
     Row(
         "ps-invalid",
@@ -382,6 +611,71 @@ KNOWN_MESSAGES = (
         [r"fuse_embedding_table must be false", r"table_id for [\w-]{1,120}? should be from"],
         f"ps.json doesn't describe the engine's tables. {advice.UNWRITTEN}",
         "List each of the engine's tables in the model's entry, and leave fuse_embedding_table false.",
+    ),
+    Row(
+        "ps-invalid",
+        [
+            r"model_name is not in the parameter server configurations",
+            r"parameter server unknown model name",
+            r"no model configurations in json",
+        ],
+        "The ps.json that HPS read has no entry for the model.",
+        "Add the entry, under the model's name in Triton. One file holds the entries of all of a server's models.",
+    ),
+    Row(
+        "ps-invalid",
+        [r"the parameter '(?P<key>\w{1,80})' is mandatory\. please confirm"],
+        "The hugectr or hps backend needs '{key}', which ps.json or config.pbtxt lacks.",
+        f"{advice.CONVERT_INSTEAD} Otherwise, add it.",
+        convert_command,
+    ),
+    Row(
+        "ps-invalid",
+        [
+            r"\(configured in parameter server json",
+            r"inconsistent with parameter server json",
+            r"configured in the parameter server json",
+        ],
+        "config.pbtxt and ps.json disagree, which the hugectr and hps backends refuse.",
+        f"{advice.CONVERT_INSTEAD} Otherwise, give the setting that the message names one value in both.",
+        convert_command,
+    ),
+    Row(
+        "hugectr-file",
+        [r"file_stream\.is_open\(\) failed"],
+        "HugeCTR or HPS can't open a JSON file: ps.json, or a model's graph.",
+        "Give its path as the server sees it. With Docker, that is the path inside the container.",
+    ),
+    Row(
+        "hugectr-file",
+        [r"\[parser\] no such key"],
+        "ps.json or the model's graph lacks a key that this release of HugeCTR needs.",
+        f"{advice.CONVERT_INSTEAD} Otherwise, add the key that the message names.",
+    ),
+    Row(
+        "ps-table-path",
+        [r"embeddings (?:key|vector|meta)? file (?:not open|is empty)", r"not open for reading: [^\n]{0,300}?/key"],
+        "HPS can't read a table: its files are missing or empty.",
+        "Each of sparse_files in ps.json must be a folder with key and emb_vector, as the server sees it.",
+    ),
+    Row(
+        "ps-width",
+        [r"embeddings (?:key|vector) file size is not correct", r"num_key != num_float_val_in_vec_file"],
+        "The sizes of a table's files don't fit each other, or the width in ps.json.",
+        "Set embedding_vecsize_per_table to each table's trained width, or copy the table again.",
+    ),
+    Row(
+        "ps-devices",
+        [r"device id is not in the list of deployed devices", r"list of deployed devices is empty"],
+        "An instance runs on a GPU that ps.json lacks.",
+        "Add the GPU to deployed_device_list, or take it out of the gpus of instance_group.",
+    ),
+    Row(
+        "redis-unreachable",
+        _NO_REDIS,
+        "Redis didn't answer.",
+        "Check that it is up, and that the server can reach the address in volatile_db of ps.json.",
+        not_in_warnings=True,
     ),
     Row(
         "ps-width",
@@ -489,6 +783,35 @@ KNOWN_MESSAGES = (
         "It asks for a GPU that Triton can't see.",
         "Give the container the GPU (docker run --gpus), and check nvidia-smi in it and the gpus of instance_group.",
     ),
+    # A Python model's own code
+    Row(
+        "workflow-failed",
+        [r"failed to transform operator < (?P<operator>[\w.]{1,200}?) object"],
+        "The operator {operator} of an NVTabular workflow failed. The exception after this line says how.",
+        _CHECK_THE_WORKFLOW,
+    ),
+    Row(
+        "workflow-failed",
+        [start + _raised(r"(?=[^(]{0,300}?/nvtabular/)") for start in _BEFORE_EXCEPTION],
+        "NVTabular raised {exception} at {file}, line {line}.",
+        _CHECK_THE_WORKFLOW,
+        is_general=True,
+    ),
+    Row(
+        "load-failed",
+        [rf"version \d{{1,9}} (?:is at unavailable state)?: internal: {_raised()}"],
+        "Its Python code raised {exception} while it loaded, at {file}, line {line}.",
+        _MEND_THE_CODE,
+        is_general=True,
+    ),
+    Row(
+        "load-failed",
+        [r"version \d{1,9}: internal: unable to (?:create tensorrt engine|load plan file)"],
+        "TensorRT could not load its engine. Triton's message doesn't say why.",
+        "TensorRT's own error, just before it in the log, does. An engine loads only with the TensorRT version, the "
+        "kind of GPU and the plugins that it was built with.",
+        is_general=True,
+    ),
     # Requests
     Row(
         "request-type",
@@ -498,6 +821,13 @@ KNOWN_MESSAGES = (
         ],
         "The client sends '{tensor}' as {sent}, and the model takes {wanted}.",
         "Convert the array to {wanted} in the client, and name that type in the request. Triton never casts.",
+        is_symptom=True,
+    ),
+    Row(
+        "request-type",
+        [r"got unexpected datatype (?P<sent>\w{1,12}) from numpy array, expected"],
+        "The client's array is {sent}, and its InferInput names another type.",
+        "Convert the array with astype().",
         is_symptom=True,
     ),
     Row(
@@ -518,6 +848,35 @@ KNOWN_MESSAGES = (
         is_symptom=True,
     ),
     Row(
+        "request-shape",
+        [r"got unexpected numpy array shape", r"unexpected total byte size", r"unexpected size for input"],
+        "An input's data doesn't have the shape or the size that the request names.",
+        "Build each InferInput from its array's own shape and type.",
+        is_symptom=True,
+    ),
+    Row(
+        "request-shape",
+        [rf"input {_TENSOR} batch size does not match other inputs for {_MODEL}"],
+        "'{tensor}' has another number of rows than the request's other inputs.",
+        "Give every input the same first dimension. Inputs of different lengths need max_batch_size: 0.",
+        is_symptom=True,
+    ),
+    Row(
+        "request-malformed",
+        [r"failed to parse the request json buffer", r"unable to parse '(?:data|shape|inputs|datatype)'"],
+        "The request's body isn't the JSON that Triton expects.",
+        'Send {{"inputs": [{{"name": ..., "shape": [...], "datatype": ..., "data": [...]}}]}}, with data that fits '
+        "the shape and the type. Binary data needs the Inference-Header-Content-Length header.",
+        is_symptom=True,
+    ),
+    Row(
+        "request-id-range",
+        [r"indices element out of data bounds, idx=(?:-?\d{1,20}) must be", r"index out of range in self"],
+        "A lookup was given an index outside its table.",
+        "Encode the ids as training did, with the same vocabulary, and map unknown ones to a row that the table has.",
+        is_symptom=True,
+    ),
+    Row(
         "request-too-large",
         [rf"inference request batch-size must be <= (?P<most>\d{{1,12}}) for {_MODEL}"],
         "A request has more rows than the model's max_batch_size of {most}.",
@@ -525,10 +884,24 @@ KNOWN_MESSAGES = (
         is_symptom=True,
     ),
     Row(
+        "request-too-large",
+        [r"message larger than max", r"request json size [^\n]{0,40}? exceeds the maximum"],
+        "A request or its answer has more bytes than the client, a proxy or the server accepts.",
+        "Send fewer rows at a time, or raise grpc.max_receive_message_length or Triton's --http-max-input-size.",
+        is_symptom=True,
+    ),
+    Row(
         "request-outside-profile",
         [rf"request specifies invalid shape for input {_TENSOR} {_RANGE}"],
         "A request is outside the engine's profile, which allows {least} to {most} in dimension {axis} of '{tensor}'.",
         f"Keep requests and max_batch_size within that, or {_WIDEN_PROFILE}.",
+        is_symptom=True,
+    ),
+    Row(
+        "request-outside-profile",
+        [r"does not satisfy any optimization profiles", r"exceed min ~ max range at index"],
+        "An input's shape is outside the engine's profile.",
+        f"Keep requests and max_batch_size within the range in the message, or {_WIDEN_PROFILE}.",
         is_symptom=True,
     ),
     Row(
@@ -553,10 +926,41 @@ KNOWN_MESSAGES = (
         is_symptom=True,
     ),
     Row(
+        "model-control-off",
+        [r"explicit model load / unload is not allowed"],
+        "A client asked to load or unload a model, and the server doesn't take such requests.",
+        "Start Triton with --model-control-mode=explicit, and --load-model for what it should serve from the start.",
+        is_symptom=True,
+    ),
+    Row(
+        "request-timed-out",
+        [r"deadline_?exceeded", r"request timeout expired", r"timeout (?:error)?: timed out"],
+        "A request took longer than the client or the model's queue allows. This message doesn't say why.",
+        "Give doctor the server's log. If a model is only slow to load, raise the client's timeout (network_timeout "
+        "for HTTP, which is 60 seconds). If requests queue, send fewer at once or add instances.",
+        unless="had error:",
+        is_general=True,
+        is_symptom=True,
+    ),
+    Row(
         "server-unreachable",
-        [r"failed to connect to all addresses", r"connectionrefusederror", r"couldn't connect to server"],
+        [r"trying to connect an http1\.x server", r"httpparseerror", r"received http/0\.9 when not allowed"],
+        "The port answers in another protocol than the client's.",
+        "By default HTTP is on port 8000 and gRPC on 8001.",
+        is_symptom=True,
+    ),
+    Row(
+        "server-unreachable",
+        [
+            r"failed to connect to all addresses",
+            r"connectionrefusederror",
+            r"couldn't connect to server",
+            r"curl: \(7\) failed to connect",
+            r"dns resolution failed",
+        ],
         "The client could not connect.",
         "Check that the server is up, and the address. By default HTTP is on port 8000 and gRPC on 8001.",
+        unless="|".join(_NO_REDIS),
         is_symptom=True,
     ),
     Row(
@@ -564,6 +968,22 @@ KNOWN_MESSAGES = (
         [r"unavailable\] (?:socket closed|connection reset)"],
         "The connection broke during a request. This message doesn't say why.",
         "Check that the server is still up, and give doctor its log.",
+        is_symptom=True,
+    ),
+    Row(
+        "python-exception",
+        [start + _raised() for start in _BEFORE_EXCEPTION],
+        "A Python model's code raised {exception} at {file}, line {line}.",
+        _MEND_THE_CODE,
+        is_general=True,
+        is_symptom=True,
+    ),
+    Row(
+        "python-exception",
+        [rf"process the request\(s\) for model (?:instance)? '(?P<instance>[^'\n]{{1,200}})', message: {_EXCEPTION}"],
+        "The Python code of {instance} raised {exception}.",
+        "Try the code outside Triton, with the server's Python and the same inputs.",
+        is_general=True,
         is_symptom=True,
     ),
     # Crashes
@@ -590,6 +1010,8 @@ KNOWN_MESSAGES = (
             r"signal: (?:bus error|aborted)",
             r"segmentation fault",
             r"\(core dumped\)",
+            r"double free or corruption",
+            r"\(\): invalid (?:pointer|size|next size)",
         ],
         "The process crashed. This message doesn't say why.",
         "Read the error before it, if there is one, and the stack after it, which names the library that was running.",

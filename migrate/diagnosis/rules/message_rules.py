@@ -14,7 +14,8 @@ from migrate.diagnosis.rules.base import Check, Rule
 class KnownMessage:
     rule: str
     patterns: Sequence[str]
-    """As for Log.find. The group `model` names the model, which is otherwise the one whose load fails."""
+    """As for Log.find. The group `model` names the model, which is otherwise the one whose load fails.
+    One that begins with plain letters is searched for many times faster than one that begins with a choice."""
     cause: str
     fix: str
     """Both can name the patterns' groups, as in {port}."""
@@ -26,6 +27,8 @@ class KnownMessage:
     """Words that, anywhere in the log, leave the message to another rule."""
     not_in_warnings: bool = False
     """For words that a server also logs when it has found a way around the trouble."""
+    is_general: bool = False
+    """For words that many failures share. They count only in an error that no earlier rule has explained."""
     is_symptom: bool = False
     """A failure to load can be its cause, so it is listed after those."""
 
@@ -45,10 +48,17 @@ def _problems(check: Check, rows: Sequence[KnownMessage], case: Case) -> Iterato
     # Of a rule's rows, the first that matches speaks for the model, so the table has the more exact ones first.
     first: dict[str | None, Problem] = {}
     for row in rows:
-        hits = [hit for hit in case.log.find(*row.patterns) if not (row.not_in_warnings and hit.is_warning)]
+        hits = [hit for hit in case.log.find(*row.patterns) if _counts(case, row, hit)]
         for hit in () if hits and row.unless and case.log.first(row.unless) else hits:
             problem = _problem(case, row, hit)
             yield replace(first.setdefault(problem.model, problem), evidence=hit.quote)
+
+
+def _counts(case: Case, row: KnownMessage, hit: Hit) -> bool:
+    if row.is_general:
+        is_explained = case.log.is_quoted(hit, case.explained) or (hit.model and case.has_error(hit.model))
+        return hit.is_error and not is_explained
+    return not (row.not_in_warnings and hit.is_warning)
 
 
 def _problem(case: Case, row: KnownMessage, hit: Hit) -> Problem:

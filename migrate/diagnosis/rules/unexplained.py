@@ -18,6 +18,10 @@ _ECHO = re.compile(
     r"""
     failed to load all models | traceback \(most recent call last\) | terminate called without | had error:
     | failed to maintain requested | failed to retrieve results | exited with code | no address added out of
+    | failed to finalize cuda memory manager | ---(?:begin|end) node | &&&& failed | engine set up failed
+    | failed to parse onnx file | parsing model failed | failed to create engine from model | building engine failed
+    | engine could not be created from network | assertion engine(?:ptr)? != nullptr
+    | exception:$ | process received signal | terminate called after throwing an instance of '[^']*'$
     | server is not ready | from ld_preload cannot be preloaded | plugin[^:]{0,100}: cannot open shared
     """,
     re.VERBOSE,
@@ -30,7 +34,8 @@ _FROM_HUGECTR = re.compile(r"\[(?:HCTR|HUGECTR|HCDEBUG)\]|HugeCTR::")
 
 @rules.add("log-error", "error", one_for_each_model=False)
 def log_error(case: Case) -> Iterator[Problem]:
-    has_cause = any(finding.rule.startswith(("engine-", "plugin-", "gpu-", "driver-")) for finding in case.found)
+    logged = [finding for finding in case.found if finding.evidence and finding.severity != "info"]
+    has_cause = any(finding.rule.startswith(("engine-", "plugin-", "gpu-", "driver-")) for finding in logged)
     errors = {
         error: words
         for error in case.log.errors_besides(case.explained)
