@@ -10,7 +10,7 @@ from migrate.common.paths import check_output_file
 from migrate.common.reports import Block, Command, Report, command_line, noted
 from migrate.common.text import counted
 from migrate.errors import InputError, MachineError, os_errors_as
-from migrate.sources.hugectr.capture import dynamic_table_warnings, format_graph, record_script
+from migrate.sources.hugectr.capture import Obstacle, dynamic_table_warnings, format_graph, record_script
 from migrate.sources.hugectr.dense import dense_bytes
 from migrate.sources.hugectr.graph import read_graph
 
@@ -21,12 +21,14 @@ class Capture(Report):
     dense_bytes: int | None
     """The size that the checkpoint's dense file must have. None where the graph can't be converted."""
     notes: tuple[str, ...]
+    convertible: bool = True
+    """False where a note says that `convert` can't take the graph, or what the script saves."""
 
     def blocks(self) -> Iterator[Block]:
         weights = "" if self.dense_bytes is None else f", for a dense file of {self.dense_bytes:,} bytes"
         yield f"Wrote {self.graph}: {counted(self.layers, 'layer')}{weights}."
         yield from noted(self.notes)
-        if self.dense_bytes is None:
+        if not self.convertible:
             return
         yield "Next:"
         yield Command(command_line("hps-migrate", "convert", "CHECKPOINT", "-o", "REPO", "--graph", self.graph))
@@ -58,8 +60,14 @@ def capture(
     try:
         weights = dense_bytes(read_graph(recording.graph, str(target)))
     except InputError as error:
-        notes.append(f"convert will refuse it. {error}")
-    return Capture(graph=target, layers=len(recording.graph["layers"]), dense_bytes=weights, notes=tuple(notes))
+        notes.append(Obstacle(f"convert will refuse it. {error}"))
+    return Capture(
+        graph=target,
+        layers=len(recording.graph["layers"]),
+        dense_bytes=weights,
+        notes=tuple(map(str, notes)),
+        convertible=not any(isinstance(note, Obstacle) for note in notes),
+    )
 
 
 def _is_replaceable(path: Path) -> bool:

@@ -7,15 +7,21 @@ from migrate.common.text import listing
 from migrate.sources.hugectr.dumps import DYNAMIC_DUMP_FAULT, HOW_TO_DUMP
 
 
+class Obstacle(str):
+    """A warning that what the script saves can't be converted."""
+
+
 def advice(model: dict[str, Any], *, finished: bool) -> Iterator[str]:
     data, *layers = model["graph"]["layers"]
     collections = [layer for layer in layers if layer["type"] == "EmbeddingCollection"]
     never = "The script never {}" if finished else "As far as it ran, the script never {}"
+    certain = Obstacle if finished else str
     if not model["saved_prefixes"]:
         lost = "its dense weights" if collections else "its tables or dense weights"
-        yield never.format(f"saves {lost}: it reaches no snapshot in fit() and doesn't call save_params_to_files().")
+        how = "it reaches no snapshot in fit() and doesn't call save_params_to_files()"
+        yield certain(never.format(f"saves {lost}: {how}."))
     if collections and not model["dumps"]:
-        yield (
+        yield certain(
             never.format(
                 "saves its tables: snapshots don't hold an EmbeddingCollection, and it doesn't call "
                 "embedding_dump(). Add that call and save_params_to_files() after fit(). "
@@ -48,7 +54,7 @@ def _about_dumps(model: dict[str, Any], collections: list[dict[str, Any]]) -> It
         )
     names = [name for collection in collections for name in _dump_names(collection)]
     if all(dump and set(dump) != set(names) for dump in model["dumps"]):
-        yield (
+        yield Obstacle(
             f"embedding_dump() is given the tables {model['dumps'][-1]}, and HugeCTR knows them as {names}. "
             "It writes the wrong tables for a subset and fails on an unknown name. Leave out table_names."
         )
@@ -73,7 +79,7 @@ def dynamic_table_warnings(graph: dict[str, Any]) -> Iterator[str]:
     if names := [
         repr(table["name"]) for table in tables if table["embedding_vec_size"] > table.get("column_shards", 1)
     ]:
-        yield (
+        yield Obstacle(
             f"The script has dynamic tables (max_vocabulary_size below 0): {listing(names)}. {DYNAMIC_DUMP_FAULT} "
             "convert refuses such a dump, unless a patched build wrote it and you pass --allow-dynamic-dump."
         )

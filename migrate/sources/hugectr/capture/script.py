@@ -62,8 +62,13 @@ def record_script(
     if choice is None and any(not other["graph"] or _layers(other) != _layers(chosen) for other in models):
         which = "of the last version" if earlier else "it saves"
         warnings.append(f"The script builds several models. This is the one {which}, from {chosen['place']}.")
-    if notebook and notebook.ran_out_of_order and not chosen["command"]:
+    if notebook and notebook.ran_out_of_order:
         warnings.append("The notebook's cells were last run in another order. The graph is from top to bottom.")
+    if notebook and notebook.never_run:
+        warnings.append(
+            "These cells are saved as not run, and the graph assumes that training ran them too: "
+            f"{listing(map(str, notebook.never_run), 20)}. If it didn't, delete them from a copy of the notebook."
+        )
     warnings += advice(chosen, finished=failure is None)
     if run.missing:
         warnings.append(

@@ -55,6 +55,49 @@ def test_each_way_to_train(folder, cells):
     assert [path.name for path in folder.iterdir()] == ["train.ipynb"]
 
 
+def test_variables_mean_what_they_do_in_ipython_and_the_shell(folder):
+    """Models that differed would have to be chosen from."""
+    cells = [
+        "import os; n = 2; os.environ['HIDDEN'] = '2'",
+        WRITE.replace(
+            "int(sys.argv[1]) if sys.argv[1:] else 1", "int(os.getenv('W', 0)) + sum(map(int, sys.argv[1:]))"
+        ),
+        "def run(n):\n    !python train.py $n\nrun(7)",
+        '%%bash\nA=7\nB=$A\nA=2\npython train.py "$B"',
+        '%%bash\nBOTH="3 4"\nW=100\npython train.py $BOTH ${NONE:-}',
+        "%%bash\nW=3\nexport W\ncd /tmp && cd - && python train.py 4",
+        "%%bash -s {n + 5}\npython train.py ${1:-2}",
+    ]
+    recording = record_script(notebook(folder, *cells))
+    assert (width(recording), recording.warnings) == (7, ())
+
+
+def test_what_only_the_shell_can_decide_is_not_guessed(folder):
+    lines = [
+        "if [ -d data ]; then N=7; else N=2; fi",
+        'N=7; [ -z "$N" ] && N=2',
+        "N=2; for N in 7; do :; done",
+        "N=2; read N < size",
+        "N=2; N+=0",
+    ]
+    cells = [WRITE, "!python train.py 1", *(f"%%bash\n{line}\npython train.py $N" for line in lines)]
+    cells += ["!sed s/12/8/ train.py > other.py", "!python other.py"]
+    with pytest.raises(InputError, match="builds 7 models") as raised:
+        record_script(notebook(folder, *cells))
+    assert str(raised.value).count("can't be captured") == 6
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [WRITE, "line = 'python train.py 7'", "!{line}"],
+        [PRELUDE, "class Run:\n  def go(self): start(); finish(width=7)", "run = Run()", "run.go()"],
+    ],
+)
+def test_training_that_a_later_cell_starts_under_another_name(folder, cells):
+    assert width(record_script(notebook(folder, *cells))) == 7
+
+
 def test_an_export_and_a_pasted_cell(folder):
     script = folder / "train.py"
     cells = [
@@ -110,6 +153,10 @@ def test_nothing_reaches_outside(folder, tmp_path):
         ([WRITE, "!docker run image python train.py 8"], "(?s)can't follow this shell line.*-- ARGS"),
         ([WRITE, "import subprocess\nsubprocess.run(['python', 'train.py', '8'])"], "(?s)start a program.*-- ARGS"),
         ([WRITE, "!sed -i s/12/8/ train.py", "!python train.py"], "which the shell line at .*cell 3, line 1 changes"),
+        (
+            [PRELUDE, "open('w', 'w').write('2')\n!echo 7 > w", "start(); finish(width=int(open('w').read()))"],
+            "changes",
+        ),
     ],
 )
 def test_no_graph(folder, cells, message):
@@ -125,8 +172,12 @@ def test_given_arguments_replace_those_of_the_line(folder):
 
 
 def test_cells_that_ran_in_another_order(folder):
-    path = notebook(folder, PRELUDE, "start(); finish()" + SAVE, counts=[2, 1])
-    assert "another order" in record_script(path).warnings[0]
+    (folder / "train.py").write_text(TRAIN)
+    cells = "n = 7", "n = 2", "print(n)", "!sed -i s/a/b/ train.py", "!python train.py $n"
+    edited, order, passed_over = record_script(notebook(folder, *cells, counts=[9, None, None, 1, 2])).warnings
+    assert "train.py has its change" in edited
+    assert "another order" in order
+    assert "ran them too: 3." in passed_over
 
 
 @pytest.mark.parametrize("text", ["", "[]", '{"cells": [1]}', '{"cells": [{"cell_type": "code", "source": [1]}]}'])

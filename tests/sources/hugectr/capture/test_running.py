@@ -256,3 +256,24 @@ def test_no_next_step_for_a_graph_that_convert_refuses(folder, tmp_path):
     shown = str(migrate.capture(script, tmp_path / "graph.json"))
     assert "convert will refuse it" in shown
     assert "Next" not in shown
+
+
+@pytest.mark.parametrize(
+    ("rows", "dump", "note"),
+    [
+        (10, "'out'", None),
+        (-1, "'out'", "dynamic tables"),
+        (10, "'out', ['other']", "wrong tables"),
+        (10, None, "never"),
+    ],
+)
+def test_no_next_step_where_what_the_script_saves_is_of_no_use(folder, tmp_path, rows, dump, note):
+    body = f"""
+lookups = start_collection()
+lookups.embedding_lookup([table("t", rows={rows})] * 2, ["a", "b"], "emb", ["sum", "sum"])
+model.add(lookups); finish("emb"); model.save_params_to_files("m")
+{f"model.embedding_dump({dump})" if dump else ""}"""
+    result = migrate.capture(write(folder, body), tmp_path / "graph.json")
+    assert [note in each for each in result.notes] == [True] * bool(note)
+    assert result.dense_bytes
+    assert result.convertible == ("Next" in str(result)) == (note is None)

@@ -95,3 +95,25 @@ def test_what_is_assumed_is_said(record, code, note):
     recording = record(f"{START}{code}\nstart(); finish(width=w)")
     assert width(recording) == 4
     assert note in recording.warnings[0]
+
+
+def test_absent_files_and_uncalled_functions_are_mentioned(record):
+    body = """
+import glob, pathlib
+found = [len(frames.read(name)) for name in glob.glob("categories/*")]
+found += list(pathlib.Path().glob("*.parquet"))
+if os.path.exists("width"): w = 8
+try: w = int(open("width").read())
+except OSError: pass
+frames.each(lambda column: found.append(column))
+@frames.timed
+def widen():
+    global w
+    w = 8
+if not os.path.exists("out"): os.mkdir("out")
+frames.each(lambda column: column + w)
+start(); finish(width=w + len(found) + len(list(pathlib.Path().glob("*.py"))))"""
+    recording = record(START + body + SAVE)
+    expected = "categories/*", "*.parquet", "exists('width')", "width isn't here", "`<lambda>`", "`widen`", "installed"
+    assert width(recording) == 5
+    assert all(words in note for words, note in zip(expected, recording.warnings, strict=True))

@@ -3,8 +3,9 @@
 import ast
 import builtins
 import contextlib
+import sys
 from collections.abc import Callable, Iterator
-from types import BuiltinFunctionType, CodeType
+from types import BuiltinFunctionType, CodeType, GeneratorType
 from typing import Any
 
 from . import unknown
@@ -17,6 +18,9 @@ PURE_BUILTINS = frozenset(
 )
 _MESSAGES = frozenset({"print", "pprint", "display", "debug", "info", "warning", "warn"})
 _CATCH_IMPORT_ERROR = frozenset({"ImportError", "ModuleNotFoundError", "Exception", "BaseException"})
+_LISTINGS = frozenset({"glob", "iglob", "rglob", "listdir", "iterdir"})
+_FILE_TESTS = frozenset({"exists", "isfile", "isdir", "is_file", "is_dir"})
+_NO_DATA = "If training had those files and the model depends on them, put them back or write the values out."
 
 optional_imports: set[tuple[str, int]] = set()
 """The file and line of each import for which the code has a fallback."""
@@ -38,7 +42,7 @@ def is_message(node: ast.AST) -> bool:
 
 
 def install() -> None:
-    for hook in _apply, _known, _message, _discarded:
+    for hook in _apply, _known, _message, _discarded, _looked_for, _caught:
         setattr(builtins, _hook_name(hook), hook)
 
 
@@ -82,6 +86,20 @@ def _discarded(result: Any, names: tuple[str, ...], values: Callable[[], tuple[A
                 report.warn(f"this call didn't run, and the graph assumes that it leaves `{name}` as it is.")
 
 
+def _looked_for(result: Any, code: str) -> Any:
+    """Files that preprocessing made are often gone, and an empty list of them looks like any other value."""
+    found = list(result) if type(result) in (GeneratorType, map) else result
+    if type(found) in (list, bool) and not found:
+        report.doubt(f"`{code}` found nothing here, and the code went on without. {_NO_DATA}")
+    return result if found is result else iter(found)
+
+
+def _caught() -> None:
+    if isinstance(error := sys.exc_info()[1], FileNotFoundError):
+        name = report.original_path(str(error.filename or error))
+        report.doubt(f"{name} isn't here, so the code took its path for that case. {_NO_DATA}")
+
+
 def _is_plain_object(value: Any) -> bool:
     return not callable(value) and not isinstance(value, unknown.Unfinished) and hasattr(value, "__dict__")
 
@@ -89,11 +107,23 @@ def _is_plain_object(value: Any) -> bool:
 class _Instrumenter(ast.NodeTransformer):
     def __init__(self, filename: str) -> None:
         self._filename = filename
+        self._file_tests: set[ast.Call] = set()
 
     def visit_Try(self, node: ast.Try) -> ast.AST:
         if any(handler.type is None or _CATCH_IMPORT_ERROR & _names(handler.type) for handler in node.handlers):
             self._note_optional_imports(node.body)
+        for handler in node.handlers if _sets_values(node) else ():
+            handler.body.insert(0, ast.copy_location(ast.Expr(_call(_caught)), handler))
         return self.generic_visit(node)
+
+    def visit_If(self, node: ast.If | ast.IfExp) -> ast.AST:
+        if isinstance(node, ast.IfExp) or _sets_values(node):
+            calls = [call for call in ast.walk(node.test) if isinstance(call, ast.Call)]
+            self._file_tests |= {call for call in calls if called_name(call) in _FILE_TESTS}
+        return self.generic_visit(node)
+
+    def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
+        return self.visit_If(node)
 
     def visit_With(self, node: ast.With) -> ast.AST:
         if any(_CATCH_IMPORT_ERROR & _names(item) for item in node.items):
@@ -113,7 +143,10 @@ class _Instrumenter(ast.NodeTransformer):
         return node
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
+        code = ast.unparse(node) if called_name(node) in _LISTINGS or node in self._file_tests else None
         self.generic_visit(node)
+        if code:
+            return ast.copy_location(_call(_looked_for, node, ast.Constant(code)), node)
         if isinstance(node.func, ast.Name) and node.func.id in PURE_BUILTINS:
             node.func, node.args = _call(_apply).func, [node.func, *node.args]
         return node
@@ -145,6 +178,14 @@ class _Instrumenter(ast.NodeTransformer):
         for node in ast.walk(ast.Module(body, [])):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 optional_imports.add((self._filename, node.lineno))
+
+
+def _sets_values(node: ast.AST) -> bool:
+    return any(
+        isinstance(part, ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Return)
+        or (isinstance(part, ast.Call) and called_name(part) in unknown.CHANGING_METHODS)
+        for part in ast.walk(node)
+    )
 
 
 def _names(node: ast.AST) -> set[str]:

@@ -11,6 +11,7 @@ import sys
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 from . import overlay, relevance, shell, unknown
@@ -23,7 +24,7 @@ from .unknown import Undecided, Unknown
 
 _SHELL_MAGICS = ("bash", "sh", "script", "system", "sx", "sc", "!")
 _PYTHON_MAGICS = ("time", "timeit", "capture", "prun")
-_LOADING_MAGICS = ("load", "loadpy", "store", "dotenv", "python", "python3")
+_LOADING_MAGICS = ("load", "loadpy", "store", "dotenv", "python", "python3", "pushd", "popd")
 _NETWORK = ("socket.connect", "socket.getaddrinfo", "socket.gethostbyname", "socket.sendto", "socket.bind")
 _PROGRAMS = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn")
 _DEEPEST_SHELL_SCRIPT = 3
@@ -87,7 +88,8 @@ class Kernel:
         elif name in _PYTHON_MAGICS:
             self._run_body("\n" + body)
         elif name in _SHELL_MAGICS and (name != "script" or re.search(r"\b(ba|z)?sh\b", line)):
-            self._read_shell(body)
+            words = next(shell.commands(self._expanded(line))).words
+            self._read_shell(body, words[words.index("-s") + 1 :] if "-s" in words else ())
             for variable in re.findall(r"--(?:out|err)[ =](\w+)", line):
                 self._namespace[variable] = Unknown(f"the shell cell at {report.place()}, which capture never runs")
         elif name not in ("script", "html", "markdown", "javascript", "js", "latex", "svg"):
@@ -106,9 +108,7 @@ class Kernel:
         return Unknown(f"os.system() at {report.place()}, which capture doesn't run for a notebook")
 
     def _run_body(self, source: str) -> None:
-        frame = sys._getframe(2)
-        while frame.f_back and frame.f_code.co_filename == __file__:
-            frame = frame.f_back
+        frame = _callers_frame()
         filename = frame.f_code.co_filename
         for statement in _parsed("\n" * (frame.f_lineno - 1) + source, filename):
             self._run_statement(statement, filename)
@@ -141,34 +141,58 @@ class Kernel:
         self._namespace.update(namespace)
 
     def _read_shell(
-        self, text: str, variables: dict[str, str] | None = None, folder: str = ".", depth: int = 0
+        self,
+        text: str,
+        args: Sequence[str] = (),
+        inherited: dict[str, str] | None = None,
+        folder: str = ".",
+        depth: int = 0,
     ) -> None:
-        variables = dict(variables or {})
+        variables = {str(number): word for number, word in enumerate(args, 1)} | (inherited or {})
+        exported, exports_all, folders = {*os.environ, *(inherited or ())}, False, [folder]
         for command in shell.commands(text):
-            name = "".join(command.words[:1])
-            if not command.words:
-                variables |= command.variables
-            elif name == "cd":
-                folder = os.path.join(folder, command.words[-1])  # noqa: PTH118
+            name, folder = "".join(command.words[:1]), folders[-1]
+            if command.is_export or (exports_all and not command.words):
+                exported |= {*command.variables, *command.words}
+            if not command.words or command.is_export:
+                for variable, value in command.variables.items():
+                    variables[variable] = self._launcher.resolved(value, variables)
+            for variable in command.unsettled():
+                variables[variable] = self._launcher.placeholder(f"the shell, which capture never runs (${variable})")
+            environment = {key: value for key, value in variables.items() if key in exported}
+            if name == "set":
+                exports_all |= any(re.fullmatch(r"-\w*a\w*|allexport", word) for word in command.words)
+            elif name == "popd" or command.words == ["cd", "-"]:
+                folders = folders[:-1] or folders
+            elif name in ("cd", "pushd"):
+                folders.append(str(Path(folder, self._launcher.resolved(command.words[-1], variables))))
             elif name == "mkdir":
                 for word in command.words[1:]:
                     with contextlib.suppress(OSError, ValueError):
                         if not word.startswith("-"):
-                            Path(folder, word).mkdir(parents=True, exist_ok=True)
+                            Path(folder, self._launcher.resolved(word, variables)).mkdir(parents=True, exist_ok=True)
             elif name in ("source", ".") and ".py" in text:
                 report.warn(f"`{shlex.join(command.words)}` wasn't run, so the script lacks any variable that it sets.")
             elif (started := command.shell_script()) and depth < _DEEPEST_SHELL_SCRIPT:
-                numbered = {str(number): word for number, word in enumerate(started)}
-                inner = relevance.text_of(Path(folder, started[0]))
-                self._read_shell(inner, variables | command.variables | numbered, folder, depth + 1)
-            self._launcher.follow(command, variables, folder)
-            for file in command.edited_files():
-                if (path := Path(folder, file).absolute()) in self._written:
-                    overlay.forget(
-                        str(path),
-                        f"{path.name}, which the shell line at {report.place()} changes. Capture never runs such a "
-                        "line, so make that change in the %%writefile cell",
-                    )
+                script, *given = (self._launcher.resolved(word, variables) for word in started)
+                own = {key: self._launcher.resolved(value, variables) for key, value in command.variables.items()}
+                self._read_shell(relevance.text_of(Path(folder, script)), given, environment | own, folder, depth + 1)
+            self._launcher.follow(command, variables, environment, folder)
+            self._note_edits(command, folder)
+
+    def _note_edits(self, command: shell.ShellCommand, folder: str) -> None:
+        for path in (Path(os.path.normpath(Path(folder, file).absolute())) for file in command.edited_files()):
+            sources = [Path(folder, word) for word in command.words if word.endswith(".py")]
+            is_derived = path.suffix == ".py" and not path.is_file()
+            is_derived &= any(source.name != path.name and self._launcher.trains(source) for source in sources)
+            if is_derived or path in self._written or str(path) in overlay.opened_for_writing:
+                overlay.forget(
+                    str(path),
+                    f"{path.name}, which the shell line at {report.place()} changes. Capture never runs such a "
+                    "line, so make that change in the cell that writes the file",
+                )
+            elif path.suffix == ".py" and self._launcher.trains(path):
+                report.warn(f"this shell line wasn't run, and the graph assumes that {path.name} has its change.")
 
     def _words(self, line: str) -> list[str]:
         return shlex.split(self._expanded(line, strict=True))
@@ -184,7 +208,7 @@ class Kernel:
                 return found[0]
             code, _, form = code.partition(":") if re.fullmatch(r"[\w.]+:[\w.]+", code) else (code, "", "")
             try:
-                return format(eval(code, self._namespace), form)
+                return format(eval(code, self._namespace | dict(_callers_frame().f_locals)), form)
             except Undecided as error:
                 if strict:
                     raise
@@ -193,6 +217,14 @@ class Kernel:
                 return found[0]
 
         return _FIELD.sub(value, line)
+
+
+def _callers_frame() -> FrameType:
+    """That of the cell, or of the function in it, that has the magic."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_code.co_filename == __file__:
+        frame = frame.f_back
+    return frame
 
 
 def _parsed(source: str, filename: str) -> list[ast.stmt]:

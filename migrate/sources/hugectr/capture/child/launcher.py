@@ -17,7 +17,7 @@ from .model import Model
 from .releases import evidence
 from .relevance import is_training_script, text_of
 from .report import report
-from .shell import LITERAL_DOLLAR, ShellCommand
+from .shell import LITERAL_DOLLAR, QUOTED, ShellCommand
 from .statements import forget_variable, main_namespace, run_script
 from .unknown import Undecided
 
@@ -37,6 +37,13 @@ class ScriptLauncher:
         self._reasons[name := f"UNKNOWN_{len(self._reasons)}"] = reason
         return f"${{{name}}}"
 
+    def resolved(self, word: str, variables: dict[str, str]) -> str:
+        """Shell text for the value that `word` has now."""
+        try:
+            return self._filled(word, variables).replace("$", LITERAL_DOLLAR)
+        except Undecided as error:
+            return self.placeholder(unknown.handled(error))
+
     def note_written(self, path: Path) -> None:
         importlib.invalidate_caches()
         if path.suffix == ".py":
@@ -49,7 +56,7 @@ class ScriptLauncher:
         folder.mkdir(parents=True, exist_ok=True)
         os.chdir(folder)
 
-    def follow(self, command: ShellCommand, variables: dict[str, str], folder: str) -> None:
+    def follow(self, command: ShellCommand, variables: dict[str, str], exported: dict[str, str], folder: str) -> None:
         if (started := command.script()) is None:
             if command.names_python() or command.words[:1] == ["torchrun"]:
                 place = report.place()
@@ -63,17 +70,17 @@ class ScriptLauncher:
             if "$" in Path(name).name:
                 report.add_lost_model(report.place(), f"{report.place()}: the script's name is a value from {reason}")
         path = self._found(Path(folder, name))
-        if self._trains(path):
-            own = variables | command.variables | command.launcher_variables()
+        if self.trains(path):
+            own = exported | command.variables | command.launcher_variables()
             self._fork(path, args, report.place(), folder, variables, own, command.ranks())
 
     def note_unread(self, code: str, place: str, problem: str) -> None:
         """`code` didn't run. If it starts a training script, the script's default arguments may be the wrong ones."""
         for name in dict.fromkeys(re.findall(r"[\w./-]+\.py\b", code)):
             path = self._found(Path(name))
-            if self._trains(path) and self._args:
+            if self.trains(path) and self._args:
                 self._unused.setdefault(path, place)
-            elif self._trains(path):
+            elif self.trains(path):
                 self._unused.pop(path, None)
                 report.add_lost_model(place, problem, path.name, wants_arguments=True)
 
@@ -83,7 +90,7 @@ class ScriptLauncher:
         imported.discard(vars(sys.modules["__main__"]).get("__file__"))
         for path, place in list(self._unused.items()):
             is_module = str(path) in imported or self._is_imported_by_another(path)
-            if only in (None, path) and not is_module and self._trains(path):
+            if only in (None, path) and not is_module and self.trains(path):
                 if not self._args and re.search(r"\bargv\b|parse_(known_)?args", text_of(path)):
                     report.warnings.append(
                         f"{place}: no line starts {path.name}, so it ran without arguments. If training gave it some, "
@@ -115,7 +122,7 @@ class ScriptLauncher:
         namesakes = [written for written in self._all_written if written.name == path.name]
         return namesakes[0] if len(namesakes) == 1 and not path.is_file() else path
 
-    def _trains(self, path: Path) -> bool:
+    def trains(self, path: Path) -> bool:
         try:
             return is_training_script(path)
         except Undecided as error:
@@ -130,13 +137,18 @@ class ScriptLauncher:
         def value(found: re.Match[str]) -> str:
             name = found[1] or found[2] or ""
             if name in variables:
-                return self._filled(variables[name], {key: text for key, text in variables.items() if key != name})
+                return self._filled(variables[name], {})
             known = str(Path.cwd()) if name == "PWD" else os.environ.get(name, found[3])
             if known is None:
-                unknown.undecided(self._reasons.get(name, f"the shell, which capture never runs ({word})"))
+                unknown.undecided(self._reasons.get(name, f"the shell, which capture never runs ({found[0]})"))
             return known
 
-        return _VARIABLE.sub(value, word).replace(LITERAL_DOLLAR, "$")
+        return _VARIABLE.sub(value, word).replace(LITERAL_DOLLAR, "$").replace(QUOTED, "")
+
+    def _arguments(self, words: list[str], variables: dict[str, str]) -> Iterator[str]:
+        for word in words:
+            text = self._filled(word, variables)
+            yield from text.split() if "$" in word and QUOTED not in word else [text]
 
     def _fork(
         self,
@@ -149,7 +161,7 @@ class ScriptLauncher:
         ranks: int | None,
     ) -> None:
         self._unused.pop(path, None)
-        command = shlex.join([path.name, *(self._args or args)]).replace(LITERAL_DOLLAR, "$")
+        command = shlex.join([path.name, *(self._args or args)]).replace(LITERAL_DOLLAR, "$").replace(QUOTED, "")
         if child := os.fork():
             if os.waitpid(child, 0)[1]:
                 report.add_lost_model(place, f"{place}: {path.name} ended abruptly", command)
@@ -159,7 +171,7 @@ class ScriptLauncher:
             Model.created.clear()
             evidence.reset()
             self._prepare(path, folder, variables, environment, ranks)
-            with self.running(path, self._args or [self._filled(word, variables) for word in args]):
+            with self.running(path, self._args or list(self._arguments(args, variables))):
                 run_script(path, main_namespace(path))
             for thread in threading.enumerate():
                 if not thread.daemon and thread is not threading.current_thread():
@@ -180,7 +192,7 @@ class ScriptLauncher:
                 del sys.modules[name]
         for name, text in environment.items():
             try:
-                os.environ[name] = self._filled(text, {key: variables[key] for key in variables.keys() - {name}})
+                os.environ[name] = self._filled(text, variables)
             except Undecided as error:
                 forget_variable(name, unknown.handled(error))
         self.change_folder(folder)

@@ -217,6 +217,7 @@ class Model(Unfinished):
             if self._facts["problem"]:
                 undecided(f"a statement that was skipped. {self._facts['problem']}")
             self._compiled, self.is_final = self._network.compiled_dense_layers(), True
+            report.warnings += report.doubts
             report.write()
 
     def _step(self, kind: str) -> bool:

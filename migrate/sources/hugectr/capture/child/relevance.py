@@ -60,7 +60,7 @@ def needed_count(statements: Sequence[ast.stmt]) -> int:
     if not scripts and not creates_model("\n".join(texts)):
         return 0
 
-    calls, count = set(_CALLS.split()), 0
+    calls, handles, count = set(_CALLS.split()), set[str](), 0
     for number, (statement, text) in enumerate(zip(statements, texts, strict=True), 1):
         words = set(re.findall(r"\w+", text))
         if written := re.search(r"run_cell_magic\('(?:write)?file', .*?([\w-]+)\.(?:py|sh)", text):
@@ -69,13 +69,24 @@ def needed_count(statements: Sequence[ast.stmt]) -> int:
                 count = number
         elif isinstance(statement, ast.Import | ast.ImportFrom):
             if words & scripts or "Model" in words:
-                calls |= {alias.asname or alias.name for alias in statement.names}
+                names = {alias.asname or alias.name for alias in statement.names}
+                calls, handles = calls | names, handles | (names if words & scripts else set())
                 count = number
-        elif set(re.findall(r"(\w+)\s*[(.]", text)) & calls or _starts(text, scripts):
+        elif set(re.findall(r"(\w+)\s*[(.]", text)) & calls or words & handles or _starts(text, scripts):
+            if _starts(text, scripts) or _CREATES.search(text):
+                scripts.update(re.findall(r"([\w-]+)\.py\b", text))  # It may write a script.
             if isinstance(statement, ast.FunctionDef | ast.ClassDef):
-                calls.add(statement.name)
+                handles.add(statement.name)
+            elif words & handles or _starts(text, scripts):
+                handles |= _assigned(statement)
             count = number
     return count
+
+
+def _assigned(statement: ast.stmt) -> set[str]:
+    """A trainer object, a process or a command line starts the training only when it is used."""
+    targets = [node for each in ast.walk(statement) if isinstance(each, ast.Assign) for node in each.targets]
+    return {node.id for target in targets for node in ast.walk(target) if isinstance(node, ast.Name)}
 
 
 def _starts(text: str, scripts: set[str]) -> bool:

@@ -29,6 +29,8 @@ class ChildReport:
     def __init__(self) -> None:
         self.folder = Path()
         self.original_path: Callable[[str], str] = str
+        self.doubts: list[str] = []
+        """Warnings that apply only if a graph is finished after them, here or in a script that is started."""
         self.restart("", "")
 
     def restart(self, command: str, started_at: str) -> None:
@@ -60,6 +62,10 @@ class ChildReport:
 
     def warn(self, message: str) -> None:
         self.warnings.append(f"{self.place()}: {message}")
+
+    def doubt(self, message: str) -> None:
+        if (placed := f"{self.place()}: {message}") not in self.doubts:
+            self.doubts.append(placed)
 
     def fail(self, place: str, message: str, wants_arguments: bool = False) -> None:
         self.failure = self.failure or {"place": place, "message": message, "wants_arguments": wants_arguments}

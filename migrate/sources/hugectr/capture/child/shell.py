@@ -6,13 +6,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
-_PYTHON = re.compile(r"i?python[\d.]*|\{sys\.executable\}|\$\{?PYTHON\w*\}?")
+_PYTHON = re.compile(r"i?python[\d.]*|\{sys\.executable\}|\x01?\$\{?PYTHON\w*\}?")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.S)
 _MPI = ("mpirun", "mpiexec", "horovodrun", "srun")
 _LAUNCHERS = (*_MPI, "env", "time", "nohup", "sudo", "timeout", "numactl", "taskset", "nsys", "stdbuf", "exec")
-_KEYWORDS = ("do", "then", "else", "if", "{", "export")
+_KEYWORDS = ("do", "then", "else", "elif", "if", "while", "until", "{", "export", "declare", "local", "readonly")
+_NESTING = dict.fromkeys(("if", "case", "for", "while", "until", "{"), 1) | dict.fromkeys(
+    ("fi", "esac", "done", "}"), -1
+)
 _PUNCTUATION = "();<>|&\n"
 LITERAL_DOLLAR = "\0"
+QUOTED = "\1"
+"""Marks a word whose variables were in double quotes, so that their values aren't split."""
 
 
 @dataclass
@@ -21,6 +26,20 @@ class ShellCommand:
     variables: dict[str, str] = field(default_factory=dict)
     outputs: list[str] = field(default_factory=list)
     """The files that it is redirected to."""
+    is_export: bool = False
+    is_conditional: bool = False
+    """Whether it takes the shell to tell if it runs, or how often."""
+
+    def unsettled(self) -> list[str]:
+        """The variables to which it gives a value that only the shell knows."""
+        name = "".join(self.words[:1])
+        if name == "shift":
+            return list("123456789")
+        if name in ("read", "unset", "let", "for") or re.match(r"\w+\+=", name):
+            return [
+                found[0] for word in self.words[: 2 if name == "for" else None] if (found := re.match(r"\w+", word))
+            ]
+        return list(self.variables) if self.is_conditional and not self.words else []
 
     def script(self) -> tuple[str, list[str]] | None:
         """The Python file that it starts, and that file's arguments."""
@@ -79,9 +98,13 @@ def commands(text: str) -> Iterator[ShellCommand]:
         tokens = iter(list(lexer))
     except ValueError:  # An open quote, as in the text of a here-document.
         tokens = iter(re.findall(r"\n|\S+", text))
-    command = ShellCommand()
+    command, depth = ShellCommand(), 0
     for token in tokens:
         if not token or token.strip(_PUNCTUATION):
+            if not command.words:
+                depth = max(0, depth + _NESTING.get(token, 0))
+                command.is_conditional |= depth > 0
+                command.is_export |= token == "export"
             if not command.words and (assignment := _ASSIGNMENT.fullmatch(token)):
                 command.variables[assignment[1]] = assignment[2]
             elif command.words or token not in _KEYWORDS:
@@ -92,10 +115,13 @@ def commands(text: str) -> Iterator[ShellCommand]:
             next(tokens, "")
         else:
             yield command
-            command = ShellCommand()
+            is_test = command.is_conditional or "".join(command.words[:1]) in ("[", "[[", "test", "grep")
+            command = ShellCommand(is_conditional="||" in token or ("&&" in token and is_test))
     yield command
 
 
 def _without_comment(found: re.Match[str]) -> str:
     quoted = found[1] or ""
-    return quoted.replace("$", LITERAL_DOLLAR) if quoted.startswith("'") else quoted
+    if quoted.startswith("'"):
+        return quoted.replace("$", LITERAL_DOLLAR)
+    return quoted.replace("$", QUOTED + "$", 1)

@@ -1,9 +1,14 @@
 """A value that capture can't have: from a missing package, a shell line, or a statement that was skipped."""
 
+import contextlib
+import dis
 import sys
+from types import FunctionType
 from typing import Any, NoReturn
 
-from .report import is_own_file
+from .report import is_own_file, is_users_file, report
+
+CHANGING_METHODS = frozenset({"add", "append", "extend", "insert", "pop", "remove", "setdefault", "update"})
 
 
 class Undecided(BaseException):
@@ -45,6 +50,12 @@ class Unknown:
     def __call__(self, /, *args: Any, **kwargs: Any) -> "Unknown":
         if any(issubclass(type(value), Unfinished) and not value.is_final for value in (*args, *kwargs.values())):
             self._refuse()
+        for value in (*args, *kwargs.values()):
+            if type(value) is FunctionType and _changes_its_surroundings(value):
+                report.doubt(
+                    f"`{value.__name__}` was handed to a missing package and never called. The graph assumes that "
+                    "the model doesn't depend on what it changes."
+                )
         return self
 
     def __getattr__(self, name: str) -> "Unknown":
@@ -78,6 +89,22 @@ for _name in (*_ARITHMETIC.split(), *(f"r{name}" for name in _ARITHMETIC.split()
     setattr(Unknown, f"__{_name}__", Unknown._same)
 for _name in _DECISIVE.split():
     setattr(Unknown, f"__{_name}__", Unknown._refuse)
+
+
+def _changes_its_surroundings(function: FunctionType) -> bool:
+    code = function.__code__
+    steps = list(dis.get_instructions(code)) if is_users_file(code.co_filename) else []
+    if any(
+        step.opname == "STORE_GLOBAL" or (step.opname == "STORE_DEREF" and step.argval in code.co_freevars)
+        for step in steps
+    ):
+        return True
+    outer = [function.__globals__.get(step.argval) for step in steps if step.opname == "LOAD_GLOBAL"]
+    for cell in function.__closure__ or ():
+        with contextlib.suppress(ValueError):  # It has no value yet.
+            outer.append(cell.cell_contents)
+    changes = any(step.opname == "STORE_SUBSCR" for step in steps) or CHANGING_METHODS.intersection(code.co_names)
+    return bool(steps and changes) and any(issubclass(type(value), (list, dict, set, Unfinished)) for value in outer)
 
 
 def is_unknown(value: object) -> bool:
