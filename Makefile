@@ -11,7 +11,7 @@ CXX_SOURCES = $(shell find plugins -name '*.cpp' -o -name '*.hpp' -o -name '*.cu
 
 demo: $(VENV)/.demo
 	rm -rf build/demo
-	$(BIN)/hps-migrate convert $(SAMPLE) -o build/demo --slot-sizes $$(cat $(SAMPLE)/slot_sizes.txt)
+	$(BIN)/hps-migrate convert $(SAMPLE) -o build/demo --slot-sizes $(SAMPLE)/slot_sizes.txt
 	$(BIN)/hps-migrate verify build/demo --input $(SAMPLE)/heldout/slot_ids.npz --expected $(SAMPLE)/heldout/expected.npz
 	$(BIN)/hps-migrate build build/demo --runtime rtx
 

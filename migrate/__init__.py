@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from migrate.api.load import LoadedModel, load
     from migrate.api.predict import Prediction, predict
     from migrate.api.serve import Server, serve
+    from migrate.api.status import Status, status
     from migrate.api.tables import Push, push_tables
     from migrate.api.update import Rollback, Update, rollback, update
     from migrate.api.verify import Verification, verify
@@ -41,6 +42,7 @@ __all__ = [
     "Push",
     "Rollback",
     "Server",
+    "Status",
     "Update",
     "Verification",
     "bench",
@@ -55,6 +57,7 @@ __all__ = [
     "push_tables",
     "rollback",
     "serve",
+    "status",
     "update",
     "verify",
 ]
@@ -70,6 +73,7 @@ _NAMES_BY_MODULE = {
     "load": ("LoadedModel", "load"),
     "predict": ("Prediction", "predict"),
     "serve": ("Server", "serve"),
+    "status": ("Status", "status"),
     "tables": ("Push", "push_tables"),
     "update": ("Rollback", "Update", "rollback", "update"),
     "verify": ("Verification", "verify"),

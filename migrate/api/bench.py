@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
+from typing import ClassVar
 
 from migrate.api.predict import as_arrays
 from migrate.benchmark.client_load import ClientLoad
@@ -27,7 +28,7 @@ from migrate.common.files import StrPath, absolute, file_named, replace_text
 from migrate.common.paths import check_local, check_output_file
 from migrate.common.reports import Block, Command, Report, noted
 from migrate.diagnosis.models import read_models
-from migrate.errors import InputError, MachineError, os_errors_as
+from migrate.errors import ErrorKind, InputError, MachineError, os_errors_as
 from migrate.triton.client import Connection
 
 
@@ -39,6 +40,7 @@ class Benchmark(Report):
     generator: str | None
     shared_memory: SharedMemory
     passed: bool
+    failure_kind: ClassVar[ErrorKind] = MachineError.kind
     failure: str | None
     """Why the sweep ended early."""
     measurements: tuple[Measurement, ...]

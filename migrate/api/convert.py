@@ -31,6 +31,7 @@ from migrate.repository.interface import TensorSpec, interface_grid
 from migrate.repository.staging import check_output
 from migrate.repository.versions import PLUGIN_FILE, PS_FILE
 from migrate.sources.base import Source
+from migrate.sources.hugectr.slot_sizes import SlotSizes, read_slot_sizes
 from migrate.sources.old_repository.workflow.step_config import step_options
 from migrate.verification.comparison import Comparison
 from migrate.verification.traffic import Traffic
@@ -111,6 +112,8 @@ class Conversion(Report):
     old_names: tuple[OldName, ...] = ()
     copied: tuple[str, ...] = ()
     """An old repository's other models."""
+    replaced: tuple[str, ...] = ()
+    """The models that were there before, and went with all their versions."""
     notes: tuple[str, ...]
     problems: tuple[str, ...] = ()
     """What was written although it won't load or answer rightly, and what was left out."""
@@ -125,6 +128,8 @@ class Conversion(Report):
         for model in self.models:
             yield f"Wrote {model.name} version {model.version} into {self.repository}"
             yield from model.blocks()
+        if self.replaced:
+            yield f"Replaced the earlier {listing(self.replaced, 100)}."
         for old in self.old_names:
             yield from old.blocks()
         if self.copied:
@@ -143,6 +148,7 @@ def convert(
     output: StrPath,
     *,
     name: str | None = None,
+    replace: bool = False,
     iteration: int | None = None,
     graph: StrPath | None = None,
     dense: StrPath | None = None,
@@ -152,7 +158,7 @@ def convert(
     train_model: int | str | None = None,
     allow_dynamic_dump: bool = False,
     ps: StrPath | None = None,
-    slot_sizes: Sequence[int] | None = None,
+    slot_sizes: SlotSizes | None = None,
     dense_log1p: bool = False,
     key_bits: Literal[32, 64] | None = None,
     nnz_per_slot: int | Sequence[int] | None = None,
@@ -186,8 +192,11 @@ def convert(
     The arguments are the command's options. Raises InputError for a checkpoint that can't be converted
     faithfully, CheckError if the numbers don't match, and MachineError if the disk or the builder fails.
     An old ensemble that won't load raises nothing: read the result's `passed` and `problems`.
+
+    `replace` lets it run twice: a converted model of the same name goes once the new one is verified.
     """
-    given, files = given_options(locals()), Source.of(locals())
+    slot_sizes, files = read_slot_sizes(slot_sizes, Source.of(locals()))
+    given = given_options(locals())
     repository, root = absolute(output), absolute(serve_root) if serve_root else None
     check_local(ps, hot_keys, plugin_library)
     check_output_folder(repository, "--output")
@@ -199,8 +208,8 @@ def convert(
         raise InputError("--key-columns needs --hot-keys.")
     ranking = HotKeys(Traffic.of(hot_keys, key_columns))
     steps = step_options(workflow_hash, workflow_env)
-    plan = plan_conversion(files, given, repository, name, steps, ranking)
-    written = carry_out(plan, repository, steps, ranking, root, engine, plugin_library)
+    plan = plan_conversion(files, given, repository, name, steps, ranking, replace=replace)
+    written, replaced = carry_out(plan, repository, steps, ranking, root, engine, plugin_library, replace=replace)
     return Conversion(
         repository=repository,
         models=tuple(map(ConvertedModel.of, written)),
@@ -209,6 +218,7 @@ def convert(
             for model in (plan.models.values() if isinstance(plan, Migration) else ())
         ),
         copied=tuple(plan.others),
+        replaced=tuple(replaced),
         notes=tuple(plan.notes),
         problems=tuple(plan.problems),
         next_commands=next_commands(plan, written),

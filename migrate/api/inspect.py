@@ -24,6 +24,7 @@ from migrate.sources.hugectr.dense import dense_bytes, weight_count
 from migrate.sources.hugectr.layers import show_shape
 from migrate.sources.hugectr.model import interface
 from migrate.sources.hugectr.preflight import advice, check_slot_sizes, obstacles
+from migrate.sources.hugectr.slot_sizes import SlotSizes, read_slot_sizes
 from migrate.tables.survey import SurveyedTable
 
 
@@ -171,7 +172,7 @@ def inspect(
     train_model: int | str | None = None,
     allow_dynamic_dump: bool = False,
     ps: StrPath | None = None,
-    slot_sizes: Sequence[int] | None = None,
+    slot_sizes: SlotSizes | None = None,
     key_bits: Literal[32, 64] | None = None,
     nnz_per_slot: int | Sequence[int] | None = None,
     rows: Rows = "fp32",
@@ -186,7 +187,8 @@ def inspect(
     For an old repository, that is the version being served of its one model, or of `name`.
     """
     check_local(ps)
-    given, files = given_options(locals()), Source.of(locals())
+    slot_sizes, files = read_slot_sizes(slot_sizes, Source.of(locals()))
+    given = given_options(locals())
     options, old = make_options(**given), None
     gpu = GpuSize.of(gpu_size, options.gpus[0])
     if files.is_onnx:

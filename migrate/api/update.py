@@ -18,6 +18,7 @@ from migrate.errors import InputError
 from migrate.options import WorkflowHash
 from migrate.repository.versions import served_version
 from migrate.sources.base import Source
+from migrate.sources.hugectr.slot_sizes import SlotSizes
 from migrate.sources.old_repository.ensembles import open_model
 from migrate.tables.redis.push import PushedTable
 from migrate.verification.data_score import DataScore, DataSet
@@ -68,7 +69,9 @@ class Update(Report):
 
 class Rollback(Report):
     name: str
-    withdrawn_version: int
+    changed: bool = True
+    withdrawn_version: int | None
+    """None where the version that was asked for was being served already."""
     served_version: int
     loaded: bool
     overlap_bytes: int
@@ -76,6 +79,10 @@ class Rollback(Report):
     replicas: tuple[str, ...] = ()
 
     def blocks(self) -> Iterator[Block]:
+        if not self.changed:
+            yield f"Nothing has changed: {self.name} version {self.served_version} is served already."
+            yield from noted(self.notes)
+            return
         yield f"Withdrew {self.name} version {self.withdrawn_version}. Its files stay."
         yield from noted(self.notes)
         yield _overlap(self.overlap_bytes)
@@ -95,10 +102,11 @@ def update(
     train_script: StrPath | None = None,
     train_model: int | str | None = None,
     allow_dynamic_dump: bool = False,
-    slot_sizes: Sequence[int] | None = None,
+    slot_sizes: SlotSizes | None = None,
     workflow_hash: WorkflowHash | None = None,
     data: StrPath | None = None,
     min_auc: float | None = None,
+    max_regression: float | None = None,
     label_columns: Sequence[str] | None = None,
     dense_columns: Sequence[str] | None = None,
     key_columns: Sequence[str] | None = None,
@@ -117,8 +125,8 @@ def update(
     """Add a retrained checkpoint, or the next ONNX export, as a model's next version, with the options of the last.
 
     For a migrated model, `source` may be a newly exported repository, whose workflow goes in with its weights.
-    It is served only once it is verified, has passed `min_auc`, has any Redis tables pushed in full and, for
-    TensorRT, has its engine. The checkpoint that is being served changes nothing.
+    It is served only once it is verified, has passed its gates, has any Redis tables pushed in full and, for
+    TensorRT, has its engine. A failed gate raises CheckError. The checkpoint that is being served changes nothing.
 
     `url` may list replicas. They are switched one at a time, and all are put back if one fails.
     """
@@ -127,7 +135,8 @@ def update(
     files.check_recordable()
     check_utf8(model.folder, "a model's settings")
     traffic = Traffic.of(hot_keys, key_columns)
-    data_set = DataSet.of(data, min_auc, label_columns, dense_columns, key_columns if data or not traffic else None)
+    columns = label_columns, dense_columns, key_columns if data or not traffic else None
+    data_set = DataSet.of(data, min_auc, *columns, max_regression=max_regression)
     if keep is not None and keep < 1:
         raise InputError(f"--keep should be 1 or more, not {keep}.")
     with rollout_of(model, "update", url, timeout) as rollout:
@@ -152,13 +161,17 @@ def update(
     )
 
 
-def rollback(repository: StrPath, *, name: str | None = None, url: Urls = None, timeout: float = 300) -> Rollback:
-    """Serve again the version that was served before the present one."""
-    with rollout_of(open_model(repository, name)[0], "rollback", url, timeout) as rollout:
-        earlier = rollout.roll_back()
+def rollback(
+    repository: StrPath, *, name: str | None = None, to: int | None = None, url: Urls = None, timeout: float = 300
+) -> Rollback:
+    """Serve again the version that was served before the present one, or else version `to`."""
+    command = "rollback" if to is None else f"rollback to {to}"
+    with rollout_of(open_model(repository, name, to)[0], command, url, timeout) as rollout:
+        earlier = rollout.roll_back(to)
     return Rollback(
         name=earlier.name,
-        withdrawn_version=rollout.old.number,
+        changed=rollout.changed,
+        withdrawn_version=rollout.old.number if rollout.changed else None,
         served_version=earlier.number,
         loaded=rollout.loaded,
         replicas=rollout.fleet.urls if rollout.loaded else (),

@@ -11,11 +11,12 @@ import typer
 
 import migrate
 from migrate.cli import options as shared
-from migrate.cli.output import reporting, show
+from migrate.cli.output import Commands, reporting, show
 from migrate.cli.parameters import REQUIRED, Argument, Option, choice, names, numbers, output, output_file, table_paths
 
 app = typer.Typer(
     name="hps-migrate",
+    cls=Commands,
     no_args_is_help=True,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
@@ -74,6 +75,7 @@ _command(
     shared.SOURCE,
     output("REPO", "The repository to create or add to."),
     Option("name", str, "NAME", "Default: from the checkpoint. In an old repository, the one to migrate."),
+    Option("replace", bool, None, "Replace a converted model of the same name, with all its versions.", False),
     *shared.CHECKPOINT_FILES,
     shared.PS,
     shared.SLOT_SIZES,
@@ -182,10 +184,16 @@ _command(
     shared.NAME,
     *shared.CHECKPOINT_FILES,
     shared.PS,
-    numbers("slot_sizes", "A,B,...", "The slot_size_array that goes with the export's workflow. Default: as before."),
+    Option("slot_sizes", str, "SIZES", "Those that go with the export's workflow, as for convert. Default: as before."),
     shared.WORKFLOW[0],
     *shared.ONNX,
     *shared.LABELLED_DATA,
+    Option(
+        "max_regression",
+        float,
+        "SHARE",
+        "Fail if the AUC or log loss on --data is worse than the served version's by more than this share, as in 0.02.",
+    ),
     *shared.PLACEMENT,
     Option("keep", int, "N", "Remove all but N versions, never the one served."),
     shared.ENGINE,
@@ -194,8 +202,15 @@ _command(
     shared.LOAD_TIMEOUT,
 )
 _command(
-    "rollback", "Serve the version before again.", shared.REPOSITORY, shared.NAME, shared.REPLICAS, shared.LOAD_TIMEOUT
+    "rollback",
+    "Serve the version before again.",
+    shared.REPOSITORY,
+    shared.NAME,
+    Option("to", int, "N", "Serve this version instead, if it is not served already."),
+    shared.REPLICAS,
+    shared.LOAD_TIMEOUT,
 )
+_command("status", "List every model and version, and which is served.", shared.REPOSITORY)
 _command("push_tables", "Load tables into the cluster that ps.json names. Run it again to resume.", *shared.VERSION)
 _command(
     "doctor",

@@ -51,7 +51,13 @@ ONNX = (
     Option("max_bag_size", int, "N", "ONNX: the most keys in one bag, or in one row of a dimension of free length."),
     Option("inputs", Path, "IN.npz", "ONNX: a real request to check with, besides sampled ones.", flags=("--input",)),
 )
-SLOT_SIZES = numbers("slot_sizes", "A,B,...", "The reader's slot_size_array. Requests then carry per-slot ids.")
+SLOT_SIZES = Option(
+    "slot_sizes",
+    str,
+    "SIZES",
+    "The reader's slot_size_array: A,B,..., a file that holds it, or the word script to take the captured script's. "
+    "Requests then carry per-slot ids.",
+)
 KEY_LAYOUT = (
     Option(
         "key_bits",

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from migrate.common.text import without_marks
+from migrate.common.text import whole_numbers
 from migrate.errors import InputError
 
 REQUIRED = inspect.Parameter.empty
@@ -68,12 +68,9 @@ def names(name: str, metavar: str, help: str) -> Option:
 
 
 def _integers(text: str, flag: str) -> list[int]:
-    """Numbers with commas or spaces between, as typed or as pasted from a Python list."""
-    bare = without_marks(text).strip().strip("[]()").strip().rstrip(",")
-    try:
-        return [int(word) for word in re.split(r"\s*,\s*|\s+", bare)]
-    except ValueError:
-        raise InputError(f"{flag} takes whole numbers with commas between, such as 7,20,3; found {text!r}.") from None
+    if found := whole_numbers(text):
+        return found
+    raise InputError(f"{flag} takes whole numbers with commas between, such as 7,20,3; found {text!r}.")
 
 
 def table_paths(given: list[str] | None, extra: list[str]) -> list[str] | None:

@@ -22,6 +22,15 @@ def parse_size(given: int | str, flag: str) -> int:
     return round(float(found[1]) * int((1024 if found[3] else 1000) ** " kmgt".index(found[2] or " ")))
 
 
+def whole_numbers(text: str) -> list[int] | None:
+    """With commas or spaces between, as typed or as pasted from a Python list. None for any other text."""
+    bare = without_marks(text).strip().strip("[]()").strip().rstrip(",")
+    try:
+        return [int(word) for word in re.split(r"\s*,\s*|\s+", bare)]
+    except ValueError:
+        return None
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

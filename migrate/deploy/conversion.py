@@ -12,6 +12,7 @@ from migrate.deploy.launch import next_command
 from migrate.deploy.migration import Migration, plan_migration
 from migrate.deploy.placement import HotKeys
 from migrate.deploy.plugin_migration import PluginMigration, plan_plugin_migration
+from migrate.deploy.replacement import replacement_of
 from migrate.errors import InputError
 from migrate.options import check_name, make_options
 from migrate.repository.staging import check_name_is_free, publish_models, staging
@@ -42,16 +43,23 @@ ConversionPlan = LoneModel | Migration | PluginMigration
 
 
 def plan_conversion(
-    files: Source, given: Mapping[str, Any], repository: Path, name: str | None, steps: StepOptions, hot_keys: HotKeys
+    files: Source,
+    given: Mapping[str, Any],
+    repository: Path,
+    name: str | None,
+    steps: StepOptions,
+    hot_keys: HotKeys,
+    *,
+    replace: bool = False,
 ) -> ConversionPlan:
     """`given` holds the options that the user chose. Nothing new is written."""
     options = make_options(**given)
     migration: Migration | PluginMigration | None = None
     if graphs := find_plugin_repository(files.folder):
-        migration = plan_plugin_migration(graphs, repository, name, files, options)
+        migration = plan_plugin_migration(graphs, repository, name, files, options, replace=replace)
     elif old := find_old_repository(files.folder, weights_named=files.dense is not None):
         check_for_hugectr(files)
-        migration = plan_migration(old, repository, name, files, given)
+        migration = plan_migration(old, repository, name, files, given, replace=replace)
     if migration:
         migration.notes += hot_keys.migration_notes(migration.options)
         return migration
@@ -62,10 +70,12 @@ def plan_conversion(
                 f"--{option.replace('_', '-')} is for a repository of the hugectr backend, and {files.folder} has no "
                 "such model."
             )
-    if name is not None:
-        check_name_is_free(repository, check_name(name))
+    if name is not None and check_name(name) and not replace:
+        check_name_is_free(repository, name)
     model = load_source(files, options)
-    check_name_is_free(repository, name := name or model.name)
+    name = name or model.name
+    if not replace:
+        check_name_is_free(repository, name)
     return LoneModel(model, [name], {name: [1]}, model.preflight())
 
 
@@ -77,17 +87,22 @@ def carry_out(
     serve_root: Path | None,
     engine: EngineMode,
     plugin_library: StrPath | None,
-) -> list[Written]:
-    """Adds to the plan's notes and problems."""
-    with staging(repository) as stage:
-        job = Job(stage, repository, serve_root, engine, plugin_library, hot_keys)
-        plan.write(job, stage, steps)
-        job.place_rows()
-        job.complete()
-        publish_models(stage, repository, plan.order)
-        written = job.finish()
+    *,
+    replace: bool = False,
+) -> tuple[list[Written], list[str]]:
+    """Also returns the models that were replaced. Adds to the plan's notes and problems."""
+    with replacement_of(repository, plan.order if replace else ()) as earlier:
+        earlier.check(plan.served)
+        with staging(repository, outside=earlier.names) as stage:
+            job = Job(stage, repository, serve_root, engine, plugin_library, hot_keys)
+            plan.write(job, stage, steps)
+            job.place_rows()
+            job.complete()
+            earlier.check(plan.served, stage)
+            publish_models(stage, repository, plan.order, earlier.names)
+            written = job.finish()
     plan.notes += job.notes
-    return written
+    return written, earlier.names
 
 
 def next_commands(plan: ConversionPlan, written: list[Written]) -> tuple[str, ...]:

@@ -101,13 +101,19 @@ class Migration:
 
 
 def plan_migration(
-    found: OldRepository, repository: Path, name: str | None, files: Source, given: Mapping[str, Any]
+    found: OldRepository,
+    repository: Path,
+    name: str | None,
+    files: Source,
+    given: Mapping[str, Any],
+    *,
+    replace: bool = False,
 ) -> Migration:
     """`files` and `given` are the files and options that the user chose. Nothing new is written."""
     clear_abandoned(repository)
     old = [read_old_model(each, *found.old[each], files.ps) for each in _chosen_names(found, name, files, given)]
-    others = others_to_copy(found, [model.name for model in old], repository)
-    _check_names(found, old, others, repository)
+    others = others_to_copy(found, [model.name for model in old], repository, again=replace)
+    _check_names(found, old, others, repository, replace)
     databases = _databases(old, given, repository)
     if databases.redis:
         given = {**given, "redis": databases.redis}
@@ -139,16 +145,16 @@ def _chosen_names(found: OldRepository, name: str | None, files: Source, given: 
     return list(found.old)
 
 
-def _check_names(found: OldRepository, old: list[OldModel], others: list[str], repository: Path) -> None:
+def _check_names(found: OldRepository, old: list[OldModel], others: list[str], repository: Path, replace: bool) -> None:
     for model in old:
         for name in model.name, model.direct_name:
             if name in found.others or (name == model.direct_name and name in found.old):
                 raise InputError(f"Migrating {model.name} needs the name {name!r}, which another model has. Rename it.")
     wanted = [*(name for model in old for name in (model.name, model.direct_name)), *others]
-    if taken := [name for name in wanted if os.path.lexists(repository / name)]:
+    if not replace and (taken := [name for name in wanted if os.path.lexists(repository / name)]):
         raise InputError(
-            f"{repository} already has {listing(taken)}. Choose another output folder, or add a retrained checkpoint "
-            "with hps-migrate update."
+            f"{repository} already has {listing(taken)}. Choose another output folder, add a retrained checkpoint "
+            "with hps-migrate update, or start afresh with --replace."
         )
 
 

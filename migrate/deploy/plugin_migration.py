@@ -49,15 +49,21 @@ class PluginMigration:
 
 
 def plan_plugin_migration(
-    found: PluginRepository, repository: Path, name: str | None, files: Source, options: Options
+    found: PluginRepository,
+    repository: Path,
+    name: str | None,
+    files: Source,
+    options: Options,
+    *,
+    replace: bool = False,
 ) -> PluginMigration:
     """Nothing is written."""
     check_for_onnx(files, options)
     chosen = found.chosen(name)
     if (files.sparse or files.request is not None) and len(chosen) > 1:
         raise InputError(f"--sparse and --input are about one model. Choose among {listing(chosen)} with --name.")
-    others = others_to_copy(_as_old(found), chosen, repository)
-    for each in *chosen, *others:
+    others = others_to_copy(_as_old(found), chosen, repository, again=replace)
+    for each in () if replace else (*chosen, *others):
         check_name_is_free(repository, each)
     models: dict[str, dict[int, SourceModel]] = {
         each: {number: model.load(number, files, options) for number in model.graphs} for each, model in chosen.items()

@@ -1,13 +1,14 @@
 """The steps that change which version is served, in the order that leaves a servable one after each."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from migrate.common.files import StrPath
 from migrate.common.reports import command_line
 from migrate.deploy.engines import EngineMode
 from migrate.deploy.fleet import RESTART_NOTE, Fleet, Urls, fleet_at
+from migrate.deploy.gating import gate
 from migrate.deploy.job import Job, Written
 from migrate.deploy.launch import load_seconds
 from migrate.deploy.placement import HotKeys
@@ -28,13 +29,12 @@ from migrate.repository.history import (
     unfinished_update,
 )
 from migrate.repository.staging import publish_version, remove_version, staging
-from migrate.repository.versions import Version, served_version, served_versions, versions_of
-from migrate.runners.cpu import CpuRunner
+from migrate.repository.versions import Version, open_version, served_version, served_versions, versions_of
 from migrate.sources.old_repository.pairing import pair
 from migrate.sources.old_repository.raw_request import Workflow
 from migrate.tables.redis.push import PushedTable
 from migrate.tables.store import file_store, open_store
-from migrate.verification.data_score import DataScore, DataSet, score
+from migrate.verification.data_score import DataScore, DataSet
 from migrate.verification.ensemble_check import problems_of
 from migrate.verification.traffic import Traffic
 
@@ -86,7 +86,7 @@ class Rollout:
             _check_no_problems(staged, "A checkpoint doesn't mend that. Give update an export, with what it lacked.")
             if (workflow := Workflow.of(staged, repository=root)) and (workflow.compiled or new.has_new_workflow):
                 job.check_workflow(workflow, model)
-            self.scored = _gate(staged, data, workflow) if data else None
+            self.scored = gate(staged, self.old, data, workflow) if data else None
             staged = job.place_rows()
             if workflow and new.has_new_workflow:
                 self._pair(workflow.step)
@@ -115,8 +115,7 @@ class Rollout:
             ) from error
         if new == self.old:
             self._resume()
-            if self.fleet and not new.lacks_engine:
-                self.loaded = self.fleet.change_over(self.old, new, self.notes)
+            self._catch_up(new)
         elif not new.lacks_engine:
             open_store(new).check()
             check_workflow_files(new)
@@ -126,9 +125,15 @@ class Rollout:
         elif not new.target.can_reload:
             self.notes.append(RESTART_NOTE)
 
-    def roll_back(self) -> Version:
+    def roll_back(self, to: int | None = None) -> Version:
+        """Serve version `to`, or else the one that was served before."""
         self._resume()
-        if (earlier := predecessor(self.old)) is None:
+        earlier = predecessor(self.old) if to is None else open_version(self.old.repository, self.old.name, to)
+        if earlier == served_version(self.old.repository, self.old.name) == self.old:
+            self.changed = False
+            self._catch_up(self.old)
+            return self.old
+        if earlier is None:
             raise InputError(
                 f"{self.old} is being served, and the repository has no version that was served before it."
             )
@@ -137,6 +142,8 @@ class Rollout:
         _check_no_problems(earlier, f"Version {self.old.number} stays in service.")
         check_workflow_files(earlier)
         self.fleet.offer_workflow(self.old, earlier)
+        if earlier.number > self.old.number:
+            earlier.amend(replaces=self.old.number)
         put_in_service(earlier)
         self._change_over(earlier)
         return earlier
@@ -171,6 +178,11 @@ class Rollout:
 
     def overlap_bytes(self, new: Version) -> int:
         return file_store(self.old).bytes + file_store(new).bytes
+
+    def _catch_up(self, served: Version) -> None:
+        """An earlier command may not have told Triton."""
+        if self.fleet and not served.lacks_engine:
+            self.loaded = self.fleet.change_over(self.old, served, self.notes)
 
     def _change_over(self, new: Version) -> None:
         self.loaded = self.fleet.change_over(self.old, new, self.notes)
@@ -216,14 +228,6 @@ def rollout_of(model: Version, command: str, url: Urls = None, timeout: float = 
         # It stays empty. Left behind, it tells doctor and the next command that this one didn't end.
         with staging(root, name, f"{intent}{start}"):
             yield Rollout(served, fleet, start if start != served.number else None)
-
-
-def _gate(staged: Version, data: DataSet, workflow: Workflow | None) -> DataScore:
-    with closing(CpuRunner(staged, store := file_store(staged))) as runner:
-        scored = score(store, runner, data, workflow)
-    if not scored.passed:
-        raise CheckError(f"{staged} failed on the data and was not published.\n\n{scored}")
-    return scored
 
 
 def _check_no_problems(version: Version, advice: str) -> None:

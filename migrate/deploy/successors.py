@@ -1,14 +1,14 @@
 """The next version of a model: its weights and, for a migrated model, the workflow that they belong with."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from migrate.errors import InputError
 from migrate.options import WorkflowHash, make_options
 from migrate.repository.followers import adapter_folder
 from migrate.repository.staging import check_output
-from migrate.repository.versions import Version, versions_of
+from migrate.repository.versions import GRAPH_FILE, Version, versions_of
 from migrate.sources.base import Source, SourceModel
+from migrate.sources.hugectr.slot_sizes import SlotSizes, read_slot_sizes
 from migrate.sources.kinds import load_successor
 from migrate.sources.old_repository.exports import Retraining, read_retraining
 from migrate.sources.old_repository.next_step import add_step
@@ -25,11 +25,12 @@ class Successor:
 
     @classmethod
     def read(
-        cls, served: Version, files: Source, slot_sizes: Sequence[int] | None, workflow_hash: WorkflowHash | None
+        cls, served: Version, files: Source, slot_sizes: SlotSizes | None, workflow_hash: WorkflowHash | None
     ) -> "Successor":
         check_output(served.repository, files.folder)
         # After a rollback, the newest version's slot sizes may belong to a workflow that is withdrawn.
         last = served if served.manifest.workflow else versions_of(served.repository, served.name)[-1]
+        slot_sizes, files = read_slot_sizes(slot_sizes, files, last.folder / GRAPH_FILE)
         sizes, hashing = make_options(slot_sizes=slot_sizes).slot_sizes, step_options(workflow_hash, None).workflow_hash
         if adapter_folder(served) and not files.is_onnx:
             new = read_retraining(served, last, files, sizes, hashing)

@@ -4,6 +4,7 @@ from functools import cached_property
 from pathlib import Path
 
 from migrate.errors import InputError, os_errors_as
+from migrate.repository.staging import displaced_models
 from migrate.repository.versions import MANIFEST_FILE, PROBE_FILE, Version
 from migrate.sources.old_repository.standalone.old_protocol import INPUTS
 from migrate.triton.config import CONFIG_FILE
@@ -41,7 +42,7 @@ def read_models(repository: Path) -> dict[str, ExaminedModel]:
         models = {name: ExaminedModel(**vars(model)) for name, model in read_folders(repository).items()}
         if all(model.is_stray for model in models.values()) and any(repository.glob("*_dense_*.model")):
             raise InputError(f"{repository} is a HugeCTR checkpoint. Use inspect, or name a Triton repository.")
-    if not models:
+    if not models and not displaced_models(repository):
         raise InputError(f"{repository} holds no model. Name the folder that Triton gets as --model-repository.")
     return models
 

@@ -24,13 +24,19 @@ def changing(version: Version) -> Iterator[list[str]]:
     """
     interrupted = clear_abandoned(version.repository)
     open_version(version.repository, version.name)  # It may have been part of a conversion that is now undone.
-    with ExitStack() as held:
-        try:
-            held.enter_context(locked(version.folder.parent, wait=False))
-        except BlockingIOError:
-            raise MachineError(f"Another command is changing {version.name}. Try again when it has ended.") from None
+    with exclusive(version.folder.parent):
         settle(version.repository, version.name)
         yield interrupted
+
+
+@contextmanager
+def exclusive(model: Path) -> Iterator[None]:
+    with ExitStack() as held:
+        try:
+            held.enter_context(locked(model, wait=False))
+        except BlockingIOError:
+            raise MachineError(f"Another command is changing {model.name}. Try again when it has ended.") from None
+        yield
 
 
 def settle_if_possible(repository: Path) -> None:
@@ -56,10 +62,15 @@ def loaded_here(version: Version) -> Iterator[None]:
         yield
 
 
+def is_loaded(version: Version) -> bool:
+    """As far as a lock tells. A TensorRT model holds none."""
+    return _is_locked(version.folder)
+
+
 def in_use(old: Version) -> list[Version]:
     """After a switch from `old`, those that a running server has, or may be starting to load as it catches up."""
     versions, served = versions_of(old.repository, old.name), served_versions(old.repository, old.name)
-    behind = [version.number for version in versions if version not in served and _is_locked(version.folder)]
+    behind = [version.number for version in versions if version not in served and is_loaded(version)]
     return [version for version in versions if behind and (version == old or version.number >= min(behind))]
 
 

@@ -15,7 +15,7 @@ from migrate.triton.config import ModelConfig, data_type
 
 QUEUE_DELAY_MICROSECONDS = 100
 _MOST_PADDED_ROWS = 256
-_WARMUP_FOLDER = "warmup"
+WARMUP_FOLDER = "warmup"
 
 
 def model_config(name: str, version: int, manifest: Manifest) -> ModelConfig:
@@ -85,6 +85,6 @@ def add_warmup(config: ModelConfig, manifest: Manifest, requests: list[Tensors],
             tensor = pb.ModelWarmup.Input(data_type=data_type(spec.dtype), dims=array.shape, zero_data=True)
             if np.any(array):
                 tensor.input_data_file = f"{sample.name}_input_{number}"
-                (model_folder / _WARMUP_FOLDER).mkdir(exist_ok=True)
-                array.tofile(model_folder / _WARMUP_FOLDER / tensor.input_data_file)
+                (model_folder / WARMUP_FOLDER).mkdir(exist_ok=True)
+                array.tofile(model_folder / WARMUP_FOLDER / tensor.input_data_file)
             sample.inputs[spec.name].CopyFrom(tensor)

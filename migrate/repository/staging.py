@@ -6,15 +6,15 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from migrate.common.files import followed, locked, replace_text, restored_on_error
 from migrate.errors import InputError, MachineError, MigrateError, os_errors_as
 from migrate.repository.new_files import install, match_repository
-from migrate.repository.ps_config import key_dtype, merged, read_ps, without, write_ps
-from migrate.repository.versions import MANIFEST_FILE, PLUGIN_FILE, PS_FILE, Version, parse_ps_name
+from migrate.repository.ps_config import PsDocument, key_dtype, merged, read_ps, without, write_ps
+from migrate.repository.versions import MANIFEST_FILE, PLUGIN_FILE, PS_FILE, Version, parse_ps_name, versions_of
 from migrate.targets import PLUGINS, plugin_for
 
 _INSIDE = ".staging"
@@ -22,6 +22,8 @@ _STAGE = "repository"
 _INTENT = "intent"
 _MOVES = "moves.json"
 """The inode of each model that is being published with others, by name."""
+_REPLACED = "replaced"
+"""Has the models that staged ones take the places of. They go back unless all of those have come in."""
 
 
 def check_output(repository: Path, *sources: Path) -> None:
@@ -40,16 +42,19 @@ def check_output(repository: Path, *sources: Path) -> None:
 def check_name_is_free(repository: Path, name: str) -> None:
     if os.path.lexists(repository / name):
         raise InputError(
-            f"{repository} already has a model named {name!r}. Choose another --name, or add the checkpoint as "
-            "its next version with hps-migrate update."
+            f"{repository} already has a model named {name!r}. Choose another --name, add the checkpoint as "
+            "its next version with hps-migrate update, or start afresh with --replace."
         )
 
 
 @contextmanager
-def staging(repository: Path, model: str | None = None, intent: str | None = None) -> Iterator[Path]:
+def staging(
+    repository: Path, model: str | None = None, intent: str | None = None, *, outside: Collection[str] = ()
+) -> Iterator[Path]:
     """Yield an empty folder on the volume of the repository, or of its `model`. It is locked while its owner lives.
 
-    If that is killed, `clear_abandoned` gives the next command the `intent`.
+    If that is killed, `clear_abandoned` gives the next command the `intent`. `outside` names models that will move,
+    and so can't hold the folder.
     """
     repository = repository.resolve()
     new_parents = [path for path in repository.parents if not path.exists()]
@@ -58,7 +63,7 @@ def staging(repository: Path, model: str | None = None, intent: str | None = Non
         repository.parent.mkdir(parents=True, exist_ok=True)
         with locked(repository.parent):
             _clear_abandoned(repository)
-            home = _staging_home(repository, model)
+            home = _staging_home(repository, model, outside)
             if home.name == _INSIDE:
                 cleanup.callback(_remove_if_empty, [home])
                 with suppress(FileExistsError):
@@ -67,7 +72,7 @@ def staging(repository: Path, model: str | None = None, intent: str | None = Non
             holder = home / f"{_prefix(repository)}{uuid.uuid4().hex[:8]}"
             holder.mkdir()
             cleanup.enter_context(locked(holder))
-            cleanup.callback(shutil.rmtree, holder, ignore_errors=True)
+            cleanup.callback(_discard, holder)
         if intent:
             (holder / _INTENT).write_text(intent, encoding="utf-8")
         (stage := holder / _STAGE).mkdir()
@@ -92,8 +97,17 @@ def abandoned_stages(repository: Path) -> dict[Path, list[str]]:
     return found
 
 
-def publish_models(stage: Path, repository: Path, order: list[str] | None = None) -> None:
-    """Move every staged model into the repository, those in `order` first."""
+def displaced_models(repository: Path) -> dict[str, Path]:
+    """Those that `convert --replace` has moved out with nothing yet to take their place, and where each is."""
+    return {
+        name: holder / _REPLACED / name for holder in _holders(repository.resolve()) for name in _to_put_back(holder)
+    }
+
+
+def publish_models(
+    stage: Path, repository: Path, order: list[str] | None = None, replaced: Collection[str] = ()
+) -> None:
+    """Move every staged model into the repository, those in `order` first, in place of those that are `replaced`."""
     repository = repository.resolve()
     if not repository.exists():
         try:
@@ -104,10 +118,10 @@ def publish_models(stage: Path, repository: Path, order: list[str] | None = None
                 raise
     names = list(dict.fromkeys([*(order or ()), *sorted(path.name for path in stage.iterdir() if path.is_dir())]))
     with locked(repository):
-        for name in names:
+        for name in (name for name in names if name not in replaced):
             check_name_is_free(repository, name)
         replace_text(stage.with_name(_MOVES), json.dumps({name: (stage / name).stat().st_ino for name in names}))
-        _move_in(stage, repository, [Path(name) for name in names])
+        _move_in(stage, repository, [Path(name) for name in names], replaced)
 
 
 def publish_version(staged: Version, repository: Path) -> None:
@@ -123,9 +137,12 @@ def remove_version(version: Version) -> None:
         _settle_entries(stage, version.repository)
 
 
-def _move_in(stage: Path, repository: Path, folders: list[Path]) -> None:
-    added = read_ps(stage)
-    document = merged(read_ps(repository), added, repository) if added else None
+def _move_in(stage: Path, repository: Path, folders: list[Path], replaced: Collection[str] = ()) -> None:
+    added, document = read_ps(stage), None
+    if added or replaced:
+        document = read_ps(repository)
+        document = document and without(document, [each.ps_name for each in _listed(document, repository, replaced)])
+        document = merged(document, added, repository) if added else document
     files = [Path(path.name) for path in stage.iterdir() if not path.is_dir() and path.name != PS_FILE]
     with ExitStack() as copies, ExitStack() as undo:
 
@@ -138,9 +155,13 @@ def _move_in(stage: Path, repository: Path, folders: list[Path]) -> None:
             copies.enter_context(restored_on_error(repository / file))
             install(stage / file, repository / file)
         # Ours needs a model's entry and reads no other. Merlin's plugin loads every entry, and fails with any one.
-        entries_first = document is not None and not PLUGINS[plugin_for(key_dtype(document))].writes_for_hps
+        # A replaced model needs its own until it is certain to go.
+        entries_first = added and not replaced and not PLUGINS[plugin_for(key_dtype(added))].writes_for_hps
         if entries_first:
             write_entries()
+        for folder in (folder for folder in reversed(folders) if folder.name in replaced):
+            (aside := stage.with_name(_REPLACED)).mkdir(exist_ok=True)
+            undo.callback((repository / folder).rename(aside / folder).rename, repository / folder)
         for folder in folders:
             install(stage / folder, repository / folder)
             undo.callback((repository / folder).rename, stage / folder)
@@ -149,17 +170,44 @@ def _move_in(stage: Path, repository: Path, folders: list[Path]) -> None:
         undo.pop_all()
 
 
+def _listed(document: PsDocument, repository: Path, models: Collection[str]) -> list[Version]:
+    """The versions of those `models` that have an entry."""
+    parsed = (parse_ps_name(entry.get("model")) for entry in document["models"])
+    return [Version(repository, name, number) for name, number in parsed if name in models and number is not None]
+
+
+def _replaced(holder: Path) -> list[str]:
+    return sorted(path.name for path in (holder / _REPLACED).glob("*"))
+
+
+def _to_put_back(holder: Path) -> list[str]:
+    return _replaced(holder) if _replaced(holder) and _unfinished_moves(holder) else []
+
+
+def _discard(holder: Path) -> None:
+    """Unless it has the only copy of a model, which the next command then puts back."""
+    with suppress(OSError):
+        if not _to_put_back(holder):
+            _remove(holder, ignore_errors=True)
+
+
+def _remove(holder: Path, *, ignore_errors: bool = False) -> None:
+    # Entries whose staged folder had gone would be taken for published, and overwrite those of a model of that name.
+    (holder / _STAGE / PS_FILE).unlink(missing_ok=True)
+    shutil.rmtree(holder, ignore_errors=ignore_errors)
+
+
 def _prefix(repository: Path) -> str:
     return f".{repository.name[:40]}.staging-"
 
 
-def _staging_home(repository: Path, model: str | None) -> Path:
+def _staging_home(repository: Path, model: str | None, outside: Collection[str]) -> Path:
     target = repository / model if model and (repository / model).is_dir() else repository
     if not repository.exists() or (os.access(repository.parent, os.W_OK) and _same_mount(repository.parent, target)):
         return repository.parent
     if target != repository:
         return target / _INSIDE
-    models = sorted(path for path in repository.iterdir() if path.is_dir() and path.name != _INSIDE)
+    models = sorted(path for path in repository.iterdir() if path.is_dir() and path.name not in (_INSIDE, *outside))
     usable = (path for path in models if os.access(path, os.W_OK) and _same_mount(path, repository))
     return next(usable, repository) / _INSIDE
 
@@ -194,21 +242,34 @@ def _clear_abandoned(repository: Path) -> list[str]:
                             leftover.unlink()
                     for name in reversed(_half_published(holder, repository)):
                         (repository / name).rename(holder / _STAGE / name)
+                    for name in _to_put_back(holder):
+                        (holder / _REPLACED / name).rename(repository / name)
                     _settle_entries(holder / _STAGE, repository)
+                    _forget_replaced(holder, repository)
             if (holder / _INTENT).is_file():
                 intents.append((holder / _INTENT).read_text(encoding="utf-8"))
-            shutil.rmtree(holder)
+            _remove(holder)
     _remove_if_empty(_inner_homes(repository))
     return intents
 
 
-def _half_published(holder: Path, repository: Path) -> list[str]:
+def _unfinished_moves(holder: Path) -> dict[str, int]:
     moves = json.loads((holder / _MOVES).read_text(encoding="utf-8")) if (holder / _MOVES).is_file() else {}
-    if not any((holder / _STAGE / name).exists() for name in moves):
-        return []
-    return [
-        name for name, inode in moves.items() if (path := repository / name).is_dir() and path.stat().st_ino == inode
-    ]
+    return moves if any((holder / _STAGE / name).exists() for name in moves) else {}
+
+
+def _half_published(holder: Path, repository: Path) -> list[str]:
+    moves = _unfinished_moves(holder).items()
+    return [name for name, inode in moves if (path := repository / name).is_dir() and path.stat().st_ino == inode]
+
+
+def _forget_replaced(holder: Path, repository: Path) -> None:
+    """Drop the entries that only a replaced model needed."""
+    if (names := _replaced(holder)) and (document := read_ps(repository)):
+        listed = _listed(document, repository, names)
+        needed = [each for name in names for each in versions_of(repository, name) if each.needs_ps_entry]
+        if stale := [each.ps_name for each in listed if each not in needed]:
+            write_ps(repository, without(document, stale))
 
 
 def _settle_entries(stage: Path, repository: Path) -> None:

@@ -19,6 +19,7 @@ from migrate.tables.survey import SurveyedTable
 
 if TYPE_CHECKING:
     from migrate.graph.network import LookupBuilder
+    from migrate.sources.hugectr.capture import Recording
 
 _LONGEST_BAG = 1 << 16
 
@@ -44,6 +45,8 @@ class Source:
     request: Path | Mapping[str, Any] | None = None
     """From --input."""
     train_model: int | str | None = None
+    recording: "Recording | None" = None
+    """What `train_script` gave, where it has been run already."""
 
     @property
     def is_onnx(self) -> bool:
@@ -58,7 +61,7 @@ class Source:
         """From a public function's arguments, or a manifest's record."""
         sparse, roles = arguments["sparse"], ("graph", "dense", "ntp", "train_script", "ps")
         several = sparse if isinstance(sparse, Sequence | None) and not isinstance(sparse, str) else [sparse]
-        named = {role: absolute(path) for role in roles if (path := arguments.get(role)) is not None}
+        named: dict[str, Any] = {role: absolute(path) for role in roles if (path := arguments.get(role)) is not None}
         tables, request = [_named_table(each) for each in several or ()], arguments.get("inputs")
         least, most = arguments.get("min_table_size"), arguments.get("max_bag_size")
         if most is not None and not (isinstance(most, Integral) and 0 < int(most) <= _LONGEST_BAG):

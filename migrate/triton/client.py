@@ -1,6 +1,7 @@
 """A live Triton server, over HTTP or gRPC."""
 
 import importlib
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -8,17 +9,23 @@ from urllib.parse import urlsplit
 
 from google.protobuf import json_format
 from tritonclient.grpc import model_config_pb2 as pb
-from tritonclient.utils import np_to_triton_dtype
+from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 from migrate.common.arrays import Tensors
 from migrate.errors import InputError, MachineError
 from migrate.triton.config import ModelConfig
 
 DEADLINE_SECONDS = 60.0
+_FIRST_WITH_HTTP_CODES = (2, 42)
+"""That of 24.01. Before it, every failure over HTTP was a 400."""
 
 
 class TritonError(MachineError):
     """The server couldn't be reached, or refused."""
+
+
+class BadRequestError(TritonError, InputError):
+    """The server refused a request as invalid."""
 
 
 class Connection:
@@ -50,7 +57,7 @@ class Connection:
             kwargs["client_timeout"] = self.deadline
             if method.startswith("get_"):
                 kwargs["as_json"] = True
-        with self._errors():
+        with self._errors(is_inference=method == "infer"):
             return getattr(self._client, method)(*args, **kwargs)
 
     def index(self) -> list[dict[str, str]]:
@@ -91,17 +98,23 @@ class Connection:
         with self._errors():
             self._client = self.module.InferenceServerClient(self.address, **({} if scheme == "grpc" else limits))
         try:
-            self.call("get_server_metadata")
+            self._release = self.call("get_server_metadata").get("version", "")
         except TritonError:
             self.close()
             raise
 
+    def _is_invalid(self, error: Exception) -> bool:
+        release = tuple(map(int, re.findall(r"\d+", self._release)[:2]))
+        status = error.status() if isinstance(error, InferenceServerException) else None
+        return status == "StatusCode.INVALID_ARGUMENT" or (status == "400" and release >= _FIRST_WITH_HTTP_CODES)
+
     @contextmanager
-    def _errors(self) -> Iterator[None]:
+    def _errors(self, *, is_inference: bool = False) -> Iterator[None]:
         try:
             yield
         except Exception as error:  # The clients pass on whatever their transport raises.
             cause = (str(error) or type(error).__name__).strip()
             if "Expected HTTP/" in cause:
                 cause = "that port doesn't speak HTTP. If it is Triton's gRPC port, write grpc://HOST:PORT."
-            raise TritonError(f"Triton at {self.url} failed over {self.protocol.upper()}: {cause}") from error
+            kind = BadRequestError if is_inference and self._is_invalid(error) else TritonError
+            raise kind(f"Triton at {self.url} failed over {self.protocol.upper()}: {cause}") from error

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -12,15 +12,16 @@ from migrate.common.arrays import Array, Tensors
 from migrate.common.files import StrPath, absolute
 from migrate.common.progress import progress
 from migrate.common.reports import Block, Grid, Report, noted
-from migrate.common.schema import Schema
 from migrate.common.text import counted, listing
 from migrate.errors import CheckError, InputError
 from migrate.repository.versions import Version
 from migrate.runners.base import Runner, conforming, predict_in_batches
 from migrate.sources.old_repository.raw_request import Workflow
 from migrate.tables.store import TableStore
+from migrate.verification.baseline import Baseline, blamed_on
 from migrate.verification.data_files import DataFiles, find_files
-from migrate.verification.metrics import auc, log_loss
+from migrate.verification.gates import FailedGate, Figures, LabelScore, failed_gates
+from migrate.verification.metrics import auc, is_miscalibrated, log_loss, mean_score
 from migrate.verification.slot_audit import SlotAudit, SlotScore
 from migrate.verification.source_graph import source_graph, unrounded_source
 
@@ -33,30 +34,29 @@ class DataSet:
     labels: Sequence[str] | None
     dense: Sequence[str] | None
     keys: Sequence[str] | None
+    max_regression: float | None = field(default=None, kw_only=True)
 
     @classmethod
-    def of(cls, data: StrPath | None, min_auc: float | None, *columns: Sequence[str] | None) -> "DataSet | None":
+    def of(
+        cls,
+        data: StrPath | None,
+        min_auc: float | None,
+        *columns: Sequence[str] | None,
+        max_regression: float | None = None,
+    ) -> "DataSet | None":
+        if max_regression is not None and not 0 <= max_regression < 1:
+            raise InputError(f"--max-regression is a share below 1, such as 0.02 for 2%, not {max_regression:g}.")
         if data is None:
+            if max_regression is not None:
+                raise InputError("--max-regression needs --data, on which it compares the two versions.")
             if min_auc is not None or any(columns):
                 raise InputError("--min-auc and the column options need --data.")
             return None
         if min_auc is not None and not 0 <= min_auc <= 1:
             raise InputError(f"--min-auc should be from 0 to 1, not {min_auc}.")
         path = absolute(data)
-        return cls(
-            path, find_files(path), min_auc, *([names] if isinstance(names, str) else names for names in columns)
-        )
-
-
-class LabelScore(Schema):
-    output: str
-    positives: int
-    auc: float | None
-    """None where the data has only one class."""
-    log_loss: float | None
-    unrounded_auc: float | None = None
-    unrounded_log_loss: float | None = None
-    """With the source's float32 rows, where the model's are fp16 or int8. No gate judges these."""
+        named = ([names] if isinstance(names, str) else names for names in columns)
+        return cls(path, find_files(path), min_auc, *named, max_regression=max_regression)
 
 
 class DataScore(Report):
@@ -70,12 +70,16 @@ class DataScore(Report):
     notes: tuple[str, ...] = ()
     through_workflow: bool | None = None
     """Whether the data had raw columns, and so checked the model's NVTabular workflow too. None if it has none."""
+    max_regression: float | None = None
+    served_version: int | None = None
+    """The one that it was compared with."""
+    failed_gates: tuple[FailedGate, ...] = ()
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def gated(self) -> bool:
         """Whether the score was held to a limit. If not, `passed` says nothing about the data."""
-        return self.min_auc is not None
+        return self.min_auc is not None or self.max_regression is not None
 
     @property
     def suspects(self) -> list[int]:
@@ -84,11 +88,14 @@ class DataScore(Report):
     def blocks(self) -> Iterator[Block]:
         yield f"Scored {counted(self.rows, 'row')} of labelled data, from {counted(self.files, 'file')}."
         yield from noted(self.notes)
-        yield Grid(
-            ("output", "positives", "AUC", "log loss"),
-            [(s.output, f"{s.positives:,}", _shown(s.auc, ".4f"), _shown(s.log_loss, ".4f")) for s in self.labels],
-        )
+        header = "output", "positives", "AUC", "log loss", "positive rate", "mean score", "calibration"
+        yield Grid(header, [row for label in self.labels for row in self._rows(label)])
         for label in self.labels:
+            if label.calibration is not None and is_miscalibrated(label.mean_score, label.positive_rate, self.rows):
+                yield (
+                    f"The mean score of {label.output} is {label.calibration:.2f} times its positive rate. Unless "
+                    "training or this data sampled the classes, its scores are wrong as probabilities."
+                )
             yield from _rounding_cost(label)
         if all(slot.found == 1 and not slot.suspicion for slot in self.slots):
             yield f"The table has every key of all {counted(len(self.slots), 'slot')}."
@@ -104,8 +111,24 @@ class DataScore(Report):
             )
         if unscored := [label.output for label in self.labels if label.auc is None]:
             yield f"There is no AUC for {listing(unscored)}, since the data has only one class."
+        yield from self._verdicts()
+
+    def _rows(self, label: LabelScore) -> Iterator[tuple[str, ...]]:
+        yield _row(label.output, label, label)
+        if label.served:
+            yield _row(f"{label.output}, served version {self.served_version}", label, label.served)
+
+    def _verdicts(self) -> Iterator[str]:
+        regressions = [each for each in self.failed_gates if each.gate == "max_regression"]
         if self.min_auc is not None:
-            yield f"The AUC {'reaches' if self.passed else 'DOES NOT REACH'} --min-auc {self.min_auc:g}."
+            reaches = len(regressions) == len(self.failed_gates)
+            yield f"The AUC {'reaches' if reaches else 'DOES NOT REACH'} --min-auc {self.min_auc:g}."
+        yield from map(str, regressions)
+        if self.max_regression is not None and not regressions:
+            yield (
+                f"No AUC or log loss is worse than version {self.served_version}'s by more than "
+                f"--max-regression, {self.max_regression:.2%}."
+            )
         if not self.gated:
             yield "These figures were not held to any limit. Give --min-auc to make them a check."
 
@@ -118,8 +141,12 @@ class DataScore(Report):
         return f"{unjudged}, and the keys look WRONG in {doubt}" if self.suspects else unjudged
 
 
-def score(store: TableStore, runner: Runner, data: DataSet, workflow: Workflow | None = None) -> DataScore:
-    from migrate.verification import parquet, raw_data
+def score(
+    store: TableStore, runner: Runner, data: DataSet, workflow: Workflow | None = None, served: Baseline | None = None
+) -> DataScore:
+    """`served` is scored too, on each batch as it is read."""
+    from migrate.verification import parquet
+    from migrate.verification.labelled_data import read_labelled
 
     version = store.version
     if version.manifest.source.onnx:
@@ -127,47 +154,41 @@ def score(store: TableStore, runner: Runner, data: DataSet, workflow: Workflow |
             f"--data reads HugeCTR's dense columns and slots, so it can't apply to {version}, which was made from an "
             "ONNX model. Check it on real requests with verify --input IN.npz."
         )
-    manifest, files = version.manifest, parquet.open_files(data.files)
+    files = parquet.open_files(data.files)
     if not (rows := sum(file.rows for file in files)):
         raise InputError(f"{data.path} has no rows.")
-    notes, root, is_raw = list(data.files.notes()), data.files.root, False
-    if workflow and workflow.compiled:
-        is_raw = raw_data.is_raw(workflow.compiled, files, root, data.keys)
-    if workflow and workflow.compiled and is_raw:
-        keys = workflow.compiled.settings["cats"]
-        batches = raw_data.read_batches(files, raw_data.label_columns(files, root, manifest, data.labels), workflow)
-        notes.append(f"The data has raw columns, so it went through the workflow, {workflow}, on this machine.")
-    else:
-        columns = parquet.find_columns(files, root, manifest, data.labels, data.dense, data.keys)
-        keys, batches = columns.keys, parquet.read_batches(files, columns, manifest)
-        if workflow:
-            remedy = "Give raw columns to check it." if workflow.compiled else "It needs NVTabular to run."
-            notes.append(f"The data was taken as transformed, so the workflow, {workflow}, wasn't checked. {remedy}")
-    audit = SlotAudit(store)
-    served, unrounded, source = _Scores(version), _Scores(version), unrounded_source(version)
+    reading = read_labelled(files, data, version, workflow, served)
+    audit, source = SlotAudit(store), unrounded_source(version)
+    own, unrounded, earlier = _Scores(version), _Scores(version), _Scores(served.version if served else version)
     with (
         source_graph(version, source) if source else nullcontext() as graph,
         progress("Scoring the data", rows) as advance,
     ):
-        for given, labels in batches:
-            inputs = conforming(given, manifest)
+        for given, labels in reading.batches:
+            inputs = conforming(given[0], version.manifest)
             audit.add(inputs)
-            served.add(runner, inputs, labels)
+            own.add(runner, inputs, labels)
             if graph:
                 unrounded.add(graph, inputs, labels)
+            if served:
+                with blamed_on(served.version):
+                    earlier.add(served.runner, conforming(given[-1], served.version.manifest), labels)
             advance(len(labels))
 
-    scored = served.labels(unrounded)
-    passed = data.min_auc is None or all(label.auc is not None and label.auc >= data.min_auc for label in scored)
+    scored = own.labels(rows, unrounded, earlier)
+    failed = failed_gates(scored, data.min_auc, data.max_regression)
     return DataScore(
         rows=rows,
         labels=tuple(scored),
-        slots=audit.scores(keys),
+        slots=audit.scores(reading.keys),
         min_auc=data.min_auc,
-        passed=passed,
+        max_regression=data.max_regression,
+        served_version=served.version.number if served else None,
+        failed_gates=tuple(failed),
+        passed=not failed,
         files=len(data.files.paths),
-        notes=tuple(notes),
-        through_workflow=is_raw if workflow else None,
+        notes=(*data.files.notes(), *reading.notes),
+        through_workflow=reading.is_raw if workflow else None,
     )
 
 
@@ -187,20 +208,35 @@ class _Scores:
             positives.append(scores[label == 1])
             negatives.append(scores[label == 0])
 
-    def labels(self, unrounded: "_Scores") -> list[LabelScore]:
+    def labels(self, rows: int, unrounded: "_Scores", served: "_Scores") -> list[LabelScore]:
         scored = []
         for name, (positives, _) in self._by_class.items():
-            figures = self._figures(name) | {
-                f"unrounded_{key}": value for key, value in unrounded._figures(name).items()
-            }
-            scored.append(LabelScore(output=name, positives=sum(map(len, positives)), **figures))
+            count, exact = sum(map(len, positives)), unrounded._figures(name)
+            scored.append(
+                LabelScore(
+                    output=name,
+                    positives=count,
+                    positive_rate=count / rows,
+                    unrounded_auc=exact.auc if exact else None,
+                    unrounded_log_loss=exact.log_loss if exact else None,
+                    served=served._figures(name),
+                    **dict(self._figures(name) or ()),
+                )
+            )
         return scored
 
-    def _figures(self, name: str) -> dict[str, float | None]:
+    def _figures(self, name: str) -> Figures | None:
         if name not in self._by_class:
-            return {}
+            return None
         ones, zeros = map(np.concatenate, self._by_class[name])
-        return {"auc": auc(ones, zeros), "log_loss": log_loss(ones, zeros)}
+        loss, mean, rate = log_loss(ones, zeros), mean_score(ones, zeros), len(ones) / (len(ones) + len(zeros))
+        calibration = mean / rate if rate and loss is not None else None
+        return Figures(auc=auc(ones, zeros), log_loss=loss, mean_score=mean, calibration=calibration)
+
+
+def _row(title: str, label: LabelScore, figures: Figures) -> tuple[str, ...]:
+    shares = figures.auc, figures.log_loss, label.positive_rate, figures.mean_score
+    return title, f"{label.positives:,}", *(_shown(each, ".4f") for each in shares), _shown(figures.calibration, ".2f")
 
 
 def _rounding_cost(label: LabelScore) -> Iterator[str]:

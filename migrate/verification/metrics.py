@@ -1,10 +1,14 @@
-"""AUC and log loss."""
+"""AUC, log loss and calibration."""
+
+import math
 
 import numpy as np
 
 from migrate.common.arrays import Array
 
 _EPSILON = 1e-7
+_CALIBRATION_SLACK = 0.2
+_STANDARD_ERRORS = 4
 
 
 def auc(positives: Array, negatives: Array) -> float | None:
@@ -22,3 +26,13 @@ def log_loss(positives: Array, negatives: Array) -> float | None:
     if not 0 <= likelihoods.min() <= likelihoods.max() <= 1:
         return None
     return float(-np.log(np.maximum(likelihoods, _EPSILON)).mean())
+
+
+def mean_score(positives: Array, negatives: Array) -> float:
+    return float(positives.sum(dtype=np.float64) + negatives.sum(dtype=np.float64)) / (len(positives) + len(negatives))
+
+
+def is_miscalibrated(mean: float, positive_rate: float, rows: int) -> bool:
+    """Whether the two differ by more than matters, and by more than chance explains in so many rows."""
+    noise = math.sqrt(max(mean * (1 - mean), positive_rate * (1 - positive_rate)) / rows)
+    return abs(mean - positive_rate) > max(_CALIBRATION_SLACK * positive_rate, _STANDARD_ERRORS * noise)

@@ -10,7 +10,7 @@ from migrate.errors import InputError
 from migrate.repository.followers import adapter_folder, disagreements
 from migrate.repository.history import is_being_changed
 from migrate.repository.recovery import leftovers
-from migrate.repository.staging import abandoned_stages
+from migrate.repository.staging import abandoned_stages, displaced_models
 from migrate.sources.old_repository.ensembles import could_mix_days
 from migrate.sources.old_repository.standalone.old_protocol import SCORES
 
@@ -21,8 +21,11 @@ rules = Rules()
 def command_interrupted(case: Case) -> Iterator[Problem]:
     fix = "Run that command again. It first finishes or undoes what was begun."
     stages = abandoned_stages(case.repository) if case.repository else {}
+    displaced = displaced_models(case.repository) if case.repository else {}
     for stage, published in stages.items():
-        if published:
+        if names := [name for name, place in displaced.items() if place.is_relative_to(stage)]:
+            yield Problem(None, f"A convert --replace was killed, and {stage} has the only {listing(names)}.", fix)
+        elif published:
             yield Problem(None, f"A convert was killed after {listing(published)}, with more models to come.", fix)
         else:
             yield Problem(None, f"A command was killed, and left {stage}.", fix, mild=True)

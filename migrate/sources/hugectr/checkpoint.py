@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from migrate.common.arrays import Array
 from migrate.common.json_files import read_json
@@ -21,6 +21,9 @@ from migrate.sources.hugectr.model import Node, TrainedModel
 from migrate.sources.hugectr.snapshots import Snapshot, find_snapshot, snapshot_notes
 from migrate.sources.hugectr.tables import LoadedTables, load_tables
 from migrate.sources.hugectr.training_cache import cache_note
+
+if TYPE_CHECKING:
+    from migrate.sources.hugectr.capture import Recording
 
 
 @dataclass(frozen=True)
@@ -86,19 +89,26 @@ def _graph_document(source: Source, saved: Path | None, earlier: Any) -> tuple[A
         document = read_json(saved)
         return document, str(saved), _differences_from_saved(document, source) if source.graph else ()
 
-    from migrate.sources.hugectr.capture import disagreements, record_script
+    from migrate.sources.hugectr.capture import disagreements
 
-    recording = record_script(
+    recording = source.recording or recording_of(source, earlier)
+    if saved is not None and (differences := disagreements(recording.graph, read_json(saved))):
+        lines = "".join(f"\n  {difference}" for difference in differences)
+        raise InputError(f"{source.train_script} builds another model than {saved} describes:{lines}")
+    return recording.graph, str(source.train_script), recording.warnings
+
+
+def recording_of(source: Source, earlier: Any) -> "Recording":
+    from migrate.sources.hugectr.capture import record_script
+
+    assert source.train_script
+    return record_script(
         source.train_script,
         read_only=[source.folder],
         model=source.train_model,
         model_flag="--train-model",
         earlier=earlier,
     )
-    if saved is not None and (differences := disagreements(recording.graph, read_json(saved))):
-        lines = "".join(f"\n  {difference}" for difference in differences)
-        raise InputError(f"{source.train_script} builds another model than {saved} describes:{lines}")
-    return recording.graph, str(source.train_script), recording.warnings
 
 
 def _differences_from_saved(given: Any, source: Source) -> list[str]:

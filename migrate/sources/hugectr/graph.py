@@ -67,6 +67,12 @@ class _Header(Schema):
     inference: _Settings | None = None
 
 
+def reader_of(document: Any, origin: str) -> Reader:
+    entry, header = _entries(document, origin)[0], parse(_Header, document, origin)
+    # A graph may leave the slots' widths to --nnz-per-slot. They have no bearing on the reader.
+    return read_data_layer(entry, f"{origin}, {_place(0, entry)}", (1,), for_inference=header.inference is not None)[2]
+
+
 def read_graph(
     document: Any, origin: str, nnz_per_slot: tuple[int, ...] | None = None, *, check_keys: bool = True
 ) -> Graph:

@@ -27,17 +27,22 @@ from migrate.triton.config import CONFIG_FILE, read_config, write_config
 from migrate.triton.models import TritonModel, read_folders, version_folders
 
 
-def others_to_copy(found: OldRepository, converted: Collection[str], repository: Path) -> list[str]:
+def others_to_copy(
+    found: OldRepository, converted: Collection[str], repository: Path, *, again: bool = False
+) -> list[str]:
     """Members come before their ensembles.
 
     Where only one old model is converted, those that an earlier run copied stay, and those that need another wait.
+    `again` takes those that belong with the converted model, although they are there.
     """
     names = list(found.others)
     if len(converted) < len(found.old):
         waiting = {name for name in found.old if name not in converted and not (repository / name).exists()}
         for _ in names:
             waiting |= {name for name in names if waiting.intersection(_needs(name, found.others))}
-        names = [name for name in names if name not in waiting and not os.path.lexists(repository / name)]
+        own = {name for name in names if again and not _needs(name, found.others).isdisjoint(converted)}
+        present = {name for name in names if os.path.lexists(repository / name)} - own
+        names = [name for name in names if name not in waiting | present]
     return sorted(names, key=lambda name: bool(found.others[name].steps))
 
 

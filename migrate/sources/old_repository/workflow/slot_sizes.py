@@ -1,22 +1,16 @@
 """The sizes whose running sum a step adds to each slot's ids."""
 
-from collections.abc import Mapping
 from pathlib import Path
 
-from migrate.common.json_files import read_json
-from migrate.common.schema import Index, Schema, parse
 from migrate.common.text import commas, counted, listing
 from migrate.errors import InputError
 from migrate.sources.hugectr.preflight import check_slot_sizes
+from migrate.sources.hugectr.slot_sizes import sizes_in_json
 from migrate.sources.old_repository.workflow.consumer import Consumer
 from migrate.sources.old_repository.workflow.refusals import NotServableError
 
 SIZES_FILE = "slot_size_array.json"
 _ADVICE = "Pass the training script's slot_size_array as --slot-sizes."
-
-
-class _Sizes(Schema):
-    sizes: tuple[Index, ...]
 
 
 def choose_slot_sizes(
@@ -58,8 +52,4 @@ def choose_slot_sizes(
 
 
 def _saved_sizes(workflow: Path) -> tuple[int, ...] | None:
-    if not (workflow / SIZES_FILE).exists():
-        return None
-    document = read_json(workflow / SIZES_FILE)
-    sizes = next(iter(document.values())) if isinstance(document, Mapping) and len(document) == 1 else document
-    return parse(_Sizes, {"sizes": sizes}, SIZES_FILE).sizes
+    return sizes_in_json(path, SIZES_FILE) if (path := workflow / SIZES_FILE).exists() else None
