@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from migrate.api.predict import as_arrays
 from migrate.common.arrays import Arrays
 from migrate.common.files import StrPath
 from migrate.common.paths import check_local
@@ -14,6 +13,10 @@ from migrate.sources.old_repository.ensembles import open_model
 from migrate.verification.checks import run_checks
 from migrate.verification.comparison import Comparison
 from migrate.verification.data_score import DataScore, DataSet
+from migrate.verification.replay.report import Replay
+from migrate.verification.replay.requests import ReplayInput
+from migrate.verification.replay.run import ReplayPlan
+from migrate.verification.request_files import DataTable, DecimalMark, open_requests
 
 
 class Verification(Report):
@@ -29,9 +32,11 @@ class Verification(Report):
     """Of sampled raw columns, through the model's NVTabular workflow."""
     problems: tuple[str, ...] = ()
     """Those that `convert` recorded, and any ensemble of the model that can't load."""
+    replay: Replay | None = None
+    """The comparison row by row, where requests were replayed."""
 
     def blocks(self) -> Iterator[Block]:
-        for part in filter(None, (self.comparison, self.workflow_comparison, self.data)):
+        for part in filter(None, (self.comparison, self.replay, self.workflow_comparison, self.data)):
             yield from part.blocks()
         if self.changed_files:
             yield f"Missing or changed since the conversion: {listing(self.changed_files)}."
@@ -48,8 +53,12 @@ def verify(
     model_version: int | None = None,
     device: Device = "cpu",
     url: str | None = None,
-    inputs: Arrays | None = None,
+    inputs: Arrays | DataTable | None = None,
     expected: Arrays | None = None,
+    expected_columns: Sequence[str] | None = None,
+    against: str | None = None,
+    against_name: str | None = None,
+    max_differing: float = 0,
     tolerance: float | None = None,
     allow_dynamic_dump: bool = False,
     data: StrPath | None = None,
@@ -57,22 +66,35 @@ def verify(
     label_columns: Sequence[str] | None = None,
     dense_columns: Sequence[str] | None = None,
     key_columns: Sequence[str] | None = None,
+    decimal_mark: DecimalMark | None = None,
 ) -> Verification:
-    """Check a model against its checkpoint's forward pass, or against `inputs` and `expected` from HugeCTR.
+    """Check a model against its checkpoint's forward pass, or replay `inputs` and compare the answers row by row.
 
+    `inputs` are one request, a folder of them or Parquet. They are compared with the replies in `expected`, or with
+    those of the live server at `against`. `max_differing` is the share of rows that may exceed the tolerance.
     `data` also scores labelled Parquet data. The `name` of an NVTabular ensemble takes raw columns.
     A mismatch raises nothing: read the result's `passed`.
     """
     check_local(inputs, expected)
+    named = [expected_columns] if isinstance(expected_columns, str) else expected_columns
+    plan = ReplayPlan(expected, named, against, against_name, max_differing, decimal_mark)
+    plan.check(inputs)
     version, ensemble = open_model(repository, name, model_version)
+    requests, columns = None, (dense_columns, key_columns)
+    if inputs is not None:
+        opened = open_requests(inputs, "--input", decimal_mark)
+        # The column options serve --data and a table of requests alike.
+        takes_columns = opened.tables and not (ensemble and data)
+        requests = ReplayInput(opened, *(columns if takes_columns else (None, None)))
+        columns = (None, None) if takes_columns and data is None else columns
     checks = run_checks(
         version,
         ensemble,
         device=device,
         url=url,
-        data_set=DataSet.of(data, min_auc, label_columns, dense_columns, key_columns),
-        inputs=None if inputs is None else as_arrays(inputs),
-        expected=None if expected is None else as_arrays(expected),
+        data_set=DataSet.of(data, min_auc, label_columns, *columns),
+        requests=requests,
+        plan=plan,
         tolerance=tolerance,
         allow_dynamic_dump=allow_dynamic_dump,
     )

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 
@@ -148,20 +148,35 @@ _command(
     names("keep_columns", "A,B,...", "Columns to copy beside the scores, such as an id. NEW=OLD renames one."),
     names("dense_columns", "A,B,...", "The dense features, in the model's order. Default: from _metadata.json."),
     shared.KEY_COLUMNS,
-    Option(
-        "decimal_mark", Literal["point", "comma"], None, "Of a CSV file's numbers. Default: point, if that is clear."
-    ),
+    shared.DECIMAL_MARK,
 )
 _command(
     "verify",
-    "Check a model's answers, and score it on labelled data.",
+    "Check a model's answers, replay real requests, and score it on labelled data.",
     *shared.VERSION,
     *shared.RUNNER,
-    Option("inputs", Path, "IN.npz", "Default: sampled requests.", flags=("--input",)),
-    Option("expected", Path, "OUT.npz", "HugeCTR's predictions for --input. Default: the checkpoint's."),
+    Option(
+        "inputs",
+        Path,
+        "PATH",
+        "Requests to replay: an .npz file, a folder of them, Parquet or CSV. Default: sampled requests.",
+        flags=("--input",),
+    ),
+    Option(
+        "expected",
+        Path,
+        "PATH",
+        "The recorded replies to --input: .npz, HugeCTR's plain text, a folder of either, Parquet or CSV. "
+        "Default: the checkpoint's answers.",
+    ),
+    names("expected_columns", "A,B,...", "Where --expected has the predictions. Default: under the outputs' names."),
+    Option("against", str, "URL", "A second live Triton, such as the old one, whose answers to --input are expected."),
+    Option("against_name", str, "NAME", "The model or ensemble to call there. Default: its name here, or its old one."),
+    Option("max_differing", float, "SHARE", "The share of rows that may exceed the tolerance, such as 0.001.", 0),
     Option("tolerance", float, "ERROR", "Default: 1e-4, or 1e-2 for fp16 and for tf32 on a GPU."),
     shared.DYNAMIC_DUMP,
     *shared.LABELLED_DATA,
+    shared.DECIMAL_MARK,
 )
 _command(
     "serve",

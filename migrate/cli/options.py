@@ -75,6 +75,9 @@ PLACEMENT = (
     Option("hot_keys", Path, "DATA", "Sample requests, as Parquet, CSV or .npz. The busiest rows go on the GPU."),
 )
 KEY_COLUMNS = names("key_columns", "A,B,...", "One for each slot. Default: from _metadata.json.")
+DECIMAL_MARK = Option(
+    "decimal_mark", Literal["point", "comma"], None, "Of a CSV file's numbers. Default: point, if that is clear."
+)
 
 ENGINE = choice("engine", "auto required skip", "auto builds the engine where TensorRT and a GPU exist.")
 PLUGIN_LIBRARY = Option("plugin_library", Path, "FILE", "The HPS_TRT library. Default: found or built.")

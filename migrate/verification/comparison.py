@@ -18,7 +18,6 @@ from migrate.tables.store import TableStore
 from migrate.verification.probe import Batch, make_probe, read_probe
 from migrate.verification.rounding import Rounding, rounding_of
 from migrate.verification.saved_lookups import read_lookups
-from migrate.verification.source_graph import unrounded_source
 from migrate.verification.stored_reference import stored_reference
 
 TOLERANCES = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2}
@@ -43,6 +42,8 @@ class Comparison(Report):
         verdict = "match" if outputs_match and not self.first_divergent_layer else "DO NOT MATCH"
         if outputs_match and self.first_divergent_layer:
             verdict += " in an inner layer, though the outputs do"
+        if self.passed and not outputs_match:
+            verdict = "match, but for the rows that may differ"
         yield (
             f"The numbers {verdict}: worst error {self.worst_error:.1e}, tolerance {self.tolerance:.0e}.\n"
             f"Compared {self.runner} with {self.against}, at batch size {listing(self.batch_sizes)}."
@@ -65,6 +66,14 @@ def error_between(found: Array, expected: Array, unit: Array | float | None = No
     return float((np.abs(found.astype(np.float64) - expected) / unit).max(initial=0))
 
 
+def tolerance_for(version: Version, runner: Runner, given: float | None) -> float:
+    on_cpu, precision = (
+        isinstance(runner, CpuRunner) or not version.target.has_engine,
+        version.manifest.options.precision,
+    )
+    return TOLERANCES["fp32" if on_cpu and precision == "tf32" else precision] if given is None else given
+
+
 def compare(
     version: Version,
     runner: Runner,
@@ -76,9 +85,7 @@ def compare(
 ) -> Comparison:
     """With `layers` and the CPU's runner, inner tensors are compared too."""
     manifest, options = version.manifest, version.manifest.options
-    on_cpu = isinstance(runner, CpuRunner) or not version.target.has_engine
-    precision = "fp32" if on_cpu and options.precision == "tf32" else options.precision
-    limit = TOLERANCES[precision] if tolerance is None else tolerance
+    limit = tolerance_for(version, runner, tolerance)
     errors = []
     for batch in batches:
         answers = predict_in_batches(runner, batch.inputs, manifest.batch_rows)
@@ -136,7 +143,7 @@ def compare_with_source(
         return with_rounding(found, store, runner, batches)
     absent = f"The source at {version.manifest.source.folder} is gone or has been overwritten"
     if inputs:
-        raise InputError(f"{absent}, so --input needs --expected.")
+        raise InputError(f"{absent}, so --input needs --expected or --against.")
     notes.append(f"{absent}, so the answers that it gave at conversion stand in for it.")
     probe = read_probe(version.folder / PROBE_FILE)
     found = compare(version, runner, probe, "the source's saved answers", tolerance=tolerance)
@@ -145,13 +152,3 @@ def compare_with_source(
     ):
         found = found.model_copy(update={"first_divergent_layer": layer, "passed": False})
     return with_rounding(found, store, runner, probe)
-
-
-def compare_with_recorded(store: TableStore, runner: Runner, recorded: Batch, tolerance: float | None) -> Comparison:
-    """They were recorded with float32 rows."""
-    version, against, batches = store.version, "the recorded predictions", [recorded]
-    if model := unrounded_source(version):
-        with stored_reference(version, model) as reference:
-            batches = [Batch.of(recorded.inputs, recorded.expected, reference)]
-        against = reference.describe(against)
-    return with_rounding(compare(version, runner, batches, against, tolerance=tolerance), store, runner, batches)

@@ -46,27 +46,43 @@ class Rounding(Report):
         yield f"{exact}\n{shift}"
 
 
+class RoundingTotal:
+    """Over batches that are seen one at a time."""
+
+    def __init__(self, store: TableStore, runner: Runner) -> None:
+        self._store, self._runner = store, runner
+        self._first_inputs: Tensors = {}
+        self._has_shifts, self._worst, self._sum, self._count = False, 0.0, 0.0, 0
+
+    def add(self, batch: Batch) -> None:
+        self._first_inputs = self._first_inputs or batch.inputs
+        for name, unrounded in batch.unrounded.items():
+            moved = _distance(batch.expected[name], unrounded).astype(np.float64)
+            self._has_shifts, self._worst = True, float(np.max(moved, initial=self._worst))
+            self._sum, self._count = self._sum + float(moved.sum()), self._count + moved.size
+
+    def result(self) -> Rounding | None:
+        """None for float32 rows."""
+        store, manifest = self._store, self._store.version.manifest
+        if not (manifest.options.row_format.rounds and manifest.tables):
+            return None
+        embedded = store.version.target.embeds_tables
+        pairs = _embedded_lookups(store, self._runner, self._first_inputs) if embedded else _store_lookups(store)
+        wrong = np.concatenate([[], *((found != stored).any(axis=-1).ravel() for found, stored in pairs)])
+        return Rounding(
+            rows=manifest.options.rows,
+            lookups_checked=len(wrong),
+            lookups_wrong=int(wrong.sum()),
+            worst_shift=self._worst if self._has_shifts else None,
+            mean_shift=self._sum / max(1, self._count) if self._has_shifts else None,
+        )
+
+
 def rounding_of(store: TableStore, runner: Runner, batches: list[Batch]) -> Rounding | None:
-    """None for float32 rows."""
-    manifest = store.version.manifest
-    if not (manifest.options.row_format.rounds and manifest.tables):
-        return None
-    embedded = store.version.target.embeds_tables
-    pairs = _embedded_lookups(store, runner, batches[0].inputs) if embedded else _store_lookups(store)
-    wrong = np.concatenate([[], *((found != stored).any(axis=-1).ravel() for found, stored in pairs)])
-    shifts = [
-        _distance(batch.expected[name], unrounded).ravel()
-        for batch in batches
-        for name, unrounded in batch.unrounded.items()
-    ]
-    moved = np.concatenate([[], *shifts])
-    return Rounding(
-        rows=manifest.options.rows,
-        lookups_checked=len(wrong),
-        lookups_wrong=int(wrong.sum()),
-        worst_shift=float(moved.max(initial=0)) if shifts else None,
-        mean_shift=float(moved.sum() / max(1, len(moved))) if shifts else None,
-    )
+    total = RoundingTotal(store, runner)
+    for batch in batches:
+        total.add(batch)
+    return total.result()
 
 
 def _distance(rounded: Array, unrounded: Array) -> Array:

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from migrate.common.arrays import Array, Tensors, row_count
 from migrate.common.text import listing
 from migrate.errors import InputError
+from migrate.repository.manifest import Manifest
 from migrate.repository.versions import Version
 from migrate.runners.base import conforming
 from migrate.sources.old_repository.adapter import Adapter, read_adapter
@@ -34,9 +35,9 @@ class OldRequest:
                 f"It takes: {listing(repr(spec.name) for spec in version.manifest.inputs)}."
             )
         self.name, self.output, self._adapter, self._version = adapter.name, adapter.output, adapter, version
-        self._arrays = _in_wire_types(arrays, adapter)
+        self.arrays = _in_wire_types(arrays, adapter)
         try:
-            self.inputs = conforming(Translator(adapter.layout).inputs(*self._arrays.values()), version.manifest)
+            self.inputs = conforming(Translator(adapter.layout).inputs(*self.arrays.values()), version.manifest)
         except RequestError as error:
             raise InputError(str(error)) from None
 
@@ -59,9 +60,24 @@ class OldRequest:
     def send(self, url: str, number: int | None) -> Tensors:
         """To the old name, as an old client would."""
         batching = read_config(self._version.repository / self.name / CONFIG_FILE).max_batch_size > 0
-        arrays = {name: array[None] if batching else array for name, array in self._arrays.items()}
+        arrays = {name: array[None] if batching else array for name, array in self.arrays.items()}
         with closing(Connection(url)) as connection:
             return connection.infer(self.name, arrays, [self.output], number)
+
+
+def in_old_protocol(inputs: Tensors, manifest: Manifest) -> Tensors:
+    """A converted model's inputs as an old client would have sent them: with offsets and logarithms applied."""
+    if not manifest.slots or any(len(slot.tables) != 1 for slot in manifest.slots):
+        raise InputError("The old protocol can't address this model, since it needs one table behind each slot.")
+    slots = sorted(manifest.slots, key=lambda slot: slot.tables)
+    ids = [inputs[slot.input][:, slot.start : slot.start + slot.width].astype(np.int64) for slot in slots]
+    present = [each != manifest.options.padding_key for each in ids]
+    keys = np.hstack([each + slot.offset for each, slot in zip(ids, slots, strict=True)])[np.hstack(present)]
+    counts, tables = np.stack([each.sum(axis=1) for each in present], axis=1), np.array([s.tables[0] for s in slots])
+    pointers = [np.append(0, counts[:, tables == table].cumsum()) for table in np.unique(tables)]
+    dense = next((inputs[spec.name].reshape(-1) for spec in manifest.inputs if not spec.holds_keys), np.empty(0))
+    dense = np.log1p(dense) if manifest.options.dense_log1p else dense
+    return dict(zip(INPUTS, (dense.astype(np.float32), keys, np.concatenate(pointers).astype(np.int32)), strict=True))
 
 
 def _in_wire_types(arrays: Mapping[str, ArrayLike], adapter: Adapter) -> Tensors:

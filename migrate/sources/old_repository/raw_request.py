@@ -97,15 +97,15 @@ class RawRequest(OldRequest):
         self, arrays: Mapping[str, ArrayLike], workflow: Workflow, ensemble: Ensemble, url: str | None
     ) -> None:
         self.workflow, self._ensemble = workflow, ensemble
-        self._columns = _in_declared_types(arrays, ensemble)
+        self.columns = _in_declared_types(arrays, ensemble)
         if workflow.compiled is None and url is not None:
             with closing(Connection(url)) as connection:
                 parts = [
                     connection.infer(workflow.step, self._for_step(part), list(INPUTS), int(workflow.folder.name))
-                    for part in _batches(self._columns, ensemble.config)
+                    for part in in_batches(self.columns, ensemble.config)
                 ]
         else:
-            parts = [workflow.transform(self._for_step(self._columns))]
+            parts = [workflow.transform(self._for_step(self.columns))]
         super().__init__(parts[0], workflow.version, workflow.adapter)
         later = [OldRequest(part, workflow.version, workflow.adapter).inputs for part in parts[1:]]
         self.name, self.output, self.inputs = ensemble.name, ensemble.output, join_rows([self.inputs, *later])
@@ -124,7 +124,7 @@ class RawRequest(OldRequest):
     def send(self, url: str, number: int | None) -> Tensors:
         """To the ensemble, as its clients would."""
         with closing(Connection(url)) as connection:
-            parts = _batches(self._columns, self._ensemble.config)
+            parts = in_batches(self.columns, self._ensemble.config)
             replies = [connection.infer(self.name, part, [self.output])[self.output].reshape(-1) for part in parts]
         return {self.output: np.concatenate(replies)}
 
@@ -149,7 +149,7 @@ def _in_declared_types(arrays: Mapping[str, ArrayLike], ensemble: Ensemble) -> T
     return columns
 
 
-def _batches(columns: Tensors, config: ModelConfig) -> Iterator[Tensors]:
+def in_batches(columns: Tensors, config: ModelConfig) -> Iterator[Tensors]:
     rows, most = {len(array) for array in columns.values()}, config.max_batch_size
     if not most or len(rows) > 1:
         yield columns

@@ -1,0 +1,134 @@
+"""Replays through two real Triton servers, in each protocol."""
+
+import shutil
+from types import SimpleNamespace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import migrate
+from migrate.repository.versions import open_version
+from migrate.sources.old_repository.old_request import OldRequest, in_old_protocol
+from tests.sources.old_repository.old import Samples, add_model, add_model_out_of_order, add_old_model, old_config
+from tests.support.ensembles import CLICKS, ENSEMBLE, convert_day_1
+from tests.support.triton import serving, started_with
+
+pytestmark = pytest.mark.xdist_group("replay")
+
+KEYS = np.arange(30).reshape(3, 10).T
+"""Ten rows for the model `ads`."""
+
+# Like the hugectr backend, it takes few samples at once. It misses its cache for the key 13.
+OLD_SERVER = """
+import numpy as np
+import triton_python_backend_utils as triton
+
+class TritonPythonModel:
+    def execute(self, requests):
+        return [self.answer({tensor.name(): tensor.as_numpy() for tensor in each.inputs()}) for each in requests]
+
+    def answer(self, given):
+        keys, dense = given["CATCOLUMN"].astype(np.int64), given["DES"].reshape(-1, 3)
+        if len(dense) > 8 or given["ROWINDEX"].tolist() != [list(range(keys.size + 1))]:
+            return triton.InferenceResponse([], triton.TritonError("refused by the old server"))
+        keys = keys.reshape(-1, 3)
+        inputs = [triton.Tensor("dense", dense), triton.Tensor("keys", np.where(keys == 13, 999, keys))]
+        reply = triton.InferenceRequest(model_name="ads_direct", requested_output_names=["label"], inputs=inputs).exec()
+        scores = reply.output_tensors()[0].as_numpy().reshape(-1)
+        return triton.InferenceResponse([triton.Tensor("OUTPUT0", scores[keys[:, 0] != 777])])
+"""
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    root = tmp_path_factory.mktemp("replay")
+    new, other = root / "new", root / "other"
+    migrate.convert(add_old_model(root / "old", "ads"), new, backend="cpu")
+    shutil.copytree(new, other)
+    convert_day_1(new)
+    shutil.rmtree(other / "ads")
+    config = old_config("ads", "UINT32", "python", 8, "instance_group { kind: KIND_CPU }").split('"ads"', 1)[1]
+    add_model(other, "ads", config, {"model.py": OLD_SERVER})
+    with serving(new) as server, started_with(other) as second:
+        yield SimpleNamespace(root=root, new=new, http=server.http_url, grpc=server.grpc_url, second=second)
+
+
+def old_request(keys):
+    dense = np.random.default_rng(0).random(keys.size, np.float32)
+    return {"DES": dense, "CATCOLUMN": keys.ravel(), "ROWINDEX": np.arange(keys.size + 1)}
+
+
+@pytest.mark.parametrize("side", ["http", "grpc", None])
+def test_old_requests_against_an_old_server(side, site, tmp_path):
+    for number in range(6):
+        np.savez(tmp_path / f"{number}.npz", **old_request(KEYS[: 5 + number]))
+    given = {"name": "ads", "inputs": tmp_path, "url": side and getattr(site, side), "against": site.second}
+    report = migrate.verify(site.new, **given)
+    assert (report.passed, report.replay.rows, report.replay.differing_rows) == (False, 45, 6)
+    assert {each.row for each in report.replay.worst_rows} == {3}
+    assert (report.replay.in_common[0].kind, report.replay.in_common[0].slot) == ("cache_miss", 1)
+    assert report.comparison.runner.startswith("ads on Triton" if side else "model.onnx")
+    assert migrate.verify(site.new, **given, max_differing=0.14).passed
+
+
+def test_parquet_rows_reach_either_protocol(site, tmp_path):
+    columns = {name: np.linspace(0, 1, 100) for name in "abc"} | dict(zip("xyz", np.tile(KEYS.T, 10), strict=True))
+    pq.write_table(pa.table(columns), tmp_path / "rows.parquet")
+    given = {"name": "ads", "inputs": tmp_path / "rows.parquet", "url": site.grpc, "against": site.second}
+    given |= {"dense_columns": list("abc"), "key_columns": list("xyz")}
+    new, old = migrate.verify(site.new, **given), migrate.verify(site.new, **given, against_name="ads")
+    assert (new.passed, new.replay.rows, new.comparison.against) == (
+        True,
+        100,
+        f"ads_direct on Triton at {site.second}",
+    )
+    assert (old.replay.differing_rows, old.comparison.runner) == (10, f"ads on Triton at {site.grpc}")
+
+
+def test_a_parquet_log_of_old_requests_and_replies(site, tmp_path):
+    recorded = [Samples(site.root / "old/ads/1", count, count) for count in (3, 1, 70)]
+    rows = [{name: array[0] for name, array in s.request().items()} | {"OUTPUT0": s.answers()} for s in recorded]
+    rows[2]["OUTPUT0"][66] += 0.5
+    pq.write_table(pa.Table.from_pylist(rows), log := tmp_path / "log.parquet")
+    found = migrate.verify(site.new, name="ads", inputs=log, expected=log, url=site.http).replay
+    assert (found.requests, found.rows) == (3, 74)
+    assert [(each.source, each.row) for each in found.worst_rows] == [("log.parquet, request 2", 66)]
+
+
+def test_an_ensemble_against_a_server_and_against_recorded_replies(site):
+    raw = ENSEMBLE / "day1_heldout.parquet"
+    for url in site.grpc, None:
+        given = {"name": "clicks_ens", "url": url}
+        report = migrate.verify(site.new, **given, inputs=raw, against=site.http)
+        assert (report.passed, report.replay.rows) == (True, pq.read_metadata(raw).num_rows)
+        assert report.comparison.against == f"clicks_ens on Triton at {site.http}"
+        passed = [migrate.verify(site.new, **given, inputs=CLICKS.request, expected=CLICKS.expected[d]) for d in (1, 2)]
+        assert [each.passed for each in passed] == [True, False]
+
+
+def test_a_server_that_gives_no_whole_reply_never_passes(site):
+    def replay(request, **options):
+        given = {"name": "ads", "inputs": request, "against": site.second, "max_differing": 0.9}
+        migrate.verify(site.new, **given | options)
+
+    with pytest.raises(migrate.CheckError, match=r"answered 2 rows .* with 1 value"):
+        replay(old_request(np.array([[1, 11, 21], [777, 11, 21]])))
+    with pytest.raises(migrate.MachineError, match=r"stopped at .*refused by the old server"):
+        replay(old_request(KEYS[:1]) | {"CATCOLUMN": [1, 11], "ROWINDEX": [0, 1, 2, 2]})
+    with pytest.raises(migrate.MachineError, match="no model ready that is named absent"):
+        replay(old_request(KEYS), against_name="absent")
+    with pytest.raises(migrate.InputError, match="raw columns"):
+        replay(old_request(KEYS), against=site.http, against_name="clicks_ens")
+    with pytest.raises(migrate.InputError, match="match itself"):
+        replay(old_request(KEYS), url=site.second)
+
+
+def test_rows_become_the_request_that_an_old_client_would_send(tmp_path, repo):
+    old = add_model_out_of_order(tmp_path / "old", "m")
+    migrate.convert(old, repo, engine="skip", slot_sizes=[10, 10, 10], dense_log1p=True, padding_key=-99)
+    version, request = open_version(repo), Samples(old / "m/1", 9).request()
+    made = in_old_protocol(OldRequest(request, version).inputs, version.manifest)
+    for name, array in request.items():
+        np.testing.assert_allclose(made[name], array[0], rtol=1e-6)
