@@ -1,7 +1,7 @@
 """`predict`: a converted model's answers."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from pydantic import Field, PrivateAttr
 
 from migrate.common.arrays import Arrays, NpzFile
 from migrate.common.files import StrPath, absolute
+from migrate.common.read_ahead import read_ahead
 from migrate.common.reports import Block, Grid, Report, noted
 from migrate.common.text import counted
 from migrate.runners.devices import Device, open_runner
@@ -85,18 +86,18 @@ def predict(
         check_apart(target, requests)
     reader, kept, held = BatchReader(version, ensemble, url), kept_names(keep_columns, requests), HeldScores()
     batches = reader.read(requests, notes, dense=dense_columns, keys=key_columns, keep=list(kept.values()))
-    # The first batch is read before the model is loaded, so that bad input is refused at once.
-    with closing(batches):
-        every = chain([next(batches)], batches)
-        with open_runner(version, device, url) as runner:
-            scorer = Scorer(reader, runner, model_version)
-            scored = scorer.score(every, kept, requests.rows)
-            with closing(scored):
-                if target:
-                    write_scores(target, scored if requests.may_exceed_memory else map(held.add, scored))
-                else:
-                    for batch in scored:
-                        held.add(batch)
+    with ExitStack() as stack:
+        stack.enter_context(closing(batches))
+        if requests.may_exceed_memory:
+            batches = stack.enter_context(closing(read_ahead(batches)))
+        first = next(batches)  # Before the model is loaded, so that bad input is refused at once.
+        runner = stack.enter_context(open_runner(version, device, url))
+        scorer = Scorer(reader, runner, model_version)
+        scored = stack.enter_context(closing(scorer.score(chain([first], batches), kept, requests.rows)))
+        if target:
+            write_scores(target, scored if requests.may_exceed_memory else map(held.add, scored))
+        else:
+            held.batches += scored
     result = Prediction(
         name=scorer.name,
         version=version.number,

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import reduce
 from pathlib import Path
 from typing import IO, Any
 
@@ -41,7 +42,6 @@ class CsvFile(ColumnFile):
         except csv.Error as error:
             raise InputError(f"{path} should start with a line of column names: {error}.") from None
         self.names = [without_marks(name).strip() for name in names]
-        self._is_padded = bool(re.search(f" [{self._delimiter}]|[{self._delimiter}] ", re.sub('"[^"]*"', "", header)))
         self._doubts: dict[str, Counter[str]] = {}
 
     def require(self, columns: Sequence[str], advice: str = "") -> None:
@@ -86,10 +86,8 @@ class CsvFile(ColumnFile):
     def _look_at_text(self, name: str, column: Any) -> None:
         """To a vocabulary, " a" is not "a", and no error would follow."""
         padded = pc.not_equal(column, pc.utf8_trim_whitespace(column))
-        if self._is_padded and padded.true_count:
-            reason = "The header has spaces beside its delimiters too, so they may be no part of it. Remove them."
-            raise BadCell.first(padded, reason)
-        self._count("taken with the spaces around their text", name, padded.true_count)
+        if padded.true_count:
+            raise BadCell.first(padded, "Remove the spaces around it. If training's value had them too, give Parquet.")
         self._count('taken as the empty string, for being ""', name, pc.equal(column, "").true_count)
 
     def _count(self, what: str, name: str, count: int) -> None:
@@ -144,7 +142,16 @@ class CsvFile(ColumnFile):
                     ) from None
                 if '"' in lines:
                     self._check_no_rows_in_cells(block)
+                self._check_no_empty_rows(block)
                 yield block
+
+    def _check_no_empty_rows(self, block: Any) -> None:
+        """Spreadsheets leave them, and a workflow would score them as samples whose values are all missing."""
+        if len(self.names) > 1 and all(column.null_count for column in block.columns):
+            empty = reduce(pc.and_, (column.is_null() for column in block.columns))
+            if pc.any(empty).as_py():
+                line = self._delimiter * (len(self.names) - 1)
+                raise InputError(f"{self} has a row of only empty cells, {line[:20]!r}. Remove such rows.")
 
     def _check_no_rows_in_cells(self, block: Any) -> None:
         """Two stray quotes make one cell of all the rows between them."""

@@ -44,7 +44,7 @@ class ParquetFile(ColumnFile):
         stored = {name: self._stored[self.names.index(name)] for name in columns if name in self.names}
         constants = {name: _partition_value(self.partitions[name]) for name in columns if name not in stored}
         with self._reader() as reader:
-            for batch in reader.iter_batches(rows, columns=list(stored.values())):
+            for batch in reader.iter_batches(rows, columns=list(stored.values()), use_threads=False):
                 if batch.num_rows:
                     repeated = {name: pa.repeat(value, batch.num_rows) for name, value in constants.items()}
                     yield {name: batch.column(own) for name, own in stored.items()} | repeated

@@ -81,6 +81,7 @@ def test_compression_and_decimal_commas(score, model):
         ("x;y;tags;user\n12;1;1;10\n1.234;1;1;10\n", "may group thousands"),
         (PLAIN.replace("\nb,", '\n"b,'), "isn't closed"),
         (PLAIN.replace("\nb,", '\n"b,').replace("\nc,", '\nc",'), "whole rows"),
+        (PLAIN + ",,,,\n", "only empty cells"),
         (PLAIN + PLAIN, "row 6 after the header, has 'x'"),
         (PLAIN.partition("\n")[2], "first line should name"),
         (PLAIN.replace("note", "x"), "more than one column"),
@@ -115,6 +116,6 @@ def test_raw_cells_get_trainings_types_and_gaps_are_noted(clicks, tmp_path):
     assert_close(result.outputs["OUTPUT0"], migrate.predict(clicks, table).outputs["label"])
     assert "taken as missing" in result.notes[0]
     assert all(f"1 of {name}" in result.notes[0] for name in ("item", "site", "price"))
-    path.write_text(text.replace(",", ", "))
-    with pytest.raises(migrate.InputError, match="spaces beside its delimiters"):
+    path.write_text(text.replace(",007", ", 007"))
+    with pytest.raises(migrate.InputError, match="Remove the spaces"):
         migrate.predict(clicks, path, name="clicks_ens")
