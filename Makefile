@@ -68,7 +68,7 @@ $(VENV)/.demo-serve: pyproject.toml | $(BIN)/python
 	touch $@
 
 $(VENV)/.test: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[dev,rtx,triton,redis]'
+	$(BIN)/python -m pip install --quiet --editable '.[dev,rtx,triton,redis,s3]'
 	touch $@
 
 # The recipe of docs/ensembles.md. NVTabular's own requirements would bring in CUDA packages.

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from migrate.api.predict import Prediction, predict
     from migrate.api.serve import Server, serve
     from migrate.api.status import Status, status
+    from migrate.api.sync import Sync, sync
     from migrate.api.tables import Push, push_tables
     from migrate.api.update import Rollback, Update, rollback, update
     from migrate.api.verify import Verification, verify
@@ -43,6 +44,7 @@ __all__ = [
     "Rollback",
     "Server",
     "Status",
+    "Sync",
     "Update",
     "Verification",
     "bench",
@@ -58,6 +60,7 @@ __all__ = [
     "rollback",
     "serve",
     "status",
+    "sync",
     "update",
     "verify",
 ]
@@ -74,6 +77,7 @@ _NAMES_BY_MODULE = {
     "predict": ("Prediction", "predict"),
     "serve": ("Server", "serve"),
     "status": ("Status", "status"),
+    "sync": ("Sync", "sync"),
     "tables": ("Push", "push_tables"),
     "update": ("Rollback", "Update", "rollback", "update"),
     "verify": ("Verification", "verify"),

@@ -1,3 +1,6 @@
+import os
+import socket
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -6,6 +9,7 @@ from tests.plugin.tools import cmake_build
 from tests.support import graphs
 from tests.support.checkpoints import write_checkpoint
 from tests.support.environment import require
+from tests.support.s3 import Bucket, client_environment, s3_server
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -44,3 +48,27 @@ def sanitized_build(tmp_path_factory):
     folder = tmp_path_factory.mktemp("asan")
     targets = ["store_test", "host_lookup", "host_server"]
     return cmake_build(folder, targets, HPS_CUDA="OFF", HPS_SANITIZE="address,undefined")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_cloud():
+    """Whatever the developer has set, no test reaches their account or an instance's metadata."""
+    with pytest.MonkeyPatch.context() as patch, socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
+            patch.delenv(name)
+        for name, value in client_environment(f"http://127.0.0.1:{closed.getsockname()[1]}").items():
+            patch.setenv(name, value)
+        yield
+
+
+@pytest.fixture(scope="session")
+def s3_endpoint(tmp_path_factory):
+    with s3_server(tmp_path_factory.mktemp("s3")) as endpoint:
+        yield endpoint
+
+
+@pytest.fixture
+def bucket(s3_endpoint, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", s3_endpoint)
+    return Bucket(s3_endpoint)

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
+from migrate.api.urls import takes_urls
 from migrate.common.files import StrPath, absolute
 from migrate.common.paths import check_local, check_output_folder, check_utf8
 from migrate.common.reports import Block, Command, Report, command_line
 from migrate.common.text import counted, size
+from migrate.common.working_copies import fetch
 from migrate.deploy.engines import build_with_rtx, publish_engine
 from migrate.deploy.launch import next_command, tritonserver_command
 from migrate.engine import plugin_build
@@ -59,6 +61,7 @@ class PluginBuild(Report):
         yield Command(command_line("hps-migrate", "build", "REPO", "--plugin-library", self.library))
 
 
+@takes_urls(changes="repository")
 def build(
     repository: StrPath,
     *,
@@ -83,6 +86,7 @@ def build(
         check_utf8(path, "a model's settings")
     waiting = waiting_version(version.repository, version.name)
     version = waiting if waiting and model_version is None else version
+    fetch(version.folder)
     if runtime == "rtx":
         return _check_with_rtx(version)
     tools, comparison = publish_engine(

@@ -6,9 +6,10 @@ from typing import Literal
 
 from pydantic import computed_field
 
+from migrate.api.urls import takes_urls
 from migrate.common.arrays import Arrays
 from migrate.common.files import StrPath, absolute
-from migrate.common.paths import check_local, check_output_folder, check_utf8
+from migrate.common.paths import as_recorded, check_local, check_output_folder, check_utf8
 from migrate.common.reports import Block, Command, Grid, Report, noted
 from migrate.common.row_formats import Rows
 from migrate.common.text import listing, size
@@ -70,7 +71,7 @@ class ConvertedModel(Report):
         return cls(
             name=version.name,
             version=version.number,
-            snapshot=Path(version.manifest.source.dense),
+            snapshot=as_recorded(version.manifest.source.dense),
             iteration=version.manifest.source.iteration,
             inputs=version.manifest.inputs,
             outputs=version.manifest.outputs,
@@ -143,6 +144,7 @@ class Conversion(Report):
         yield from map(Command, self.next_commands)
 
 
+@takes_urls(changes="output")
 def convert(
     source: StrPath,
     output: StrPath,

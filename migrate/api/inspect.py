@@ -6,6 +6,7 @@ from math import prod
 from pathlib import Path
 from typing import Literal
 
+from migrate.api.urls import takes_urls
 from migrate.common.arrays import Arrays
 from migrate.common.files import StrPath, absolute
 from migrate.common.paths import check_local
@@ -159,6 +160,7 @@ class Inspection(Report):
         yield from (f"convert will refuse: {obstacle}" for obstacle in self.obstacles)
 
 
+@takes_urls()
 def inspect(
     source: StrPath,
     *,

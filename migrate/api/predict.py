@@ -9,6 +9,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 from pydantic import Field, PrivateAttr
 
+from migrate.api.urls import takes_urls
 from migrate.common.arrays import Arrays, NpzFile
 from migrate.common.files import StrPath, absolute
 from migrate.common.read_ahead import read_ahead
@@ -59,6 +60,7 @@ def as_arrays(arrays: Arrays) -> Mapping[str, ArrayLike]:
     return arrays if isinstance(arrays, Mapping) else NpzFile(absolute(arrays))
 
 
+@takes_urls(reads="repository", saves="output")
 def predict(
     repository: StrPath,
     inputs: Arrays | DataTable,

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from migrate.api.urls import takes_urls
 from migrate.common.files import StrPath, absolute
 from migrate.common.reports import Block, Grid, Report
 from migrate.common.text import listing
@@ -27,6 +28,7 @@ class Status(Report):
         yield from (f"Problem: {problem}" for other in self.others for problem in other.problems)
 
 
+@takes_urls(reads="repository")
 def status(repository: StrPath) -> Status:
     """List every model and version: its source, iteration and engine, and which the repository serves.
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from migrate.api.urls import takes_urls
 from migrate.common.files import StrPath, absolute
 from migrate.common.reports import Block, Command, Grid, Report, noted
 from migrate.common.text import listing
@@ -30,6 +31,7 @@ class Push(Report):
         yield from map(Command, self.next_commands)
 
 
+@takes_urls(changes="repository")
 def push_tables(repository: StrPath, *, name: str | None = None, model_version: int | None = None) -> Push:
     """Load the tables of every model, or of `name`, into Redis. It goes on where an earlier push stopped.
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from migrate.api.convert import ConvertedModel
+from migrate.api.urls import takes_urls
 from migrate.common.arrays import Arrays
 from migrate.common.files import StrPath
 from migrate.common.paths import check_local, check_utf8
@@ -89,6 +90,7 @@ class Rollback(Report):
         yield _now_serving(self.served_version, self.replicas)
 
 
+@takes_urls(changes="repository")
 def update(
     repository: StrPath,
     source: StrPath,
@@ -161,6 +163,7 @@ def update(
     )
 
 
+@takes_urls(changes="repository")
 def rollback(
     repository: StrPath, *, name: str | None = None, to: int | None = None, url: Urls = None, timeout: float = 300
 ) -> Rollback:

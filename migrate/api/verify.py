@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from migrate.api.urls import takes_urls
 from migrate.common.arrays import Arrays
 from migrate.common.files import StrPath
 from migrate.common.paths import check_local
@@ -46,6 +47,7 @@ class Verification(Report):
         yield f"{self.name} version {self.version} {verdict}."
 
 
+@takes_urls(reads="repository")
 def verify(
     repository: StrPath,
     *,

@@ -226,6 +226,13 @@ _command(
     shared.LOAD_TIMEOUT,
 )
 _command("status", "List every model and version, and which is served.", shared.REPOSITORY)
+_command(
+    "sync",
+    "Copy a repository from object storage into a server's folder.",
+    Argument("repository", Path, "URL", "The repository, at s3://, gs:// or hdfs://.", REQUIRED),
+    output("DIR", "The folder to fill, or to bring up to date. Triton may be serving from it."),
+    Option("every", float, "SECONDS", "Keep running, and look for changes this often."),
+)
 _command("push_tables", "Load tables into the cluster that ps.json names. Run it again to resume.", *shared.VERSION)
 _command(
     "doctor",

@@ -36,7 +36,8 @@ class Option:
         return typer.Option(*self.spellings, help=self.help, metavar=self.metavar, min=self.least)
 
     def parameter(self) -> inspect.Parameter:
-        hint = Annotated[self.type, self.declaration()]  # type: ignore[name-defined]
+        # Path() would make hdfs:///a and hdfs://a the same.
+        hint = Annotated[str if self.type is Path else self.type, self.declaration()]  # type: ignore[valid-type]
         return inspect.Parameter(self.name, inspect.Parameter.KEYWORD_ONLY, default=self.default, annotation=hint)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from migrate.common.files import StrPath, replacing
-from migrate.errors import InputError, MachineError, os_errors_as
+from migrate.errors import InputError, MachineError, MigrateError, os_errors_as
 
 Array = NDArray[Any]
 Tensors = dict[str, Array]
@@ -33,7 +33,7 @@ class NpzFile(Mapping[str, Array]):
     def __getitem__(self, name: str) -> Array:
         member = self._members[name]
         with self._opened(f"the array {name!r}") as archive, archive.open(member) as file:
-            _checked_header(file, archive.getinfo(member).file_size)
+            checked_header(file, archive.getinfo(member).file_size)
             file.seek(0)
             array: Array = np.load(file, allow_pickle=False)
             return array
@@ -46,7 +46,7 @@ class NpzFile(Mapping[str, Array]):
     def _row_blocks(self, name: str, rows: int) -> Iterator[Array]:
         member = self._members[name]
         with self._opened(f"the array {name!r}") as archive, archive.open(member) as file:
-            shape, by_columns, dtype = _checked_header(file, archive.getinfo(member).file_size)
+            shape, by_columns, dtype = checked_header(file, archive.getinfo(member).file_size)
             if shape and 0 not in shape and not (by_columns or dtype.hasobject):
                 while block := file.read(rows * prod(shape[1:]) * dtype.itemsize):
                     yield np.frombuffer(block, dtype).reshape(-1, *shape[1:])
@@ -71,6 +71,8 @@ class NpzFile(Mapping[str, Array]):
                     with zipfile.ZipFile(file) as archive:
                         yield archive
                     return
+            except MigrateError:
+                raise
             except MemoryError:
                 raise MachineError(f"Out of memory while reading {part} of {self._path}.") from None
             except Exception as error:  # Each decompressor has its own, and a header is parsed as Python.
@@ -84,7 +86,7 @@ def read_npz(path: Path) -> Tensors:
     return dict(NpzFile(path))
 
 
-def _checked_header(file: IO[bytes], length: int) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+def checked_header(file: IO[bytes], length: int) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     """Before any memory is set aside, so that a damaged header isn't taken for a lack of it."""
     npy: Any = np.lib.format
     read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0

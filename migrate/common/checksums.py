@@ -7,6 +7,7 @@ from pathlib import Path
 
 import xxhash
 
+from migrate.common.object_paths import ObjectPath
 from migrate.errors import InputError
 
 BLOCK_BYTES = 1 << 20
@@ -18,6 +19,8 @@ def checksum(path: Path, visit: Callable[[int, memoryview], None] | None = None,
 
     `visit(offset, block)` sees each block, from any thread and in any order.
     """
+    if isinstance(path, ObjectPath):
+        return _object_checksum(path, visit, part or range(path.stat().st_size))
     with path.open("rb", buffering=0) as file:
         first, total = (part.start, len(part)) if part else (0, os.fstat(file.fileno()).st_size)
         span = BLOCK_BYTES * _BLOCKS_PER_TASK
@@ -37,6 +40,36 @@ def checksum(path: Path, visit: Callable[[int, memoryview], None] | None = None,
             return _combined(pool.map(digest_span, range(0, total, span)))
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+def _object_checksum(path: ObjectPath, visit: Callable[[int, memoryview], None] | None, part: range) -> str:
+    """One span is being fetched while another is visited."""
+    span = BLOCK_BYTES * _BLOCKS_PER_TASK
+
+    def digest_span(start: int) -> bytes:
+        path.read_into(buffer := memoryview(bytearray(min(span, len(part) - start))), part.start + start)
+        blocks = {start + at: buffer[at : at + BLOCK_BYTES] for at in range(0, len(buffer), BLOCK_BYTES)}
+        for offset, block in blocks.items() if visit else ():
+            visit(offset, block)  # type: ignore[misc]
+        return b"".join(map(xxhash.xxh3_128_digest, blocks.values()))
+
+    pool = ThreadPoolExecutor(2)
+    try:
+        return _combined(pool.map(digest_span, range(0, len(part), span)))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def copy_object(source: ObjectPath, target: Path, advance: Callable[[int], None]) -> None:
+    with target.open("wb", buffering=0) as file:
+
+        def write(offset: int, block: memoryview) -> None:
+            advance(block.nbytes)
+            while block.nbytes:
+                count = os.pwrite(file.fileno(), block, offset)
+                block, offset = block[count:], offset + count
+
+        checksum(source, write)
 
 
 def reading_threads() -> int:

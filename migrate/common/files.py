@@ -5,11 +5,13 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from migrate.common.access import Access
+from migrate.common.object_paths import ObjectPath
 from migrate.common.paths import check_local, check_utf8
+from migrate.common.working_copies import saved
 from migrate.errors import InputError
 
 StrPath = str | os.PathLike[str]
@@ -65,6 +67,7 @@ def replace_text(path: Path, text: str) -> None:
     check_utf8(text, path.name)
     with replacing(path) as temporary:
         temporary.write_text(text, encoding="utf-8")
+    saved(path)
 
 
 @contextmanager
@@ -86,8 +89,17 @@ def file_named(path: StrPath, flag: str) -> Path:
     return found
 
 
+def is_file(path: Path) -> bool:
+    """False also for a name that can't be a path, or is in a folder that can't be searched."""
+    with suppress(OSError):
+        return path.is_file()
+    return False
+
+
 def absolute(path: StrPath) -> Path:
     """An absolute path that keeps symlinks, since a checkpoint's files are found by their names."""
+    if isinstance(path, ObjectPath):
+        return path
     check_local(path)
     # Like a shell, and unlike Path.expanduser, this leaves ~NAME as it is where there is no such user.
     return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111

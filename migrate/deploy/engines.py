@@ -11,6 +11,7 @@ import onnx
 
 from migrate.common.checksums import checksum
 from migrate.common.files import locked, temporary_beside
+from migrate.common.working_copies import fetch
 from migrate.deploy.memory import MemoryNeed
 from migrate.engine import trtexec
 from migrate.engine.builder import build_engine, timing_cache_path
@@ -37,7 +38,16 @@ from migrate.repository.manifest import EngineRecord
 from migrate.repository.new_files import install
 from migrate.repository.ps_config import move_serve_root, read_ps
 from migrate.repository.staging import staging
-from migrate.repository.versions import ONNX_FILE, PLAN_FILE, PLUGIN_FILE, PROBE_FILE, PS_FILE, RTX_FILE, Version
+from migrate.repository.versions import (
+    ONNX_FILE,
+    PLAN_FILE,
+    PLUGIN_FILE,
+    PROBE_FILE,
+    PS_FILE,
+    RTX_FILE,
+    Version,
+    check_serve_root,
+)
 from migrate.repository.volatile_db import redis_block
 from migrate.runners.base import Runner
 from migrate.runners.gpu import open_engine
@@ -141,6 +151,8 @@ def add_engine(
     version: Version, tools: BuildTools, serve_root: Path, scratch: Path, *, fuse: bool = True
 ) -> Comparison:
     plugin, is_fused = tools.plugin, False
+    check_serve_root(serve_root, version.target)
+    fetch(version.folder)
     if version.target.runs_hps:
         _prepare_for_merlin(version, serve_root)
     store, onnx_path, plan = _checked_store(version), version.folder / ONNX_FILE, scratch / PLAN_FILE

@@ -6,13 +6,14 @@ from pathlib import Path
 
 from migrate.common.checksums import checksum
 from migrate.common.files import StrPath, absolute
+from migrate.common.working_copies import origin_of
 from migrate.deploy.engines import BuildTools, EngineMode, add_engine, build_tools_for
 from migrate.deploy.memory import MemoryNeed
 from migrate.deploy.placement import HotKeys, Placement, place
 from migrate.deploy.writer import write_version
 from migrate.errors import MachineError, MigrateError
 from migrate.repository.ps_config import check_room
-from migrate.repository.versions import PLUGIN_FILE, Version
+from migrate.repository.versions import PLUGIN_FILE, Version, check_serve_root
 from migrate.runners.cpu import CpuRunner
 from migrate.sources.base import SourceModel
 from migrate.sources.old_repository.raw_request import Workflow
@@ -44,7 +45,7 @@ class Job:
         self.is_live = False
         """Whether a Triton on this machine will be asked to load the versions beside those that it serves."""
         self._stage, self._repository, self._engine = stage, repository, engine
-        self._serve_root, self._serve_root_given = serve_root or repository, serve_root is not None
+        self._serve_root, self._serve_root_given = serve_root or origin_of(repository), serve_root is not None
         self._plugin_library = absolute(plugin_library) if plugin_library else None
         self._scratch, self._hot_keys = stage.parent, hot_keys
         self._former_plugin: str | None = None
@@ -54,6 +55,7 @@ class Job:
     def draft(self, name: str, number: int, model: SourceModel) -> Version:
         """Write and verify one version in the stage. It has no engine until `complete`."""
         options = model.options
+        check_serve_root(self._serve_root, options.target)
         check_room(self._repository, name, options, has_tables=bool(model.tables))
         self._hot_keys.check(model)
         tools, notes = self._tools_for(model)

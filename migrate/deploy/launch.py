@@ -4,7 +4,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from migrate.common.object_paths import ObjectPath
 from migrate.common.reports import command_line
+from migrate.common.working_copies import origin_of
 from migrate.engine.toolkit import installed_version
 from migrate.errors import CheckError, InputError, MachineError
 from migrate.repository.followers import check_workflow_files
@@ -81,13 +83,13 @@ def tritonserver_command(version: Version) -> str:
     engine = version.manifest.engine
     environment, flags = _launch_settings(version, engine.plugin_library if engine else None)
     assignments = [f"{name}={command_line(value)}" for name, value in environment.items()]
-    return " ".join([*assignments, command_line("tritonserver", f"--model-repository={version.serve_root}", *flags)])
+    return " ".join([*assignments, command_line("tritonserver", f"--model-repository={_served_from(version)}", *flags)])
 
 
 def next_command(version: Version) -> str:
     """The one that gets a newly converted version closer to being served."""
     if version.needs_push:
-        return f"{command_line('hps-migrate', 'tables', 'push', version.serve_root)} && {serving_command(version)}"
+        return f"{command_line('hps-migrate', 'tables', 'push', _home(version))} && {serving_command(version)}"
     return serving_command(version)
 
 
@@ -95,7 +97,19 @@ def serving_command(version: Version) -> str:
     """The same, for a version whose tables are in place."""
     if version.lacks_engine:
         choice = ["--name", version.name] if len(model_names(version.repository)) > 1 else []
-        return command_line("hps-migrate", "build", version.serve_root, *choice)
+        return command_line("hps-migrate", "build", _home(version), *choice)
+    fetching = ""
+    if (origin := origin_of(version.repository)) != version.repository:
+        fetching = f"{command_line('hps-migrate', 'sync', origin, '-o', _served_from(version))} && "
     if not version.target.has_engine:
-        return command_line("hps-migrate", "serve", version.serve_root)
-    return tritonserver_command(version)
+        return fetching + command_line("hps-migrate", "serve", _served_from(version))
+    return fetching + tritonserver_command(version)
+
+
+def _home(version: Version) -> Path:
+    """Where a later command changes the repository."""
+    return origin if (origin := origin_of(version.repository)) != version.repository else version.serve_root
+
+
+def _served_from(version: Version) -> Path:
+    return Path("models") if isinstance(version.serve_root, ObjectPath) else version.serve_root

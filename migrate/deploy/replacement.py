@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from migrate.common.text import listing
+from migrate.common.working_copies import check_replaceable
 from migrate.errors import InputError, MachineError
 from migrate.repository.followers import ADAPTER_FILE, CARRIED_STEP, PAIRS_FILE, adapter_folder
 from migrate.repository.history import exclusive, is_loaded
@@ -66,6 +67,8 @@ def replacement_of(repository: Path, names: Collection[str]) -> Iterator[Replace
     if names:
         clear_abandoned(repository)
     taken = [name for name in names if os.path.lexists(repository / name)]
+    if taken:
+        check_replaceable(repository, taken[0])
     with ExitStack() as held:
         for name in (name for name in taken if (repository / name).is_dir()):
             held.enter_context(exclusive(repository / name))

@@ -6,7 +6,7 @@ from pathlib import Path
 from migrate.common.arrays import Tensors
 from migrate.common.files import replace_text
 from migrate.common.json_files import read_json
-from migrate.common.paths import check_utf8
+from migrate.common.paths import check_utf8, in_storage
 from migrate.common.schema import StrictSchema, parse
 from migrate.errors import InputError
 from migrate.options import Options
@@ -83,6 +83,11 @@ class SourceRecord(StrictSchema):
     checksums: dict[str, str]
     """Of the dense file, the ntp file and the training script, by those fields' names. Of an ONNX source, by path."""
     onnx: OnnxRecord | None = None
+
+    @property
+    def is_in_storage(self) -> bool:
+        """Such a source is never read again: a server's copy of the model mustn't need the network to be checked."""
+        return any(map(in_storage, (self.folder, self.dense, self.ntp, *self.sparse)))
 
 
 class EngineRecord(StrictSchema):

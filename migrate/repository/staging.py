@@ -88,6 +88,18 @@ def clear_abandoned(repository: Path) -> list[str]:
         return _clear_abandoned(repository)
 
 
+def intents_in(repository: Path) -> list[str]:
+    """Of the commands that are changing it, or were killed."""
+    files = (holder / _INTENT for holder in _holders(repository))
+    return sorted({file.read_text(encoding="utf-8") for file in files if file.is_file()})
+
+
+def leave_intent(repository: Path, intent: str) -> None:
+    """As a command that was killed on another machine would have left it here."""
+    (holder := repository.with_name(f"{_prefix(repository)}{uuid.uuid4().hex[:8]}")).mkdir()
+    (holder / _INTENT).write_text(intent, encoding="utf-8")
+
+
 def abandoned_stages(repository: Path) -> dict[Path, list[str]]:
     """Each with the models that it published, if others that belong with them are still missing."""
     found = {}

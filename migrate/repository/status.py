@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
+from migrate.common.paths import as_recorded
 from migrate.common.schema import Schema
 from migrate.errors import InputError, os_errors_as
 from migrate.repository.followers import adapter_folder
@@ -95,7 +96,7 @@ def _version(version: Version, served: list[Version], *, is_newest: bool) -> Ver
     return VersionStatus(
         version=version.number,
         state="served" if version in served else "waiting" if is_waiting else "kept",
-        source=Path(manifest.source.folder),
+        source=as_recorded(manifest.source.folder),
         iteration=manifest.source.iteration,
         engine=None if version.lacks_engine else manifest.engine,
         lacks_engine=version.lacks_engine,

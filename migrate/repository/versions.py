@@ -6,7 +6,9 @@ from functools import cached_property
 from pathlib import Path
 
 from migrate.common.files import StrPath, absolute
+from migrate.common.object_paths import ObjectPath
 from migrate.common.text import listing
+from migrate.common.working_copies import origin_of
 from migrate.errors import InputError, os_errors_as
 from migrate.repository.manifest import Manifest, read_manifest, write_manifest
 from migrate.targets import Target
@@ -66,7 +68,7 @@ class Version:
     @property
     def serve_root(self) -> Path:
         """Where the server will see the repository."""
-        return Path(self.manifest.serve_root) if self.manifest.serve_root_given else self.repository
+        return Path(self.manifest.serve_root) if self.manifest.serve_root_given else origin_of(self.repository)
 
     @property
     def lacks_engine(self) -> bool:
@@ -83,6 +85,16 @@ class Version:
     def amend(self, **fields: object) -> None:
         write_manifest(self.folder / MANIFEST_FILE, self.manifest.model_copy(update=fields))
         del self.__dict__["manifest"]
+
+
+def check_serve_root(serve_root: Path, target: Target) -> None:
+    if isinstance(serve_root, ObjectPath) and (
+        target.writes_for_hps or (target.has_engine and not target.embeds_tables)
+    ):
+        raise InputError(
+            f"The HPS plugin reads ps.json and the tables from local files, so it can't be served from {serve_root} "
+            "itself. Pass --serve-root with the folder that hps-migrate sync will keep on each server."
+        )
 
 
 def versions_of(repository: Path, name: str) -> list[Version]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Literal
 
+from migrate.common.working_copies import fetch
 from migrate.errors import InputError
 from migrate.repository.versions import Version
 from migrate.runners.base import Runner
@@ -28,6 +29,7 @@ def open_runner(
     elif device == "gpu":
         from migrate.runners.gpu import open_published_engine
 
+        fetch(version.folder)
         runner = open_published_engine(version, store_to_read(version))
     else:
         from migrate.runners.cpu import CpuRunner

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from migrate.common.arrays import Array, Tensors
 from migrate.common.files import StrPath, absolute
+from migrate.common.object_paths import ObjectPath
 from migrate.common.paths import check_utf8
 from migrate.common.text import parse_size
 from migrate.errors import InputError
@@ -68,8 +69,9 @@ class Source:
             raise InputError(f"--max-bag-size should be a whole number from 1 to {_LONGEST_BAG:,}, not {most}.")
         if arguments.get("train_model") is not None and "train_script" not in named:
             raise InputError("--train-model chooses among the models of --train-script. Pass that too.")
+        check_can_stream(source := absolute(arguments["source"]), *(path for _, path in tables))
         return cls(
-            absolute(arguments["source"]),
+            source,
             arguments.get("iteration"),
             sparse=tuple(path for _, path in tables) or None,
             allow_dynamic_dump=bool(arguments.get("allow_dynamic_dump")),
@@ -87,8 +89,21 @@ class Source:
             check_utf8(path, "a model's manifest")
 
 
+def check_can_stream(source: Path, *tables: Path) -> None:
+    """Only a checkpoint is read from object storage. The other sources are mapped into memory, or copied whole."""
+    remote = next((path for path in (source, *tables) if isinstance(path, ObjectPath)), None)
+    is_repository = remote is source and any(any(source.glob(f"{place}config.pbtxt")) for place in ("", "*/"))
+    if is_repository or (remote and source.suffix.lower() == ".onnx" and not source.is_dir()):
+        raise InputError(
+            f"{remote} is {'a Triton repository' if is_repository else 'part of an ONNX model'}, and only a HugeCTR "
+            "checkpoint can be converted straight from object storage. Copy it to a local folder first."
+        )
+
+
 def _named_table(given: StrPath) -> tuple[str | None, Path]:
     """A path may have "=" in it too, as those of partitioned data do."""
+    if isinstance(given, ObjectPath):
+        return None, given
     name, equals, rest = (text := os.fspath(given)).partition("=")
     is_path = not (name and equals) or os.path.lexists(text) or Path(f"{name}={rest.partition('/')[0]}").is_dir()
     return (None, absolute(text)) if is_path else (name, absolute(rest))

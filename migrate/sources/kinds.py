@@ -40,7 +40,9 @@ def load_successor(last: Version, source: Source) -> tuple[SourceModel, list[str
 
 
 def reload_source(version: Version, *, allow_dynamic_dump: bool = False) -> SourceModel | None:
-    """What the version was made from. None if that is gone, or a later training run has written over it."""
+    """What the version was made from. None if that is gone, overwritten by later training, or in object storage."""
+    if version.manifest.source.is_in_storage:
+        return None
     if version.manifest.source.onnx:
         return reload_model(version)
     return HugeCtrModel.reload(version, allow_dynamic_dump)

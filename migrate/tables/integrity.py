@@ -5,6 +5,7 @@ from pathlib import Path
 from migrate.common.checksums import checksum
 from migrate.common.progress import progress
 from migrate.common.row_formats import FLOAT32, RowFormat
+from migrate.common.working_copies import readable
 from migrate.errors import InputError
 from migrate.repository.manifest import FileStamp, Manifest, TableRecord
 from migrate.repository.versions import PLAN_FILE, Version
@@ -37,7 +38,7 @@ def copy_fault(manifest: Manifest, table: TableRecord, folder: Path, *, thorough
     rows = manifest.options.row_format
     sizes = {KEY_FILE: 8 * table.rows, rows.file: rows.row_bytes(table.width) * table.rows}
     for name in file_names(manifest, table):
-        if not (path := folder / name).is_file():
+        if not (path := readable(folder / name)).is_file():
             return f"{path} is missing"
         if (size := path.stat().st_size) != sizes.get(name, size):
             return f"{path} has {size:,} bytes, where it had {sizes[name]:,}"
@@ -52,7 +53,7 @@ def copy_fault(manifest: Manifest, table: TableRecord, folder: Path, *, thorough
 def changed_files(version: Version) -> list[Path]:
     """Reads every copied table in full."""
     manifest = version.manifest
-    recorded = {version.folder / name: digest for name, digest in manifest.checksums.items()}
+    recorded = {readable(version.folder / name): digest for name, digest in manifest.checksums.items()}
     if manifest.engine and (version.folder / PLAN_FILE).exists():
         recorded[version.folder / PLAN_FILE] = manifest.engine.checksum
     present = [path for path in recorded if path.is_file()]

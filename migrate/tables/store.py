@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from migrate.common.checksums import checksum
+from migrate.common.working_copies import fetch
 from migrate.errors import CheckError, InputError, os_errors_as
 from migrate.options import Options
 from migrate.repository.manifest import TableRecord
@@ -66,6 +67,8 @@ class TableStore:
     def watch(self, folders: dict[int, Path]) -> FileWatch:
         """Check these tables' files, and hold them to that from now on."""
         manifest = self.version.manifest
+        for folder in folders.values():
+            fetch(folder)
         paths = [each / name for n, each in folders.items() for name in file_names(manifest, manifest.tables[n])]
         with os_errors_as(InputError, "read a table"):
             watch = FileWatch(filter(Path.is_file, paths))
@@ -190,6 +193,7 @@ class RedisStore(TableStore):
         return [path for path in super().changed_files() if absent.isdisjoint((path, path.parent))]
 
     def push(self) -> list[PushedTable]:
+        fetch(self.version.folder)
         return push_version(self._tables)
 
     def remove(self, *, was_served: bool, loaded: bool) -> str | None:

@@ -12,6 +12,7 @@ import numpy as np
 
 from migrate.common.arrays import Array
 from migrate.common.checksums import read_exactly
+from migrate.common.object_paths import ObjectPath
 from migrate.common.progress import progress
 from migrate.errors import InputError, MachineError, os_errors_as
 from migrate.options import Options
@@ -193,5 +194,7 @@ def storage_obstacles(table: Table, keys: Survey, options: Options, name: object
             f"{table.path} has keys from {keys.lowest:,} to {keys.highest:,}. Merlin's plugin takes INT32 keys "
             f"and would truncate those outside 0 to {INT32_MAX:,}. Use --plugin bundled."
         )
-    if options.tables == "reference" and not table.is_hps_folder:
+    if options.tables == "reference" and isinstance(table.path, ObjectPath):
+        yield f"{name} is in object storage, where no server can map it, so --tables reference can't apply."
+    elif options.tables == "reference" and not table.is_hps_folder:
         yield f"{name} must be rewritten for HPS, so --tables reference can't apply. Use --tables copy."

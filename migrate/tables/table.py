@@ -10,6 +10,7 @@ import numpy as np
 
 from migrate.common.arrays import Array
 from migrate.common.checksums import read_exactly, shortened
+from migrate.common.object_paths import REQUESTS_AT_ONCE, ObjectPath
 from migrate.common.row_formats import FLOAT32, RowFormat
 from migrate.errors import InputError, os_errors_as
 
@@ -39,17 +40,23 @@ class Column:
 
     def read(self, start: int, stop: int) -> Array:
         buffer = np.empty((stop - start - 1) * self.stride + self.row_bytes, np.uint8)
-        with os_errors_as(InputError, "read a table"), self.path.open("rb", buffering=0) as file:
-            read_exactly(file.fileno(), buffer.data, self.offset + start * self.stride, self.path)
+        if isinstance(self.path, ObjectPath):
+            self.path.read_into(buffer.data, self.offset + start * self.stride)
+        else:
+            with os_errors_as(InputError, "read a table"), self.path.open("rb", buffering=0) as file:
+                read_exactly(file.fileno(), buffer.data, self.offset + start * self.stride, self.path)
         strides = (self.stride, np.dtype(self.dtype).itemsize)
         return np.ndarray((stop - start, self.width), self.dtype, buffer.data, strides=strides)
 
     def take(self, rows: Array) -> Array:
         """Read scattered rows. A memory map would pull in their neighbours too."""
-        with os_errors_as(InputError, "read a table"), self.path.open("rb", buffering=0) as file:
-            descriptor, length = file.fileno(), self.row_bytes
-            offsets = (self.offset + rows * self.stride).tolist()
-            taken = b"".join([os.pread(descriptor, length, offset) for offset in offsets])
+        offsets, length = (self.offset + rows * self.stride).tolist(), self.row_bytes
+        if isinstance(self.path, ObjectPath):
+            taken = b"".join(self.path.gather(offsets, length))
+        else:
+            with os_errors_as(InputError, "read a table"), self.path.open("rb", buffering=0) as file:
+                descriptor = file.fileno()
+                taken = b"".join([os.pread(descriptor, length, offset) for offset in offsets])
         if len(taken) != len(rows) * length:
             raise shortened(self.path)
         return np.frombuffer(taken, self.dtype).reshape(len(rows), self.width)
@@ -101,7 +108,8 @@ class Table:
 
     def spans(self, stride: int, block_bytes: int | None = None) -> Iterator[tuple[int, int]]:
         """Of as many records as are read at once, where each has `stride` bytes."""
-        step = max(1, (block_bytes or _READ_BYTES) // max(stride, 8))
+        ranges = REQUESTS_AT_ONCE if isinstance(self.vectors.path, ObjectPath) else 1
+        step = max(1, ranges * (block_bytes or _READ_BYTES) // max(stride, 8))
         return ((start, min(start + step, self.records)) for start in range(0, self.records, step))
 
     def _key_block(self, start: int, stop: int, with_slots: bool) -> KeyBlock:

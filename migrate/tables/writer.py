@@ -12,6 +12,7 @@ import numpy as np
 
 from migrate.common.arrays import Array
 from migrate.common.checksums import RunningChecksum, checksum, reading_threads
+from migrate.common.object_paths import ObjectPath
 from migrate.common.progress import Advance, progress
 from migrate.common.row_formats import FLOAT16, FLOAT32, RowFormat
 from migrate.errors import InputError
@@ -65,7 +66,7 @@ def spot_check(table: Table) -> str:
 
 def space_needed(table: Table, rows: int, destination: Path, row_format: RowFormat) -> int:
     """Nothing, where the file system can share the source's blocks."""
-    if table.is_hps_folder and not row_format.rounds:
+    if table.is_hps_folder and not row_format.rounds and not isinstance(table.path, ObjectPath):
         with (table.path / KEY_FILE).open("rb") as original, tempfile.TemporaryFile(dir=destination) as trial:
             if _clone(original.fileno(), trial.fileno()):
                 return 0
@@ -100,7 +101,7 @@ def _copy(
     source: Path, target: Path, check: Callable[[int, memoryview], None], advance: Advance, part: range | None = None
 ) -> str:
     with source.open("rb") as original, target.open("wb", buffering=0) as copy:
-        cloned = part is None and _clone(original.fileno(), copy.fileno())
+        cloned = part is None and not isinstance(source, ObjectPath) and _clone(original.fileno(), copy.fileno())
 
         def visit(offset: int, block: memoryview) -> None:
             check(offset, block)

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from migrate.common.text import listing
+from migrate.common.working_copies import fetch
 from migrate.errors import CheckError, InputError
 from migrate.repository.followers import changed_workflow_files
 from migrate.repository.versions import Version
@@ -60,6 +61,7 @@ def run_checks(
     """Where files have changed, whatever then goes wrong is a note, since the change is the finding."""
     if tolerance is not None and not 0 <= tolerance < np.inf:
         raise InputError(f"--tolerance should be a number from 0 up, not {tolerance}.")
+    fetch(version.folder)
     problems = problems_of(version)
     changed, notes = [*changed_files(version), *changed_workflow_files(version)], list[str]()
     can_transform = not problems and not changed

@@ -141,7 +141,9 @@ def compare_with_source(
             batches = given or make_probe(model, reference)
             found = compare(version, runner, batches, reference.description, tolerance=tolerance, layers=reference)
         return with_rounding(found, store, runner, batches)
-    absent = f"The source at {version.manifest.source.folder} is gone or has been overwritten"
+    record = version.manifest.source
+    state = "is read from object storage only once" if record.is_in_storage else "is gone or has been overwritten"
+    absent = f"The source at {record.folder} {state}"
     if inputs:
         raise InputError(f"{absent}, so --input needs --expected or --against.")
     notes.append(f"{absent}, so the answers that it gave at conversion stand in for it.")

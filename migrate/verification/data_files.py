@@ -1,12 +1,15 @@
 """Which files `--data` means: one Parquet file, those of a HugeCTR file list, or all under a folder."""
 
-import filecmp
 import os
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
+from migrate.common.checksums import checksum
+from migrate.common.files import is_file
 from migrate.common.json_files import read_text
+from migrate.common.object_paths import ObjectPath
+from migrate.common.paths import in_storage
 from migrate.common.text import counted, listing
 from migrate.errors import InputError, os_errors_as
 
@@ -157,7 +160,7 @@ def _listed_file(path: Path, name: str, *, folder_given: bool) -> Path:
     """The listed path where it exists. It is often the training machine's, so else its longest end beside the list."""
     parts = [part for part in PurePosixPath(name).parts if part.strip("/.")]
     ends = (path.parent.joinpath(*parts[start:]) for start in range(len(parts)))
-    written, beside = _as_written(path, name), next(filter(_is_file, ends), None)
+    written, beside = _as_written(path, name), next(filter(is_file, ends), None)
     if folder_given and written and not os.path.isabs(name) and written[0] == path.parent / name:  # noqa: PTH117
         return written[0]
     # A folder that was copied still lists the original's files, while its user means the copy.
@@ -165,7 +168,7 @@ def _listed_file(path: Path, name: str, *, folder_given: bool) -> Path:
     if not meant:
         raise InputError(f"{path} lists {name}, which is neither there nor beside the list.")
     for other in meant[1:]:
-        if not (other.samefile(meant[0]) or filecmp.cmp(other, meant[0], shallow=False)):
+        if not (other.samefile(meant[0]) or checksum(other) == checksum(meant[0])):
             raise InputError(
                 f"{path} lists {name}, which could be {meant[0]} or {other}, and they differ. "
                 "Give --data a list with the full paths of the right files."
@@ -175,10 +178,7 @@ def _listed_file(path: Path, name: str, *, folder_given: bool) -> Path:
 
 def _as_written(path: Path, name: str) -> list[Path]:
     """HugeCTR takes a relative path from the working folder, and people often write it from the list's."""
-    return list(filter(_is_file, dict.fromkeys([path.parent / name, Path(name).absolute()])))
-
-
-def _is_file(path: Path) -> bool:
-    with suppress(OSError):
-        return path.is_file()
-    return False
+    if isinstance(path, ObjectPath):  # It can name objects of its own bucket, and no local file.
+        url = in_storage(name)
+        return list(filter(is_file, [type(path)(*url.parts) if url else path.parent / name]))
+    return list(filter(is_file, dict.fromkeys([path.parent / name, Path(name).absolute()])))

@@ -32,22 +32,22 @@ def site(checkpoint, repo, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("function", "name"), PATH_ARGUMENTS, ids=lambda each: getattr(each, "__name__", each))
-def test_a_url_is_refused_before_any_work(function, name, site):
+def test_a_url_of_an_unknown_store_is_refused_before_any_work(function, name, site):
     usual = {"repository": "repo", "source": "checkpoint", "output": "out", "inputs": "in.npz", "export": "export"}
     usual |= {"script": "train.py", "train_script": "train.py"}
     given = {key: value for key, value in usual.items() if key in inspect.signature(function).parameters}
     before = sorted(site.rglob("*"))
-    with pytest.raises(migrate.InputError, match="s3://bucket/x is a URL"):
-        function(**given | {name: "s3://bucket/x"})
+    with pytest.raises(migrate.InputError, match="oss://bucket/x is a URL"):
+        function(**given | {name: "oss://bucket/x"})
     assert sorted(site.rglob("*")) == before
 
 
 @pytest.mark.parametrize(
     "url",
-    ["s3://bucket/r", "GS://b/r", "hdfs:///r", "dbfs:/r", "new+store://b/r", "simplecache::s3://b/r", "file:///r"],
+    ["oss://bucket/r", "ABFS://b/r", "viewfs:///r", "dbfs:/r", "new+store://b/r", "simplecache::s3://b/r", "file:///r"],
 )
 def test_the_command_line_refuses_urls(url, site):
-    (site / "s3:").mkdir()  # As an earlier release left it.
+    (site / "oss:").mkdir()  # As an earlier release left it.
     assert "is a URL" in refusal("convert", "checkpoint", "-o", url)
 
 

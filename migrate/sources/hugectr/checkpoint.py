@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from migrate.common.arrays import Array
 from migrate.common.json_files import read_json
+from migrate.common.object_paths import ObjectPath
 from migrate.errors import InputError, os_errors_as
 from migrate.options import Options, usable_name
 from migrate.sources.base import Source
@@ -104,7 +105,7 @@ def recording_of(source: Source, earlier: Any) -> "Recording":
     assert source.train_script
     return record_script(
         source.train_script,
-        read_only=[source.folder],
+        read_only=[] if isinstance(source.folder, ObjectPath) else [source.folder],
         model=source.train_model,
         model_flag="--train-model",
         earlier=earlier,

@@ -71,7 +71,7 @@ def read_weights(graph: Graph, path: Path, ntp: Path) -> list[list[Array]]:
     if found > MAX_DENSE_BYTES:
         raise InputError(f"{path} has {size(found)} of dense weights; the limit is {size(MAX_DENSE_BYTES)}.")
     with os_errors_as(InputError, "read the dense weights"):
-        floats = np.fromfile(path, "<f4")
+        floats = np.frombuffer(path.read_bytes(), "<f4")
 
     statistics = iter(_read_statistics(graph, ntp))
     weights, start = [], 0

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
+from migrate.common.object_paths import ObjectPath
 from migrate.common.text import listing
 from migrate.errors import InputError
 
@@ -78,7 +79,7 @@ def newer_snapshots(folder: Path, taken: Snapshot) -> list[Snapshot]:
 
 def snapshot_notes(taken: Snapshot, *, chosen_by_user: bool) -> Iterator[str]:
     """What lies beside `taken` that the user may have expected to be converted."""
-    if taken.prefix is None or not os.access(taken.dense.parent, os.R_OK):
+    if taken.prefix is None or not (isinstance(taken.dense, ObjectPath) or os.access(taken.dense.parent, os.R_OK)):
         return
     part = re.compile(rf"{re.escape(taken.prefix)}(\d*(?:_opt)?_(?:dense|sparse))_(\d+)\.model", re.ASCII)
     parts: defaultdict[int, dict[str, Path]] = defaultdict(dict)

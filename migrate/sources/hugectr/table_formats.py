@@ -3,10 +3,9 @@
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
+from migrate.common.arrays import checked_header
 from migrate.common.text import counted
-from migrate.errors import InputError
+from migrate.errors import InputError, MigrateError
 from migrate.tables.table import Column, Table, file_size
 
 
@@ -51,21 +50,24 @@ def _slots_within(table: Table, count: int) -> bool:
 
 def open_npy(path: Path, width: int, column_shards: int = 1) -> list[Table]:
     """A [rows, width] array whose row numbers are the keys, as one table for each column shard."""
-    file_size(path)
+    total = file_size(path)
     try:
-        array = np.lib.format.open_memmap(path, mode="r")  # type: ignore[no-untyped-call, unused-ignore]
-    except (OSError, MemoryError):
+        with path.open("rb") as file:
+            (shape, by_columns, dtype), offset = checked_header(file, total), file.tell()
+        if dtype.hasobject:
+            raise ValueError("it holds Python objects")
+    except (OSError, MemoryError, MigrateError):
         raise
     except Exception as error:  # A damaged header raises whatever parsing it as Python does.
         raise InputError(f"{path} is not a complete .npy file of numbers: {error}") from error
-    if array.dtype.kind != "f" or array.ndim != 2 or array.shape[1] != width or not len(array):
-        raise InputError(f"{path} holds {array.dtype} {list(array.shape)}; expected floats of shape [rows, {width}].")
-    if not array.flags.c_contiguous:
+    if dtype.kind != "f" or len(shape) != 2 or shape[1] != width or shape[0] < 1:
+        raise InputError(f"{path} holds {dtype} {list(shape)}; expected floats of shape [rows, {width}].")
+    if by_columns and 1 not in shape:
         raise InputError(f"{path} is in Fortran order. Save numpy.ascontiguousarray(table) instead.")
-    if (surplus := file_size(path) - array.offset - array.nbytes) > 0:
+    if (surplus := total - offset - shape[0] * width * dtype.itemsize) > 0:
         raise InputError(f"{path} has {counted(surplus, 'byte')} after its array. Save it again.")
-    shard = Column(path, array.dtype.str, width // column_shards, array.offset, width * array.itemsize)
+    shard = Column(path, dtype.str, width // column_shards, offset, width * dtype.itemsize)
     return [
-        Table(path, len(array), None, replace(shard, offset=shard.offset + number * shard.row_bytes))
+        Table(path, shape[0], None, replace(shard, offset=shard.offset + number * shard.row_bytes))
         for number in range(column_shards)
     ]

@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
+from migrate.common.files import is_file
+from migrate.common.object_paths import ObjectPath
 from migrate.common.text import counted, listing
 from migrate.errors import InputError
 from migrate.sources.hugectr.graph import Graph
@@ -49,9 +51,10 @@ def _find(name: str, folder: Path, snapshot: Snapshot, graph: Graph, script: Pat
     """A copy in the checkpoint's folder comes first: the original may have been trained further."""
     parts = [part for part in PurePosixPath(name).parts if part not in ("/", "..")]
     inside = (folder.joinpath(*parts[start:]) for start in range(len(parts)))
-    outside = (Path(os.path.normpath(base / name)) for base in _working_folders(folder, snapshot, graph, script))
-    for path in (*inside, *outside):
-        if not os.path.isfile(path / "emb_vector"):  # noqa: PTH113 - False for any name that can't be a path.
+    # A local folder that happens to have the name is no part of a checkpoint in object storage.
+    bases = () if isinstance(folder, ObjectPath) else _working_folders(folder, snapshot, graph, script)
+    for path in (*inside, *(Path(os.path.normpath(base / name)) for base in bases)):
+        if not is_file(path / "emb_vector"):
             continue
         lead = (path / "emb_vector").stat().st_mtime - snapshot.dense.stat().st_mtime
         if lead > FLUSH_SECONDS and not path.is_relative_to(folder):

@@ -10,7 +10,7 @@ from migrate.options import Options, WorkflowHash, make_options
 from migrate.repository.followers import changed_workflow_files
 from migrate.repository.history import unfinished_update
 from migrate.repository.versions import DIRECT_SUFFIX, Version
-from migrate.sources.base import Source, SourceModel
+from migrate.sources.base import Source, SourceModel, check_can_stream
 from migrate.sources.foreign_options import check_for_hugectr
 from migrate.sources.hugectr.checkpoint import Checkpoint
 from migrate.sources.hugectr.preflight import check_slot_sizes
@@ -126,6 +126,7 @@ def _read_source(served: Version, files: Source, notes: list[str]) -> tuple[Sour
         raise InputError(f"--ps is for a repository of the hugectr backend, and {files.folder} is a checkpoint.")
     if (root := _export_around(files.folder if named else weights)) is None:
         return files, []
+    check_can_stream(root)
     found = find_old_repository(root, weights_named=True) or OldRepository()
     model = model or _model_holding(found, weights)
     if model is None:

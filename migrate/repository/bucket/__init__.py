@@ -1,0 +1,1 @@
+"""A repository in object storage, which has neither renames nor locks."""
