@@ -7,7 +7,7 @@ from migrate.common.paths import as_recorded
 from migrate.common.schema import Schema
 from migrate.errors import InputError, os_errors_as
 from migrate.repository.followers import adapter_folder
-from migrate.repository.history import predecessor
+from migrate.repository.history import predecessor, unfinished_update
 from migrate.repository.manifest import EngineRecord
 from migrate.repository.staging import displaced_models
 from migrate.repository.versions import Version, converted_names, served_versions, versions_of
@@ -92,7 +92,7 @@ def _version(version: Version, served: list[Version], *, is_newest: bool) -> Ver
         manifest = version.manifest
     except InputError as error:
         return VersionStatus(version=version.number, state="unreadable", problems=(str(error),))
-    is_waiting = bool(served) and is_newest and manifest.replaces is None
+    is_waiting = served and is_newest and version == unfinished_update(version.repository, version.name)
     return VersionStatus(
         version=version.number,
         state="served" if version in served else "waiting" if is_waiting else "kept",

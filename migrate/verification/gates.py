@@ -7,7 +7,7 @@ from migrate.common.schema import Schema
 from migrate.errors import InputError
 
 Metric = Literal["auc", "log_loss"]
-METRIC_NAMES: dict[Metric, str] = {"auc": "AUC", "log_loss": "log loss"}
+_METRIC_NAMES: dict[Metric, str] = {"auc": "AUC", "log_loss": "log loss"}
 
 
 class Figures(Schema):
@@ -42,7 +42,7 @@ class FailedGate(Schema):
     """How much worse `value` is, as a share of `served_value`. None where there is no such share."""
 
     def __str__(self) -> str:
-        subject = f"The {METRIC_NAMES[self.metric]} of {self.output}"
+        subject = f"The {_METRIC_NAMES[self.metric]} of {self.output}"
         if self.value is None:
             return f"{subject} is gone: the served version's scores are probabilities, and these are not."
         share = "" if self.regression is None else f"{self.regression:.2%} "
@@ -68,7 +68,7 @@ def _regressions(label: LabelScore, limit: float) -> Iterator[FailedGate]:
             f"The data has only one class for {label.output}, so there is no AUC for --max-regression to compare. "
             "Give data that has both."
         )
-    for metric in METRIC_NAMES:
+    for metric in _METRIC_NAMES:
         value, served = getattr(label, metric), getattr(label.served, metric)
         if served is None:
             continue

@@ -50,7 +50,8 @@ def sizes_in_json(path: Path, where: str) -> tuple[int, ...]:
 
 def _in_file(path: Path) -> Sequence[int]:
     text = without_marks(read_text(path))
-    if sizes := whole_numbers(text) or (text.lstrip().startswith("{") and sizes_in_json(path, f"--slot-sizes {path}")):
+    is_json = text.lstrip().startswith(("{", "[", "/"))
+    if sizes := whole_numbers(text) or (is_json and sizes_in_json(path, f"--slot-sizes {path}")):
         return sizes
     raise InputError(
         f"--slot-sizes {path} should hold only whole numbers, with commas, spaces or lines between, or a JSON list "

@@ -16,7 +16,9 @@ from tests.support.converting import SAMPLE, SAMPLE_SLOT_SIZES, convert, refusal
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-@pytest.mark.parametrize("text", ["7,20,3\n", "7\r\n20\r\n3", "[7, 20,\n 3]", '{"slot_size_array": [7, 20, 3]}'])
+@pytest.mark.parametrize(
+    "text", ["7,20,3\n", "7\r\n20\r\n3", "[7, 20,\n 3] // C1 to C3", '{"slot_size_array": [7, 20, 3]}']
+)
 def test_the_forms_of_a_file(text, encoding, tmp_path):
     (path := tmp_path / "sizes").write_text(text, encoding)
     assert list(read_slot_sizes(path, Source(tmp_path))[0]) == [7, 20, 3]
