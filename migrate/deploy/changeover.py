@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection, Iterable
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from migrate.common.text import listing
@@ -18,6 +18,7 @@ from migrate.verification.ensemble_check import compare_sampled, workflow_of
 from migrate.verification.probe import read_probe
 
 _ASK_AGAIN_SECONDS = 2
+_UNLOAD_SECONDS = 30
 
 
 def switch_to(connection: Connection, version: Version) -> None:
@@ -87,6 +88,16 @@ def load_version(connection: Connection, version: Version) -> None:
     _load(connection, names)
     for name in names:
         _await_versions(connection, TritonModel.read(version.repository / name))
+
+
+def await_unloading(connection: Connection, name: str) -> None:
+    """Give Triton a while to finish the old version's requests and let go of its files."""
+    deadline = time.monotonic() + _UNLOAD_SECONDS
+    with suppress(TritonError):
+        while time.monotonic() < deadline:
+            if not any(each["name"] == name and each.get("state") == "UNLOADING" for each in connection.index()):
+                return
+            time.sleep(0.1)
 
 
 def _load(connection: Connection, names: Iterable[str]) -> None:

@@ -1,11 +1,13 @@
 """The running Tritons that share a repository: they change version one at a time, and go back together."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
+from typing import Any
 
 from migrate.common.progress import progress
-from migrate.deploy.changeover import load_pairing, load_step, ready_versions, switch_to
+from migrate.common.text import listing
+from migrate.deploy.changeover import await_unloading, load_pairing, load_step, ready_versions, switch_to
 from migrate.errors import InputError, MachineError, MigrateError
 from migrate.repository.followers import announce, serve_steps
 from migrate.repository.history import put_in_service
@@ -18,6 +20,26 @@ RESTART_NOTE = (
 )
 
 Urls = str | Sequence[str] | None
+
+
+class ChangeoverError(MachineError):
+    """A server could not take a change, which the repository has undone."""
+
+    def __init__(self, message: str, not_put_back: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.not_put_back = list(not_put_back)
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"not_put_back": self.not_put_back}
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    """Of putting one replica back."""
+
+    url: str
+    failure: str | None = None
+    is_ready: bool = True
 
 
 @dataclass(frozen=True)
@@ -66,6 +88,11 @@ class Fleet:
             self._in_turn(self.replicas, lambda replica: switch_to(replica, new), old, undo=lambda: put_in_service(old))
         return bool(self)
 
+    def await_unloading(self, name: str) -> None:
+        """After this, a version that is still held is held by some other server."""
+        for replica in self.replicas:
+            await_unloading(replica, name)
+
     def _in_turn(
         self,
         replicas: Sequence[Connection],
@@ -79,50 +106,57 @@ class Fleet:
                     change(replica)
             except (MigrateError, KeyboardInterrupt) as error:
                 undo()
-                stranded = self._put_back(old, first=replica)
-                if isinstance(error, KeyboardInterrupt) and not stranded:
+                # This one may be giving wrong answers. Those whose turn never came may have polled or restarted.
+                order = sorted(self.replicas, key=lambda each: each is not replica)
+                outcomes = [_put_back(each, old) for each in order]
+                if isinstance(error, KeyboardInterrupt) and not any(each.failure for each in outcomes):
                     raise
-                raise MachineError(self._account(replica, str(error) or "Interrupted.", old, stranded)) from error
+                account = "\n".join(_account(self.urls, str(error) or "Interrupted.", old, outcomes))
+                raise ChangeoverError(account, [each.url for each in outcomes if each.failure]) from error
 
-    def _put_back(self, old: Version, first: Connection) -> dict[str, str]:
-        """Return why it failed, for each where it did.
 
-        The `first` may be giving wrong answers. Those whose turn never came may have polled or restarted meanwhile.
-        """
-        stranded = {}
-        for replica in sorted(self.replicas, key=lambda each: each is not first):
-            try:
-                # The failure may have left the old connection in the middle of a reply.
-                with progress(f"Putting back {replica.url}"), closing(Connection(replica.url, replica.deadline)) as new:
-                    switch_to(new, old)
-            except MigrateError as error:
-                stranded[replica.url] = str(error)
-        return stranded
+def _put_back(replica: Connection, old: Version) -> _Outcome:
+    try:
+        # The failure may have left the old connection in the middle of a reply.
+        with progress(f"Putting back {replica.url}"), closing(Connection(replica.url, replica.deadline)) as connection:
+            switch_to(connection, old)
+            with suppress(TritonError):  # The health API may be restricted.
+                return _Outcome(replica.url, is_ready=connection.call("is_server_ready"))
+    except MigrateError as error:
+        return _Outcome(replica.url, failure=str(error))
+    return _Outcome(replica.url)
 
-    def _account(self, failed: Connection, cause: str, old: Version, stranded: dict[str, str]) -> str:
-        lines, count = [cause, f"The repository goes on serving version {old.number}."], len(self.replicas)
-        if count > 1:
-            lines.insert(0, f"Replica {self.replicas.index(failed) + 1} of {count}, {failed.url}, could not change.")
-            back = (url for url in self.urls if url not in stranded)
-            lines += [f"  {url} serves version {old.number}, and its answers were checked." for url in back]
-        for url, reason in stranded.items():
-            lines += [f"  {url} could NOT be put back:", *(f"    {line}" for line in reason.splitlines() if line)]
-        if stranded:
-            lines.append(
-                "A server that was not put back may be answering from another version. Take it out of traffic and "
-                f"restart it: it then loads version {old.number}."
-            )
-        return "\n".join(lines)
+
+def _account(urls: Sequence[str], cause: str, old: Version, outcomes: Sequence[_Outcome]) -> Iterator[str]:
+    if len(urls) > 1:
+        yield f"Replica {urls.index(outcomes[0].url) + 1} of {len(urls)}, {outcomes[0].url}, could not change."
+    yield cause
+    yield f"The repository goes on serving version {old.number}."
+    for each in outcomes:
+        if each.failure:
+            yield f"  {each.url} could NOT be put back:"
+            yield from (f"    {line}" for line in each.failure.splitlines() if line)
+        elif len(urls) > 1:
+            yield f"  {each.url} serves version {old.number}, and its answers were checked."
+    if any(each.failure for each in outcomes):
+        yield (
+            "A server that was not put back may be answering from another version. Take it out of traffic and "
+            f"restart it: it then loads version {old.number}."
+        )
+    if unready := [each.url for each in outcomes if not each.is_ready]:
+        yield (
+            f"After the failed load, the health check of {listing(unready)} says that it is not ready. Restart it, "
+            "or run Triton with --strict-readiness=false."
+        )
 
 
 @contextmanager
 def fleet_at(url: Urls, deadline: float) -> Iterator[Fleet]:
     """All must answer before anything changes."""
-    urls = list(dict.fromkeys([url] if isinstance(url, str) else url or ()))
-    if urls == [""]:
-        urls = []
-    if not all(isinstance(each, str) for each in urls):
+    given = [url] if isinstance(url, str) else list(url or ())
+    if not all(isinstance(each, str) for each in given):
         raise InputError("url should be a string, or a list with a string for each replica.")
+    urls = [] if given == [""] else list(dict.fromkeys(given))  # As from --url "$UNSET".
     with ExitStack() as connections:
         replicas, failures = [], []
         for each in urls:

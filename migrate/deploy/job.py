@@ -43,7 +43,9 @@ class Job:
     ) -> None:
         self.notes: list[str] = []
         self.is_live = False
-        """Whether a Triton on this machine will be asked to load the versions beside those that it serves."""
+        """Whether a running Triton will be asked to load the versions beside those that it serves."""
+        self.is_live_here = False
+        """Whether it is on this machine, whose memory they then share."""
         self._stage, self._repository, self._engine = stage, repository, engine
         self._serve_root, self._serve_root_given = serve_root or origin_of(repository), serve_root is not None
         self._plugin_library = absolute(plugin_library) if plugin_library else None
@@ -83,11 +85,11 @@ class Job:
     def _has_memory_for(self, need: MemoryNeed, notes: list[str]) -> bool:
         """Asked before any table is copied. With --engine auto, the model may be meant for another machine."""
         if obstacle := need.obstacle():
-            if self._engine == "required" or self.is_live:
+            if self._engine == "required" or self.is_live_here:
                 raise MachineError(obstacle)
             notes.append(f"No engine was built. {obstacle}")
         elif crowding := need.crowding():
-            if self.is_live and need.options.target.can_reload:
+            if self.is_live_here and need.options.target.can_reload:
                 raise MachineError(f"{crowding} Or leave out --url, and restart.")
             notes.append(crowding)
         return not obstacle

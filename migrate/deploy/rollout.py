@@ -38,7 +38,7 @@ from migrate.verification.data_score import DataScore, DataSet
 from migrate.verification.ensemble_check import problems_of
 from migrate.verification.traffic import Traffic
 
-_IN_USE = "A running server still reads its tables, or may be loading it. With --url, update waits for the changeover."
+_IN_USE = "A running server still reads its tables, or may be loading it. update waits for those that --url names."
 
 
 @dataclass
@@ -80,7 +80,7 @@ class Rollout:
                 plugin_library,
                 hot_keys,
             )
-            job.is_live = self.fleet.is_local
+            job.is_live, job.is_live_here = bool(self.fleet), self.fleet.is_local
             staged = job.draft(name, next_number(root, name), model)
             new.add_workflow(staged)
             _check_no_problems(staged, "A checkpoint doesn't mend that. Give update an export, with what it lacked.")
@@ -165,7 +165,9 @@ class Rollout:
         if not self.changed:
             return
         root, name = self.old.repository, self.old.name
-        used = [] if self.loaded else in_use(self.old)
+        if self.loaded:
+            self.fleet.await_unloading(name)
+        used = in_use(self.old)
         for version in surplus_versions(root, name, keep):
             if version == self.old and self.fleet and not self.loaded:
                 continue  # A Triton that couldn't be told still serves it.

@@ -10,6 +10,7 @@ import pytest
 import migrate
 from migrate.deploy import fleet
 from migrate.deploy.changeover import ready_versions
+from migrate.repository.history import loaded_here
 from migrate.repository.versions import served_version
 from migrate.triton.client import Connection
 from tests.support import graphs
@@ -74,6 +75,8 @@ def test_replicas_change_in_turn_and_go_back_together(checkpoint, retrained, rep
         assert str(raised.value).startswith(f"Replica 2 of 2, {urls[1]}, could not change.")
         for words in "not on this replica", f"{urls[1]} serves version 2", f"{urls[0]} could NOT be put back":
             assert words in str(raised.value)
+        assert f"health check of {urls[1]}" in str(raised.value)
+        assert raised.value.to_dict()["not_put_back"] == [urls[0]]
         assert (served_version(repo, "m").number, loaded(urls[1])) == (2, [2])
 
 
@@ -102,7 +105,9 @@ def test_a_workflow_goes_back_with_its_weights_on_every_replica(repo, monkeypatc
         assert [loaded(url, "clicks_nvt") for url in urls] == [[1, 999999]] * 2
 
 
-def test_a_replica_that_sees_the_change_late_is_asked_again(checkpoint, retrained, repo, tmp_path, monkeypatch):
+def test_a_replica_that_sees_the_change_late_and_one_that_is_not_named(
+    checkpoint, retrained, repo, tmp_path, monkeypatch
+):
     convert(checkpoint, repo, backend="cpu")
     view = shutil.copytree(repo, tmp_path / "view")
 
@@ -112,5 +117,8 @@ def test_a_replica_that_sees_the_change_late_is_asked_again(checkpoint, retraine
             shutil.copyfile(repo / file, view / file)
 
     before_each_switch(monkeypatch, lambda *_: threading.Timer(0.5, catch_up).start())
-    with serving(view) as server:
-        assert migrate.update(repo, retrained, url=server.http_url, timeout=30).replicas == (server.http_url,)
+    # This lock is the one that a replica holds, which no --url names.
+    with serving(view) as server, loaded_here(served_version(repo, "m")):
+        report = migrate.update(repo, retrained, url=server.http_url, timeout=30, keep=1)
+    assert report.replicas == (server.http_url,)
+    assert report.removed_versions == () and "Version 1 stays" in str(report)

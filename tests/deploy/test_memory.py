@@ -99,7 +99,7 @@ def test_a_live_update_needs_room_beside_the_served_version(set_gpu, checkpoint,
     assert result.models[0].servable
     assert "must be restarted" in str(result)
     live = job.Job(tmp_path / "stage", repo, None, "auto", None, HotKeys())
-    live.is_live = True
+    live.is_live = live.is_live_here = True
     with pytest.raises(migrate.MachineError, match="leave out --url"):
         live.draft("m", 2, load_source(Source(checkpoint), make_options()))
     assert not (tmp_path / "stage").exists()
