@@ -30,6 +30,7 @@ from migrate.common.reports import Block, Command, Report, noted
 from migrate.diagnosis.models import read_models
 from migrate.errors import ErrorKind, InputError, MachineError, os_errors_as
 from migrate.triton.client import Connection
+from migrate.triton.credentials import auth_headers
 
 
 class Benchmark(Report):
@@ -112,7 +113,7 @@ def bench(
     with ExitStack() as resources:
         connection = None if url is None else resources.enter_context(closing(Connection(url, timeout)))
         if connection:
-            url = connection.url if "://" in connection.url else f"{connection.protocol}://{connection.url}"
+            url = connection.url if "://" in connection.url else f"{connection.scheme}://{connection.url}"
             load = choose_generator(generator, Plan(url, shared_memory, seconds, timeout), notes)
             # The files may say less than the server knows, or have changed since it read them.
             for part in (part for part in parts(model, models) if part in models):
@@ -128,6 +129,8 @@ def bench(
                 failure = str(error)
     if folder:
         commands = export_files(folder, root, workload, models, sizes, concurrencies, url)
+        if url and auth_headers():
+            notes.append("The perf_analyzer command leaves out your headers, which are secret. Add each with -H.")
 
     best = _best(measurements)
     if best and best.bottleneck and best.bottleneck.part == "transport" and isinstance(load, ClientLoad):

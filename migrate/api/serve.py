@@ -1,7 +1,7 @@
 """`serve`: a repository on a running Triton."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from migrate.repository.history import settle_if_possible
 from migrate.repository.versions import converted_names, served_version
 from migrate.tables.native_library import numpy_notes
 from migrate.triton.client import Connection
+from migrate.triton.flags import TritonFlags
 from migrate.triton.process import TritonProcess, free_ports
 
 
@@ -30,8 +31,9 @@ class Server(Report):
     http_url: str
     grpc_url: str
     metrics_url: str
+    """This and `grpc_url` are empty where one of Triton's flags turns the service off."""
     log: Path
-    """Removed when the server stops."""
+    """Removed when the server stops, unless Triton's --log-file chose it."""
     ensembles: tuple[str, ...] = ()
     """Those that have answered raw columns correctly."""
     notes: tuple[str, ...] = ()
@@ -43,7 +45,7 @@ class Server(Report):
         models = ", ".join([*(f"{name} version {n}" for name, n in self.served_versions.items()), *self.ensembles])
         yield f"Triton is serving {self.repository}. Answered a request correctly: {models}."
         rows = ("HTTP", self.http_url), ("gRPC", self.grpc_url), ("metrics", self.metrics_url), ("log", self.log)
-        yield Grid(("service", "where"), rows)
+        yield Grid(("service", "where"), [(service, where or "off") for service, where in rows])
         yield from noted(self.notes)
 
     def wait(self) -> None:
@@ -68,9 +70,13 @@ def serve(
     grpc_port: int = 8001,
     metrics_port: int = 8002,
     timeout: float = 300,
+    triton_args: Sequence[str] = (),
 ) -> Server:
-    """Start Triton, and return once every converted model and its ensembles have answered. Port 0 picks a free one."""
-    root = absolute(repository)
+    """Start Triton, and return once every converted model and its ensembles have answered. Port 0 picks a free one.
+
+    `triton_args` are further flags for tritonserver. It ends when this process does, even by SIGKILL.
+    """
+    root, flags = absolute(repository), TritonFlags.of_user(triton_args)
     settle_if_possible(root)
     check_utf8(root, "Triton's settings")
     versions = [served_version(root, name) for name in converted_names(root)]
@@ -80,7 +86,9 @@ def serve(
 
     with os_errors_as(MachineError, "start Triton"), ExitStack() as resources:
         scratch = Path(resources.enter_context(tempfile.TemporaryDirectory(prefix="hps-migrate-")))
-        process = TritonProcess(launcher_for(versions, scratch), root, ports, scratch / "triton.log")
+        process = TritonProcess(
+            launcher_for(versions, scratch), root, ports, scratch / "triton.log", flags.words, scratch
+        )
         try:
             with progress("Waiting for Triton to load the models"):
                 process.wait_until_ready(load_seconds(versions, timeout))
@@ -93,13 +101,15 @@ def serve(
             for version in versions:
                 check_answers(version, http_url)
                 ensembles += check_ensembles(version, connection)
+        grpc_url = f"{flags.grpc_scheme}://{ports.client_host}:{ports.grpc}"
+        metrics_url = f"http://{ports.client_host}:{ports.metrics}/metrics"
         server = Server(
             repository=root,
             served_versions={version.name: version.number for version in versions},
             http_url=http_url,
-            grpc_url=f"grpc://{ports.client_host}:{ports.grpc}",
-            metrics_url=f"http://{ports.client_host}:{ports.metrics}/metrics",
-            log=process.log,
+            grpc_url=grpc_url if flags.is_on("--allow-grpc", True) else "",
+            metrics_url=metrics_url if flags.is_on("--allow-metrics", True) else "",
+            log=Path(flags.value("--log-file") or process.log),
             ensembles=tuple(ensembles),
             notes=(*untried_notes(root, ensembles), *numpy_notes(versions)),
         )

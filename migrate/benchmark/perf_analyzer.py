@@ -19,6 +19,7 @@ from migrate.benchmark.workload import Workload
 from migrate.common.arrays import Array, Tensors
 from migrate.common.files import replace_text
 from migrate.errors import MachineError
+from migrate.triton.credentials import TLS_SCHEMES, tls_files
 
 PROGRAM = "perf_analyzer"
 _WINDOWS = 3
@@ -68,7 +69,22 @@ def arguments(workload: Workload, data: Path, rows: int, concurrency: int, url: 
     words += ["-b", str(rows if workload.has_batch_dimension else 1)]
     if url:
         scheme, _, address = url.partition("://")
-        words += ["-i", "grpc" if scheme == "grpc" else "http", "-u", url if scheme == "https" else address]
+        words += ["-i", scheme.removesuffix("s"), "-u", url if scheme == "https" else address]
+        words += _tls_arguments(scheme) if scheme in TLS_SCHEMES else []
+    return words
+
+
+def _tls_arguments(scheme: str) -> list[str]:
+    files = tls_files()
+    if scheme == "grpcs":
+        words, kinds = (
+            ["--ssl-grpc-use-ssl"],
+            ("grpc-root-certifications", "grpc-certificate-chain", "grpc-private-key"),
+        )
+    else:
+        words, kinds = [], ("https-ca-certificates", "https-client-certificate", "https-private-key")
+    for kind, path in zip(kinds, (files.ca, files.cert, files.key), strict=True):
+        words += [f"--ssl-{kind}-file", path] if path else []
     return words
 
 

@@ -16,6 +16,7 @@ from migrate.diagnosis.models import ExaminedModel
 from migrate.diagnosis.statistics import available_statistics
 from migrate.errors import CheckError, InputError, MachineError
 from migrate.triton.client import Connection, TritonError
+from migrate.triton.credentials import HEADERS_VARIABLE, TOKEN_VARIABLE, auth_headers
 
 GeneratorChoice = Literal["auto", "perf_analyzer", "tritonclient"]
 _BATCH_SIZES = (1, 32, 1024)
@@ -90,12 +91,16 @@ def choose_batch_sizes(asked: Sequence[int] | None, workload: Workload) -> list[
 
 def choose_generator(choice: GeneratorChoice, plan: Plan, notes: list[str]) -> Generator:
     program, reason = (None, "--generator rules it out.") if choice == "tritonclient" else find_perf_analyzer()
-    if program:
+    if program and not auth_headers():
         return PerfAnalyzerLoad(program, plan)
+    if program:
+        reason = "perf_analyzer isn't given your headers: on its command line, other users could read them."
     if choice == "perf_analyzer" or plan.shared_memory == "cuda":
         need = "--generator perf_analyzer" if choice == "perf_analyzer" else "--shared-memory cuda"
+        if program:
+            raise InputError(f"{need} can't be used with {TOKEN_VARIABLE} or {HEADERS_VARIABLE}. {reason}")
         raise MachineError(f"{need} needs perf_analyzer, which is in Triton's SDK image. {reason}")
-    if "doesn't run" in reason:
+    if program or "doesn't run" in reason:
         notes.append(reason)
     return ClientLoad(plan)
 

@@ -180,8 +180,9 @@ _command(
 )
 _command(
     "serve",
-    "Start Triton on a repository. Ctrl-C stops it.",
+    "Start Triton on a repository. Flags after -- go to Triton. Ctrl-C stops it.",
     shared.REPOSITORY,
+    Argument("triton_args", list[str], "[-- FLAGS]", "Further flags for tritonserver, such as --log-verbose=1."),
     Option("host", str, "ADDRESS", "0.0.0.0 opens it, with no authentication.", "127.0.0.1"),
     Option("http_port", int, "N", "0 picks a free one.", 8000),
     Option("grpc_port", int, "N", "0 picks a free one.", 8001),

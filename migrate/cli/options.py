@@ -12,7 +12,7 @@ SOURCE = Argument(
 )
 NAME = Option("name", str, "NAME", "The model, where the repository has several.")
 VERSION = REPOSITORY, NAME, Option("model_version", int, "N", "A version other than the one being served.")
-URL = Option("url", str, "URL", "A live Triton: http://HOST:PORT or grpc://HOST:PORT.")
+URL = Option("url", str, "URL", "A live Triton: http://HOST:PORT or grpc://HOST:PORT, or https:// or grpcs:// for TLS.")
 REPLICAS = Option(
     "url", list[str], "URL", "A live Triton to switch. Repeat it for replicas, which all go back if one fails."
 )

@@ -14,10 +14,30 @@ from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 from migrate.common.arrays import Tensors
 from migrate.errors import InputError, MachineError
 from migrate.triton.config import ModelConfig
+from migrate.triton.credentials import (
+    CA_VARIABLE,
+    CERT_VARIABLE,
+    HEADERS_VARIABLE,
+    TLS_SCHEMES,
+    TOKEN_VARIABLE,
+    auth_headers,
+    tls_files,
+    wants_tls,
+    without_secrets,
+)
 
 DEADLINE_SECONDS = 60.0
 _FIRST_WITH_HTTP_CODES = (2, 42)
 """That of 24.01. Before it, every failure over HTTP was a 400."""
+_HINTS = {
+    r"CERTIFICATE_VERIFY_FAILED|Hostname Verification|Peer name|verification check failed": (
+        f"Its certificate must name the host in --url, and come from a public authority or the one in {CA_VARIABLE}."
+    ),
+    "WRONG_VERSION_NUMBER|UNEXPECTED_EOF": f"That port doesn't speak TLS, or wants the certificate in {CERT_VARIABLE}.",
+    r"^\[(40[13]|StatusCode\.(UNAUTHENTICATED|PERMISSION_DENIED))\]|is restricted": (
+        f"Credentials are taken from {TOKEN_VARIABLE} and {HEADERS_VARIABLE}."
+    ),
+}
 
 
 class TritonError(MachineError):
@@ -29,21 +49,28 @@ class BadRequestError(TritonError, InputError):
 
 
 class Connection:
-    """`url` is http://, https:// or grpc:// and HOST:PORT. With no scheme, HTTP is tried and then gRPC."""
+    """`url` is http://, https://, grpc:// or grpcs:// and HOST:PORT.
+
+    With no scheme, HTTP is tried and then gRPC: both with TLS, if the environment names a certificate.
+    """
 
     def __init__(self, url: str, deadline: float = DEADLINE_SECONDS) -> None:
         try:
             parts = urlsplit(url if "://" in url else f"//{url}")
-            valid = parts.scheme in ("", "http", "https", "grpc") and bool(parts.hostname) and parts.port != 0
+            valid = parts.scheme in ("", "http", "grpc", *TLS_SCHEMES) and bool(parts.hostname) and parts.port != 0
         except ValueError:
             valid = False
-        if not valid or "@" in parts.netloc:
-            raise InputError("--url should look like http://127.0.0.1:8000 or grpc://127.0.0.1:8001.")
+        if not valid or "@" in parts.netloc or parts.query:
+            raise InputError(
+                "--url should look like http://127.0.0.1:8000 or grpc://127.0.0.1:8001, or https:// or grpcs:// for "
+                f"TLS. Credentials go in {TOKEN_VARIABLE} or {HEADERS_VARIABLE}."
+            )
+        self._headers = auth_headers()
         self.url, self.deadline = url, deadline
         self.is_local = parts.hostname in ("localhost", "127.0.0.1", "::1", "0.0.0.0")
         self.address = parts.netloc + parts.path.rstrip("/")
         failures = []
-        for scheme in [parts.scheme] if parts.scheme else ["http", "grpc"]:
+        for scheme in [parts.scheme] if parts.scheme else TLS_SCHEMES if wants_tls() else ["http", "grpc"]:
             try:
                 self._connect(scheme)
                 return
@@ -58,7 +85,8 @@ class Connection:
             if method.startswith("get_"):
                 kwargs["as_json"] = True
         with self._errors(is_inference=method == "infer"):
-            return getattr(self._client, method)(*args, **kwargs)
+            # tritonclient adds to the headers that it is given.
+            return getattr(self._client, method)(*args, headers=dict(self._headers) or None, **kwargs)
 
     def index(self) -> list[dict[str, str]]:
         """A name for each model, and a version, state and reason for each version that Triton has tried to load."""
@@ -88,15 +116,11 @@ class Connection:
         self._client.close()
 
     def _connect(self, scheme: str) -> None:
-        self.protocol = "grpc" if scheme == "grpc" else "http"
+        self.scheme, self.protocol = scheme, scheme.removesuffix("s")
         self.module: Any = importlib.import_module(f"tritonclient.{self.protocol}")
-        limits = {
-            "ssl": scheme == "https",
-            "connection_timeout": min(10.0, self.deadline),
-            "network_timeout": self.deadline,
-        }
+        settings = self._settings()
         with self._errors():
-            self._client = self.module.InferenceServerClient(self.address, **({} if scheme == "grpc" else limits))
+            self._client = self.module.InferenceServerClient(self.address, **settings)
         try:
             self._release = self.call("get_server_metadata").get("version", "")
         except TritonError:
@@ -108,6 +132,23 @@ class Connection:
         status = error.status() if isinstance(error, InferenceServerException) else None
         return status == "StatusCode.INVALID_ARGUMENT" or (status == "400" and release >= _FIRST_WITH_HTTP_CODES)
 
+    def _settings(self) -> dict[str, Any]:
+        settings: dict[str, Any] = {}
+        if self.protocol == "http":
+            settings = {"connection_timeout": min(10.0, self.deadline), "network_timeout": self.deadline}
+        if self.scheme not in TLS_SCHEMES:
+            return settings
+        files = tls_files()
+        if self.protocol == "grpc":
+            return {
+                "ssl": True,
+                "root_certificates": files.ca,
+                "certificate_chain": files.cert,
+                "private_key": files.key,
+            }
+        options = {"ca_certs": files.ca, "certfile": files.cert, "keyfile": files.key}
+        return settings | {"ssl": True, "ssl_options": {name: path for name, path in options.items() if path}}
+
     @contextmanager
     def _errors(self, *, is_inference: bool = False) -> Iterator[None]:
         try:
@@ -117,4 +158,8 @@ class Connection:
             if "Expected HTTP/" in cause:
                 cause = "that port doesn't speak HTTP. If it is Triton's gRPC port, write grpc://HOST:PORT."
             kind = BadRequestError if is_inference and self._is_invalid(error) else TritonError
-            raise kind(f"Triton at {self.url} failed over {self.protocol.upper()}: {cause}") from error
+            hints = "".join(f"\n{hint}" for sign, hint in _HINTS.items() if re.search(sign, cause))
+            shown = without_secrets(cause, self._headers)
+            message = f"Triton at {self.url} failed over {self.scheme.upper()}: {shown}{hints}"
+            # A traceback would print the original's words.
+            raise kind(message) from (None if self._headers else error)

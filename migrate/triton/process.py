@@ -1,10 +1,12 @@
 """A tritonserver process: starting it under a deadline, saying why it failed, and stopping it."""
 
+import json
 import os
 import re
 import signal
 import socket
 import subprocess
+import sys
 import time
 import uuid
 from collections.abc import Sequence
@@ -15,11 +17,14 @@ from pathlib import Path
 
 from migrate.common.plugin_log import plugin_errors
 from migrate.errors import InputError, MachineError
+from migrate.triton import guard
+from migrate.triton.credentials import HEADERS_VARIABLE, auth_headers
+from migrate.triton.flags import TritonFlags
 from migrate.triton.launcher import Launcher
 
-_STOP_SECONDS = 15
-_EXPLICIT = ("--model-control-mode=explicit", "--load-model=*")
-"""Lets `update` and `rollback` ask for a load."""
+_EXIT_SECONDS = 10
+_SPARE_SECONDS = 5
+_USAGE = "Usage: tritonserver [options]"
 _HARMLESS = re.compile(r"CudaDriverHelper|NVML|DCGM")
 
 
@@ -54,24 +59,38 @@ def free_ports(host: str, http: int, grpc: int, metrics: int) -> Ports:
 
 
 class TritonProcess:
+    """It never outlives this process. If this one is killed, `scratch` is removed too."""
+
     def __init__(
-        self, launcher: Launcher, repository: Path, ports: Ports, log: Path, control: Sequence[str] = _EXPLICIT
+        self,
+        launcher: Launcher,
+        repository: Path,
+        ports: Ports,
+        log: Path,
+        flags: Sequence[str] = TritonFlags.of_user(()).words,
+        scratch: Path | None = None,
     ) -> None:
         self.ports, self.log = ports, log
+        self._flags, self._headers = TritonFlags((f"--exit-timeout-secs={_EXIT_SECONDS}", *flags)), auth_headers()
         self._memory_prefix = f"hps_migrate_{uuid.uuid4().hex[:12]}_"
         command = [
             *launcher.command,
             f"--model-repository={repository}",
-            *control,
             f"--backend-config=python,shm-region-prefix-name={self._memory_prefix}",
-            f"--exit-timeout-secs={_STOP_SECONDS - 5}",
         ]
         for service in "http", "grpc", "metrics":
             command += [f"--{service}-address={ports.host}", f"--{service}-port={getattr(ports, service)}"]
+        orders = {
+            "owner": os.getpid(),
+            "command": [*command, *self._flags.words],
+            "environment": launcher.environment,
+            "prefix": self._memory_prefix,
+            "scratch": scratch and str(scratch),
+        }
         with log.open("wb") as output:
             self._process = subprocess.Popen(
-                command,
-                env=os.environ | launcher.environment,
+                [sys.executable, "-I", "-S", guard.__file__],
+                env=os.environ | {guard.ORDERS_VARIABLE: json.dumps(orders)},
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=subprocess.STDOUT,
@@ -82,6 +101,7 @@ class TritonProcess:
         deadline = time.monotonic() + seconds
         while not self._is_ready():
             if self._process.poll() is not None or "failed to load all models" in self._log_text():
+                self._check_flags()
                 raise MachineError(f"Triton could not load the repository:{self._causes()}")
             if time.monotonic() > deadline:
                 raise MachineError(
@@ -97,25 +117,35 @@ class TritonProcess:
     def stop(self, *, gently: bool = True) -> None:
         if gently and self._process.poll() is None:
             self._process.terminate()
-            with suppress(subprocess.TimeoutExpired):
-                self._process.wait(_STOP_SECONDS)
+            with suppress(subprocess.TimeoutExpired, ValueError):
+                self._process.wait(int(self._flags.value("--exit-timeout-secs") or 0) + _SPARE_SECONDS)
         # A hung load ignores SIGTERM, and a stub can outlive its server.
         with suppress(ProcessLookupError):
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
-        for region in Path("/dev/shm").glob(f"{self._memory_prefix}*"):
-            region.unlink(missing_ok=True)
+        guard.remove_regions(self._memory_prefix)
 
     def _is_ready(self) -> bool:
         connection = HTTPConnection(self.ports.client_host, self.ports.http, timeout=2)
         try:
-            connection.request("GET", "/v2/health/ready")
-            # The metrics service starts last.
-            return connection.getresponse().status == 200 and "Started Metrics Service" in self._log_text()
+            connection.request("GET", "/v2/health/ready", headers=self._headers)
+            status = connection.getresponse().status
+            if status == 403:
+                raise InputError(f"Triton's health API is restricted. Give serve its header, in {HEADERS_VARIABLE}.")
+            if status == 200 and self._flags.is_on("--allow-metrics", True):  # That service starts last.
+                socket.create_connection((self.ports.client_host, self.ports.metrics), timeout=2).close()
+            return status == 200
         except (OSError, HTTPException):
             return False
         finally:
             connection.close()
+
+    def _check_flags(self) -> None:
+        if _USAGE in (text := self._log_text()):
+            # All of the usage is indented, but for its headings. A value may be the key of a restricted API.
+            lines = re.findall(r"^\S.*[^:\n]$", text.replace(_USAGE, ""), re.MULTILINE)
+            shown = (re.sub(r"(=|Got )[^\s']*", r"\1...", line) for line in lines)
+            raise InputError("Triton refused its flags:" + "".join(f"\n  {line}" for line in shown))
 
     def _log_text(self) -> str:
         return self.log.read_text(errors="replace")
@@ -126,4 +156,5 @@ class TritonProcess:
         telling = [line for line in errors if not _HARMLESS.search(line)]
         messages = (re.sub(r"^[EIW]\d{4} .*?\] ", "", line).strip('"') for line in telling or lines[-5:])
         shown = dict.fromkeys([*plugin_errors(lines), *(message.split("\\n\\nAt:")[0][:600] for message in messages)])
-        return "".join(f"\n  {message}" for message in list(shown)[:8])
+        elsewhere = [f"The rest of its log went to {file}."] if (file := self._flags.value("--log-file")) else []
+        return "".join(f"\n  {message}" for message in [*list(shown)[:8], *elsewhere])

@@ -1,7 +1,6 @@
-import json
-import signal
+import re
 import socket
-import subprocess
+import time
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -13,12 +12,9 @@ from migrate.repository.manifest import EngineRecord
 from migrate.repository.versions import open_version
 from migrate.triton.launcher import Launcher
 from tests.diagnosis.repositories import edit_ps
-from tests.support.cases import COMMAND
 from tests.support.converting import convert, refusal
-from tests.support.triton import require_triton, serving
+from tests.support.triton import ANY_PORTS, require_triton, serve_command, serving
 from tests.tables.redis.clusters import unused_address
-
-ANY_PORTS = ["--http-port", "0", "--grpc-port", "0", "--metrics-port", "0"]
 
 
 def processes_serving(repo):
@@ -45,19 +41,43 @@ def cpu_repo(checkpoint, repo):
 
 
 def test_the_command_serves_on_loopback_and_stops_cleanly(cpu_repo):
-    with subprocess.Popen(
-        [*COMMAND, "serve", cpu_repo, *ANY_PORTS, "--json"], stdout=subprocess.PIPE, text=True
-    ) as process:
-        try:
-            report = json.loads("".join(iter(process.stdout.readline, "}\n")) + "}")
-            assert report["served_versions"] == {"m": 1}
-            assert migrate.verify(cpu_repo, url=report["grpc_url"]).passed
-            for service in "http", "grpc", "metrics":
-                (address,) = listening_addresses(urlsplit(report[f"{service}_url"]).port)
-                assert address.endswith("0100007F")
-        finally:
-            process.send_signal(signal.SIGTERM)
-        assert process.wait(60) == 0
+    with serve_command(cpu_repo) as (process, report):
+        assert report["served_versions"] == {"m": 1}
+        assert migrate.verify(cpu_repo, url=report["grpc_url"]).passed
+        for service in "http", "grpc", "metrics":
+            (address,) = listening_addresses(urlsplit(report[f"{service}_url"]).port)
+            assert address.endswith("0100007F")
+    assert process.returncode == 0
+
+
+def test_sigkill_leaves_no_server_shared_memory_or_files(cpu_repo):
+    with serve_command(cpu_repo, "--", "--model-control-mode", "poll") as (process, report):
+        commands = "".join(path.read_text() for path in processes_serving(cpu_repo))
+        assert "triton_python_backend_stub" in commands and "explicit" not in commands
+        (prefix,) = set(re.findall(r"hps_migrate_[0-9a-f]{12}_", commands))
+        assert list(Path("/dev/shm").glob(f"{prefix}*"))
+        process.kill()
+    deadline = time.monotonic() + 30
+    while processes_serving(cpu_repo):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    assert not Path(report["log"]).parent.exists() and not list(Path("/dev/shm").glob(f"{prefix}*"))
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--http-restricted-apj=health:key=s3cret"], "unrecognized option '--http-restricted-apj"),
+        (["--http-restricted-api", "health:s3cret"], 'Bad option: "--http-restricted-api"'),
+        (["--http-port", "0"], "its own --http-port"),
+        (["--grpc-addr=127.0.0.1"], "its own --host"),
+        (["--load-model=m"], "every model"),
+        (["other-repo"], "one repository"),
+    ],
+)
+def test_flags_that_triton_or_serve_cannot_take(flags, words, cpu_repo):
+    message = refusal("serve", cpu_repo, *ANY_PORTS, "--", *flags)
+    assert words in message and "s3cret" not in message
 
 
 def test_a_failed_load_gives_its_cause(cpu_repo):

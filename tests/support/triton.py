@@ -1,16 +1,20 @@
 """A real Triton server on loopback."""
 
 import importlib.util
+import json
 import shutil
+import subprocess
 import tempfile
 import time
 from contextlib import contextmanager, suppress
+from itertools import takewhile
 from pathlib import Path
 
 import migrate
 from migrate.errors import MachineError
 from migrate.triton.launcher import find_launcher
 from migrate.triton.process import TritonProcess, free_ports
+from tests.support.cases import COMMAND
 from tests.support.environment import require
 
 
@@ -19,10 +23,26 @@ def require_triton():
     require(present, "there is no Triton server: install the `triton` extra")
 
 
-def serving(repository, timeout=120):
+def serving(repository, timeout=120, **options):
     """Use in a `with` block. The server has http_url, grpc_url and log."""
     require_triton()
-    return migrate.serve(repository, http_port=0, grpc_port=0, metrics_port=0, timeout=timeout)
+    return migrate.serve(repository, http_port=0, grpc_port=0, metrics_port=0, timeout=timeout, **options)
+
+
+ANY_PORTS = ["--http-port", "0", "--grpc-port", "0", "--metrics-port", "0"]
+
+
+@contextmanager
+def serve_command(*words):
+    """Yields the process of `hps-migrate serve`, and its report."""
+    require_triton()
+    with subprocess.Popen(
+        [*COMMAND, "serve", *ANY_PORTS, "--json", *words], stdout=subprocess.PIPE, text=True
+    ) as process:
+        try:
+            yield process, json.loads("".join(takewhile("}\n".__ne__, process.stdout)) + "}")
+        finally:
+            process.terminate()
 
 
 POLLING = ("--model-control-mode=poll", "--repository-poll-secs=1")

@@ -181,11 +181,11 @@ def unused_address():
         yield f"127.0.0.1:{held.getsockname()[1]}"
 
 
-def make_certificates(folder):
-    """An authority with a certificate for SERVER_NAME and one for clients, and an unrelated authority."""
+def make_certificates(folder, server=f"DNS:{SERVER_NAME}"):
+    """An authority with a certificate for `server` and one for clients, and an unrelated authority."""
     require(shutil.which("openssl"), "no openssl (see .ci/install-redis)")
     signed = ["-CA", "ca.crt", "-CAkey", "ca.key", "-addext", "basicConstraints=CA:FALSE"]
-    named = [*signed, "-addext", f"subjectAltName=DNS:{SERVER_NAME}"]
+    named = [*signed, "-addext", f"subjectAltName={server}"]
     for name, more in {"ca": [], "other": [], "server": named, "client": signed}.items():
         key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", f"{name}.key"]
         command = ["openssl", "req", "-x509", *key, "-out", f"{name}.crt", "-subj", f"/CN={name}", "-days", "2", *more]
