@@ -28,6 +28,7 @@ spec:
                 - /models/checkpoint
                 - --data=/models/heldout
                 - --min-auc=0.75
+                - --max-regression=0.02
                 - --engine=required
                 - --keep=3
                 - --url=http://triton-0.triton-replicas:8000

@@ -1,14 +1,12 @@
 """Two real Tritons on one repository."""
 
 import json
-import shutil
-import threading
 from contextlib import closing
 
 import pytest
 
 import migrate
-from migrate.deploy import fleet
+from migrate.deploy import changeover, fleet
 from migrate.deploy.changeover import ready_versions
 from migrate.repository.history import loaded_here
 from migrate.repository.versions import served_version
@@ -40,6 +38,17 @@ def before_each_switch(monkeypatch, action):
     monkeypatch.setattr(fleet, "switch_to", switch_to)
 
 
+def waste_one_load(monkeypatch, url):
+    """As when a network volume still shows that replica the old config.pbtxt."""
+    wasted = []
+
+    def load(connection, names, real=changeover._load):
+        return real(connection, names) if wasted or connection.url != url else wasted.append(names)
+
+    monkeypatch.setattr(changeover, "_load", load)
+    monkeypatch.setattr(changeover, "_ASK_AGAIN_SECONDS", 0.2)
+
+
 def test_replicas_change_in_turn_and_go_back_together(checkpoint, retrained, repo, monkeypatch):
     convert(checkpoint, repo, backend="cpu")
     with serving(repo) as first, serving(repo) as second:
@@ -50,11 +59,14 @@ def test_replicas_change_in_turn_and_go_back_together(checkpoint, retrained, rep
             message = refusal("update", repo, retrained, *flags, "--url", f"http://{down}", status=1)
         assert "1 of 3 replicas did not answer" in message and not (repo / "m/2").exists()
 
-        with monkeypatch.context() as patch:
+        # The lock is the one that a third replica would hold, which no --url names.
+        with monkeypatch.context() as patch, loaded_here(served_version(repo, "m")):
+            waste_one_load(patch, urls[1])
             before_each_switch(patch, lambda *_: seen.append([loaded(url) for url in urls]))
-            report = json.loads(cli("update", repo, retrained, *flags, "--json").stdout)
+            report = json.loads(cli("update", repo, retrained, *flags, "--keep", 1, "--timeout", 60, "--json").stdout)
         assert seen == [[[1], [1]], [[2], [1]]]
         assert report["loaded"] and report["replicas"] == urls
+        assert report["removed_versions"] == [] and "Version 1 stays" in str(report["notes"])
 
         def interrupt(url, number):
             if (url, number) == (urls[1], 1):
@@ -103,22 +115,3 @@ def test_a_workflow_goes_back_with_its_weights_on_every_replica(repo, monkeypatc
             on_first(1)
             on_second(1)
         assert [loaded(url, "clicks_nvt") for url in urls] == [[1, 999999]] * 2
-
-
-def test_a_replica_that_sees_the_change_late_and_one_that_is_not_named(
-    checkpoint, retrained, repo, tmp_path, monkeypatch
-):
-    convert(checkpoint, repo, backend="cpu")
-    view = shutil.copytree(repo, tmp_path / "view")
-
-    def catch_up():
-        shutil.copytree(repo / "m/2", view / "m/2")
-        for file in "ps.json", "m/config.pbtxt":
-            shutil.copyfile(repo / file, view / file)
-
-    before_each_switch(monkeypatch, lambda *_: threading.Timer(0.5, catch_up).start())
-    # This lock is the one that a replica holds, which no --url names.
-    with serving(view) as server, loaded_here(served_version(repo, "m")):
-        report = migrate.update(repo, retrained, url=server.http_url, timeout=30, keep=1)
-    assert report.replicas == (server.http_url,)
-    assert report.removed_versions == () and "Version 1 stays" in str(report)

@@ -99,7 +99,7 @@ def test_every_command_that_takes_a_url(secured, credentials, tmp_path):
         load = ["--batch-sizes", 2, "--concurrency", 2, "--seconds", 0.05, "--html", tmp_path / f"{scheme}.html"]
         commands += [
             ["predict", repo, "--input", tmp_path / "in.npz", "-o", tmp_path / f"{scheme}.npz", "--url", url],
-            ["verify", repo, "--url", url],
+            ["verify", repo, "--input", tmp_path / "in.npz", "--against", url],
             ["doctor", repo, "--url", url],
             ["bench", repo, *load, "--export", tmp_path / scheme, "--url", url.partition("://")[2]],
         ]
