@@ -4,7 +4,7 @@ import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import accumulate, islice
 
 from migrate.diagnosis.pasted_text import Message
@@ -72,7 +72,7 @@ class Log:
 
     def find(self, *patterns: str, most: int = 200) -> Iterator[Hit]:
         for pattern in patterns:
-            for match in islice(re.finditer(pattern, self._text, re.VERBOSE), most):
+            for match in islice(_compiled(pattern).finditer(self._text), most):
                 if "\n" not in match[0]:
                     yield self._hit(match)
 
@@ -202,6 +202,11 @@ def excerpt(message: str, focus: int = 0) -> str:
 def squeezed(message: str) -> str:
     # Only ASCII is lowered, since other letters can change in length.
     return message.replace(" ", "").encode(errors="replace").lower().decode()
+
+
+@cache
+def _compiled(pattern: str) -> re.Pattern[str]:
+    return re.compile(pattern, re.VERBOSE)
 
 
 def _unsqueezed(message: str, index: int) -> int:

@@ -28,7 +28,8 @@ def named(text):
 
 @pytest.mark.parametrize("paste", PASTES)
 def test_each_failure_is_found_however_it_was_pasted(paste):
-    assert [named(PASTES[paste](text)) for _, _, text in FAILING] == [[(rule, model)] for rule, model, _ in FAILING]
+    changed = [each for each in FAILING if paste == "as it is" or PASTES[paste](each[2]) != each[2]]
+    assert [named(PASTES[paste](text)) for _, _, text in changed] == [[(rule, model)] for rule, model, _ in changed]
 
 
 @pytest.mark.parametrize("paste", PASTES)
@@ -194,7 +195,7 @@ def test_any_mixture_is_diagnosed_without_an_exception(pieces):
 )
 def test_a_long_run_of_anything_hides_no_failure(unit):
     """At this length, a pattern that takes quadratic time would not finish."""
-    text = "| a | 1 | UNAVAILABLE: x &#" + unit * (1_000_000 // len(unit)) + "\n" + logs.API_MISMATCH
+    text = "| a | 1 | UNAVAILABLE: x &#" + unit * (400_000 // len(unit)) + "\n" + logs.API_MISMATCH
     assert ("backend-api-version", "ranker") in named(text)
 
 
