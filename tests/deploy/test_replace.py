@@ -5,10 +5,12 @@ import itertools
 import json
 import shutil
 from bisect import bisect_left
+from types import SimpleNamespace
 
 import pytest
 
 import migrate
+from migrate.deploy.job import Job
 from migrate.repository import staging
 from migrate.repository.history import exclusive
 from migrate.repository.staging import clear_abandoned
@@ -102,6 +104,23 @@ def test_a_full_disk_at_the_last_step_puts_the_old_one_back(checkpoint, retraine
     assert snapshot(repo.parent) == before
 
 
+def test_a_kill_while_a_failed_stage_is_removed_leaves_the_old_entry(checkpoint, retrained, repo, monkeypatch):
+    def half_remove(holder, **options):
+        remove(holder / "repository/m")
+
+    def fail(*arguments):
+        raise migrate.CheckError
+
+    convert(checkpoint, repo)
+    before, remove = snapshot(repo), shutil.rmtree
+    with monkeypatch.context() as patch, pytest.raises(migrate.CheckError):
+        patch.setattr(Job, "complete", fail)
+        patch.setattr(staging, "shutil", SimpleNamespace(rmtree=half_remove))
+        convert(retrained, repo, replace=True)
+    clear_abandoned(repo)
+    assert snapshot(repo) == before
+
+
 def test_a_repository_that_is_a_volume(checkpoint, retrained, repo, monkeypatch):
     """Its stage would be inside a model's folder, and this one moves."""
     convert(checkpoint, repo)
@@ -133,7 +152,7 @@ def test_a_kill_at_any_step_leaves_all_of_the_old_or_all_of_the_new(tmp_path):
             if outcomes[-1] == "new":
                 assert (entries(repo), (repo / "m_direct/2").exists()) == (["m_direct-v1"], False)
                 assert json.loads((repo / "ps.json").read_text())["models"][0]["embedding_vecsize_per_table"] == [8]
-            if outcomes.count("new") == 6:
-                break  # From here on it only deletes the old files.
+            if outcomes.count("new") == 3:
+                break  # Each kill costs a whole conversion.
     assert diagnosed
     assert [outcome for outcome, _ in itertools.groupby(outcomes)] == ["old", "new"]

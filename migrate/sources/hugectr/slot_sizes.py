@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from migrate.common.files import StrPath, absolute
+from migrate.common.files import StrPath, absolute, is_file
 from migrate.common.json_files import read_json, read_text
+from migrate.common.paths import in_storage
 from migrate.common.schema import Index, Schema, parse
 from migrate.common.text import commas, whole_numbers, without_marks
 from migrate.errors import InputError, os_errors_as
@@ -33,7 +34,7 @@ def read_slot_sizes(
         return _captured(files, last_graph)
     if isinstance(given, str) and (sizes := whole_numbers(given)):
         return sizes, files
-    if not os.fspath(given) or not os.path.exists(path := absolute(given)):  # noqa: PTH110 (a long name is no error)
+    if not is_file(path := in_storage(given) or absolute(given)):
         raise InputError(
             f"--slot-sizes takes whole numbers with commas between, such as 7,20,3, a file that holds them, or the "
             f"word {FROM_SCRIPT}; found {os.fspath(given)!r}, and there is no such file."

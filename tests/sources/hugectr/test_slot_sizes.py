@@ -32,6 +32,11 @@ def test_a_file_serves_inspect_convert_and_update(repo):
     assert list(open_version(repo, number=2).manifest.options.slot_sizes) == SAMPLE_SLOT_SIZES
 
 
+def test_a_file_in_a_bucket(bucket, tmp_path):
+    folder = bucket.write({"sizes": b"7,20,3"}, "day")
+    assert read_slot_sizes(f"{folder}/sizes", Source(tmp_path))[0] == [7, 20, 3]
+
+
 @pytest.mark.parametrize("text", ["", "[]", "7,20.5", "C1: 7", '{"a": 7, "b": 20}', "7,-20,3"])
 def test_a_bad_file(text, checkpoint, tmp_path):
     (tmp_path / "sizes").write_text(text)
