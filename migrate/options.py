@@ -13,7 +13,7 @@ from migrate.common.text import parse_size
 from migrate.errors import InputError
 from migrate.targets import Target, choose_target
 
-Backend = Literal["tensorrt", "cpu"]
+Backend = Literal["tensorrt", "cpu", "onnxruntime"]
 LookupMode = Literal["hps", "embedded"]
 Plugin = Literal["bundled", "merlin"]
 Precision = Literal["fp32", "tf32", "fp16"]
@@ -81,6 +81,8 @@ class Options(StrictSchema):
 
     @model_validator(mode="after")
     def _fit_together(self) -> "Options":
+        if self.backend == "onnxruntime" and self.lookup != "embedded":
+            raise ValueError("--backend onnxruntime has no plugin to look keys up with; add --lookup embedded")
         if self.lookup == "embedded":
             clashes = {
                 "--plugin merlin": self.plugin == "merlin",
@@ -93,7 +95,7 @@ class Options(StrictSchema):
                 if given:
                     raise ValueError(f"--lookup embedded keeps whole tables inside the model, so {option} can't apply")
         if self.cuda_graphs and not self.target.has_engine:
-            raise ValueError("--backend cpu uses no GPU, so --cuda-graphs can't apply")
+            raise ValueError(f"{self.target.flag} uses no GPU, so --cuda-graphs can't apply")
         if self.cuda_graphs and (self.redis or self.plugin == "merlin"):
             where = "in Redis" if self.redis else "by Merlin's plugin"
             raise ValueError(f"a lookup {where} waits for the host, which --cuda-graphs can't capture")

@@ -5,13 +5,16 @@ from pathlib import Path
 from typing import Literal
 
 INT32_MAX = 2**31 - 1
+WHOLE_REPOSITORY = (
+    "A model for a plugin or for Redis needs its whole repository copied or mounted, and not only its own folder, "
+    "which is all that Triton downloads from cloud storage."
+)
 
 
 @dataclass(frozen=True)
 class Target:
     key_dtype: Literal["int32", "int64"] = "int64"
-    has_engine: bool = True
-    """False where Triton's Python backend runs the ONNX itself."""
+    triton_backend: Literal["tensorrt", "python", "onnxruntime"] = "tensorrt"
     embeds_tables: bool = False
     """Whether lookups are standard ONNX, with no HPS_TRT node and no entry in ps.json."""
     ships_plugin: bool = False
@@ -20,6 +23,20 @@ class Target:
     """Where the serving image keeps the plugin. NVIDIA documents only LD_PRELOAD for loading its own."""
     writes_for_hps: bool = False
     """Whether the files must suit NVIDIA's HPS: absolute paths, no negative key, and no entry before its tables."""
+
+    @property
+    def has_engine(self) -> bool:
+        """False where Triton runs the ONNX itself, on the CPU."""
+        return self.triton_backend == "tensorrt"
+
+    @property
+    def runs_our_code(self) -> bool:
+        """Whether the server imports this package, through the version's model.py."""
+        return self.triton_backend == "python"
+
+    @property
+    def flag(self) -> str:
+        return f"--backend {'cpu' if self.runs_our_code else self.triton_backend}"
 
     @property
     def runs_hps(self) -> bool:
@@ -49,7 +66,9 @@ PLUGINS = {
 def choose_target(backend: str, lookup: str, plugin: str) -> Target:
     """The CPU backend runs the very files that the engine would be built from."""
     target = Target(embeds_tables=True) if lookup == "embedded" else PLUGINS[plugin]
-    return target if backend == "tensorrt" else replace(target, has_engine=False, ships_plugin=False)
+    if backend == "tensorrt":
+        return target
+    return replace(target, triton_backend="python" if backend == "cpu" else "onnxruntime", ships_plugin=False)
 
 
 def absent_key(highest: int) -> int:

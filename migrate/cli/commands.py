@@ -83,7 +83,11 @@ _command(
     *shared.KEY_LAYOUT,
     Option("padding_key", int, "KEY", "What requests pad short slots with.", -1),
     *shared.ONNX,
-    choice("backend", "tensorrt cpu", "cpu serves through Triton's Python backend, with no GPU."),
+    choice(
+        "backend",
+        "tensorrt cpu onnxruntime",
+        "The last two need no GPU. cpu is Triton's Python backend; onnxruntime is for --lookup embedded.",
+    ),
     choice("lookup", "hps embedded", "embedded puts the tables in the model, which needs no plugin."),
     choice("plugin", "bundled merlin", "merlin is NVIDIA's, for TensorRT 8.6 and INT32 keys."),
     choice(

@@ -115,7 +115,7 @@ def build_tools_for(
     if mode not in ("auto", "required", "skip"):
         raise InputError(f"--engine should be auto, required or skip, not {mode!r}.")
     if mode == "required" and not options.target.has_engine:
-        raise InputError("--backend cpu has no engine, so --engine required can't apply.")
+        raise InputError(f"{options.target.flag} has no engine, so --engine required can't apply.")
     if mode == "skip" or not options.target.has_engine:
         return None, []
     if mode == "auto" and options.redis and options.target.runs_hps:
@@ -133,7 +133,8 @@ def publish_engine(
 ) -> tuple[BuildTools, Comparison]:
     """Give a published version its engine, and put it in service if an update was waiting for that."""
     if not version.target.has_engine:
-        raise InputError(f"{version} was converted with --backend cpu, which needs no engine. Run hps-migrate serve.")
+        flag = version.target.flag
+        raise InputError(f"{version} was converted with {flag}, which needs no engine. Run hps-migrate serve.")
     with changing(version), staging(version.repository, version.name) as scratch:
         tools = find_build_tools(version.manifest.options, version.repository, scratch, library)
         if obstacle := MemoryNeed.of_version(version).obstacle():

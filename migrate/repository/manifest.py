@@ -175,6 +175,7 @@ def lowest_format(manifest: Manifest) -> int:
         manifest.options.gpu_memory is not None or manifest.has_hot_keys,
         manifest.options.precision == "tf32",
         manifest.options.cuda_graphs,
+        manifest.options.target.triton_backend == "onnxruntime",
         manifest.source.onnx is not None,
         manifest.workflow is not None,
     ]

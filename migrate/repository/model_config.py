@@ -12,22 +12,23 @@ from migrate.errors import InputError
 from migrate.repository.interface import TensorSpec
 from migrate.repository.manifest import Manifest
 from migrate.triton.config import ModelConfig, data_type
+from migrate.triton.models import BACKEND_BY_PLATFORM
 
 QUEUE_DELAY_MICROSECONDS = 100
 _MOST_PADDED_ROWS = 256
 WARMUP_FOLDER = "warmup"
+_PLATFORMS = {backend: platform for platform, backend in BACKEND_BY_PLATFORM.items()}
 
 
 def model_config(name: str, version: int, manifest: Manifest) -> ModelConfig:
     """With no warm-up yet."""
     options = manifest.options
-    config = pb.ModelConfig(name=name)
+    config = pb.ModelConfig(name=name, backend=options.target.triton_backend)
+    config.platform = _PLATFORMS.get(config.backend, "")
     config.version_policy.specific.versions.append(version)
     if not options.target.has_engine:
-        config.backend = "python"
         config.instance_group.add(count=options.instances, kind=pb.ModelInstanceGroup.KIND_CPU)
     else:
-        config.platform, config.backend = "tensorrt_plan", "tensorrt"
         config.instance_group.add(count=options.instances, kind=pb.ModelInstanceGroup.KIND_GPU, gpus=options.gpus)
 
     # The tensorrt backend turns dynamic batching on for any model with a max_batch_size, so a model that

@@ -25,7 +25,7 @@ from migrate.repository.volatile_db import (
     with_enough_partitions,
     with_own_partitions,
 )
-from migrate.targets import PLUGINS, plugin_for
+from migrate.targets import PLUGINS, WHOLE_REPOSITORY, plugin_for
 
 PsDocument = dict[str, Any]
 
@@ -248,7 +248,7 @@ def without(document: PsDocument, names: Collection[str]) -> PsDocument:
 def find_entry(repository: Path, name: str) -> PsEntry:
     path, document = repository / PS_FILE, read_ps(repository)
     if document is None:
-        raise InputError(f"{path} is missing. It says where the tables are; copy it along with the models.")
+        raise InputError(f"{path} is missing. It says where the tables are. {WHOLE_REPOSITORY}")
     for entry in document["models"]:
         if entry.get("model") == name:
             return parse(PsEntry, entry, f"{path}, model {name!r}")

@@ -11,7 +11,7 @@ from migrate.options import Options
 from migrate.repository.manifest import TableRecord
 from migrate.repository.ps_binding import entry_for, foreign_entry, is_in_place, is_own, table_folder
 from migrate.repository.ps_config import PsEntry, table_identities
-from migrate.repository.versions import ONNX_FILE, PLAN_FILE, Version
+from migrate.repository.versions import ONNX_FILE, PLAN_FILE, PS_FILE, Version
 from migrate.tables import integrity
 from migrate.tables.file_watch import FileWatch
 from migrate.tables.host_table import HostTable
@@ -23,6 +23,7 @@ from migrate.tables.redis.settings import RedisTables, redis_tables
 from migrate.tables.redis.table import RedisTable
 from migrate.tables.survey import SurveyedTable
 from migrate.tables.writer import space_needed, spot_check, write_folder
+from migrate.targets import WHOLE_REPOSITORY
 
 FILES_VARIABLE = "HPS_TABLES_FROM_FILES"
 _UNLOAD_SECONDS = 10
@@ -109,6 +110,10 @@ class TableStore:
             return
         if not in_place:
             raise foreign_entry(version, fault)
+        if version.needs_push and not folder.exists() and not (path := version.repository / PS_FILE).exists():
+            raise CheckError(
+                f"{version} has its tables in Redis, and there is no {path} to name it. {WHOLE_REPOSITORY}"
+            )
         raise CheckError(
             f"Table {number} of {version} no longer belongs with its dense weights: {fault}. {self._remedy}"
         )
@@ -144,7 +149,7 @@ class ReferencedStore(TableStore):
     """Rows left in the checkpoint."""
 
     _shared = True
-    _remedy = "Restore it with its modification times, or convert again."
+    _remedy = "Mount or restore it at that path, with its modification times, or convert again."
 
     def space_needed(self, source: SurveyedTable) -> int:
         return 0

@@ -110,7 +110,9 @@ std::string read_text(const fs::path& path) {
     file.read(content.data(), 0, content.size());
     return content;
   } catch (const Error& error) {
-    throw Error(error.what(), " Set HPS_PS_CONFIG to the path of the repository's ps.json.");
+    throw Error(error.what(),
+                " Set HPS_PS_CONFIG to the path of the repository's ps.json. The plugin needs the whole "
+                "repository mounted, and not only the model's folder.");
   }
 }
 

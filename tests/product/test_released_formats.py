@@ -83,6 +83,16 @@ def test_options_that_the_first_release_would_drop_need_format_2(option, checkpo
     assert open_version(repo, "m").manifest.format_version == (2 if option else 1)
 
 
+def test_a_model_for_the_onnxruntime_backend_verifies_answers_and_updates_as_it_did(repo, tmp_path):
+    shutil.copytree(FIXTURE.with_name("format_2") / "onnxruntime/repository", repo)
+    expected = json.loads((FIXTURE.with_name("format_2") / "onnxruntime/answers.json").read_text())
+    assert migrate.verify(repo).passed
+    assert_same(migrate.predict(repo, REQUEST).outputs, {"label": np.array(expected["m"])}, 1e-6)
+    assert migrate.update(repo, write_checkpoint(tmp_path / "retrained", graphs.dlrm(), seed=2)).served_version == 2
+    assert [open_version(repo, "m", number).manifest.format_version for number in (1, 2)] == [2, 2]
+    assert 'backend: "onnxruntime"' in (repo / "m/config.pbtxt").read_text()
+
+
 def test_a_budget_and_its_hot_keys_reach_the_next_version(repo, tmp_path):
     shutil.copytree(FIXTURE.with_name("format_2") / "hot_keys/repository", repo)
     assert migrate.verify(repo).passed

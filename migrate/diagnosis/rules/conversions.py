@@ -19,6 +19,8 @@ from migrate.triton.config import CONFIG_FILE, data_type
 from migrate.triton.models import type_name
 
 rules = Rules()
+_READ_THE_NETWORK = ("tensorrt", "onnxruntime")
+"""These backends complete a config from the model's file, and run each dynamic batch as one."""
 
 
 @rules.add("files-changed", "error")
@@ -83,7 +85,7 @@ def config_against_model(case: Case) -> Iterator[Problem]:
             start = 1 if config.max_batch_size else 0
             wanted = sorted(f"{s.name} {type_name(data_type(s.dtype))} {s.dims[start:]}" for s in specs)
             found = sorted(f"{tensor.name} {type_name(tensor.data_type)} {list(tensor.dims)}" for tensor in tensors)
-            if found != wanted and (found or model.backend != "tensorrt"):
+            if found != wanted and (found or model.backend not in _READ_THE_NETWORK):
                 cause = f"{CONFIG_FILE} declares {listing(found) or 'nothing'}, where the model has {listing(wanted)}."
                 yield Problem(model.name, cause, fix)
 
@@ -92,6 +94,6 @@ def config_against_model(case: Case) -> Iterator[Problem]:
 def batching_changes_scores(case: Case) -> Iterator[Problem]:
     for model, version in case.converted:
         # The CPU backend runs such a model's requests one by one, however they arrive.
-        if version.manifest.mixes_samples and model.backend == "tensorrt" and model.config.max_batch_size > 0:
+        if version.manifest.mixes_samples and model.backend in _READ_THE_NETWORK and model.config.max_batch_size > 0:
             cause = "Its scores depend on the other rows of a batch, and Triton may merge the requests of its clients."
             yield Problem(model.name, cause, "Set max_batch_size back to 0, with -1 as the first of the dims.")

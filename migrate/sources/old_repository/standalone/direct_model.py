@@ -63,7 +63,8 @@ class DirectModel:
                 self._followed = None
                 return respond(requests, self._version())
         except triton.TritonModelException as error:
-            return [_failure(f"{self.name} did not answer: {error}", "UNAVAILABLE") for _ in requests]
+            advice = "That is a model of its own, which this server must have loaded too."
+            return [_failure(f"{self.name} did not answer: {error}\n{advice}", "UNAVAILABLE") for _ in requests]
 
     def is_ready(self, version: int) -> bool:
         """Told by the words with which an empty request is refused. load_order.py says why Triton isn't asked."""

@@ -1,0 +1,1 @@
+from migrate.serving.python_backend import TritonPythonModel  # noqa: F401
