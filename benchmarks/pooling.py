@@ -4,7 +4,6 @@ It needs PyTorch, which hps-migrate doesn't: see docs/performance.md.
 """
 
 import argparse
-import json
 import os
 import tempfile
 from collections.abc import Callable
@@ -13,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from bags import BAGS, write_network
 from harness import WIDTH, write_vectors
 from turns import compare
 
@@ -20,7 +20,6 @@ import migrate
 from migrate.common.row_formats import Rows
 from migrate.tables.native_library import why_not_native
 
-BAGS = [3, 2, 1, 2, 6, 1, 1, 1, 1, 7, 3, 8, 1, 6, 9, 5, 1, 1, 1, 12, 100, 27, 10, 3, 1, 1]
 CASES: dict[str, tuple[str, Rows, float]] = {
     "compact": ("compact", "fp32", 1.15),
     "random": ("random", "fp32", 1.4),
@@ -30,29 +29,6 @@ CASES: dict[str, tuple[str, Rows, float]] = {
 """The keys, the rows' format and the target of each."""
 _BATCH, _BATCHES = 1024, 24
 _TOLERANCES = {"fp32": 1e-5, "fp16": 1e-3, "int8": 3e-3}
-
-
-def write_network(folder: Path, rng: np.random.Generator) -> Any:
-    """Sums of vectors, and one output from them. Returns the weights of that."""
-    sparse = {"top": "keys", "slot_num": len(BAGS), "nnz_per_slot": BAGS, "is_fixed_length": True}
-    table = {"combiner": "sum", "embedding_vec_size": WIDTH}
-    label, dense = {"top": "label", "label_dim": 1}, {"top": "dense", "dense_dim": 0}
-    layers = [
-        {"type": "Data", "label": label, "dense": dense, "sparse": [sparse]},
-        {
-            "type": "DistributedSlotSparseEmbeddingHash",
-            "bottom": "keys",
-            "top": "emb",
-            "sparse_embedding_hparam": table,
-        },
-        {"type": "Reshape", "bottom": "emb", "top": "flat", "leading_dim": len(BAGS) * WIDTH},
-        {"type": "InnerProduct", "bottom": "flat", "top": "logit", "fc_param": {"num_output": 1}},
-        {"type": "BinaryCrossEntropyLoss", "bottom": ["logit", "label"], "top": "loss"},
-    ]
-    (folder / "bags.json").write_text(json.dumps({"layers": layers}))
-    head = rng.normal(0, 0.05, len(BAGS) * WIDTH).astype("<f4")
-    np.append(head, np.float32(0)).tofile(folder / "bags_dense_1.model")
-    return head
 
 
 def embedding_bag(vectors: Path, row_format: Rows) -> Callable[[Any], Any]:

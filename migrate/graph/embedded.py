@@ -12,12 +12,14 @@ from migrate.common.arrays import Array
 from migrate.common.row_formats import RowFormat
 from migrate.graph.embedded_rows import RowReader, embed_rows
 from migrate.graph.network import Network, Value
+from migrate.graph.wiring import producers
 from migrate.tables.survey import SurveyedTable
 from migrate.tables.table import KEY_FILE
 
 _COMPACT = 3
 """A map with up to this many entries for each row is no larger than sorted keys and their rows."""
 _KEYS_NODE = re.compile(r"(.*/table(\d+)/lookup\d+/)keys")
+_VECTORS_NODE = re.compile(r".*/table(\d+)/lookup\d+/vectors")
 
 
 @dataclass
@@ -79,6 +81,17 @@ def rounded_lookups(model: onnx.ModelProto) -> Iterator[tuple[int, str, str]]:
     outputs = {node.name: node.output[0] for node in model.graph.node}
     for found in filter(None, map(_KEYS_NODE.fullmatch, outputs)):
         yield int(found[2]), outputs[found[0]], outputs[f"{found[1]}vectors"]
+
+
+def embedded_lookups(model: onnx.ModelProto) -> Iterator[tuple[int, str, str, str]]:
+    """Each one's table, and the tensors of its keys, of whether each is stored, and of its vectors."""
+    made_by = producers(model.graph)
+    for node in model.graph.node:
+        if named := _VECTORS_NODE.fullmatch(node.name):
+            test = made_by[found := made_by[node.input[0]].input[0]]
+            while test.op_type == "And":
+                test = made_by[test.input[0]]
+            yield int(named[1]), test.input[0], found, node.output[0]
 
 
 def _named(value: Value, node_name: str) -> Value:

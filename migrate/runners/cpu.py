@@ -1,6 +1,7 @@
 """Runs the very model.onnx that TensorRT gets, with ONNX Runtime, answering its HPS_TRT nodes itself."""
 
 import os
+from functools import partial
 from math import prod
 
 import onnx
@@ -10,6 +11,7 @@ from migrate.errors import InputError
 from migrate.graph.column_products import with_columns_as_rows
 from migrate.graph.fusion import fused
 from migrate.graph.interaction_fusion import with_fused_interactions
+from migrate.graph.lookup_sites import LookupSite, lookup_sites
 from migrate.graph.onnx_errors import onnx_errors
 from migrate.graph.plugin_nodes import PluginCall, plugin_calls
 from migrate.graph.stages import StagedGraph
@@ -21,6 +23,7 @@ from migrate.tables.host_table import HostTable
 from migrate.tables.native_library import native_library
 from migrate.tables.pooling import Pooling, pool_vectors
 from migrate.tables.store import OpenTable, TableStore
+from migrate.tables.tally import KeyTally, TableTally
 
 _FEWEST_ROWS, _MOST_ROWS = 32, 512
 _CACHED_VALUES = 1 << 18
@@ -37,6 +40,7 @@ class CpuRunner:
         self._graph: StagedGraph | None = None
         self._crew: Crew | None = None
         self._most_rows = _MOST_ROWS
+        self._sites: list[LookupSite] = []
         with onnx_errors(self._version):
             self._model = onnx.load(version.folder / ONNX_FILE, load_external_data=False)
             self._calls = plugin_calls(self._model)
@@ -46,11 +50,13 @@ class CpuRunner:
         self._embedded = store.watch({n: version.folder / table.folder for n, table in enumerate(embedded)})
         self._tables = open_tables(store, self._calls)
 
-    def prepare_to_serve(self) -> None:
+    def prepare_to_serve(self, *, counting: bool = False) -> None:
         """Index the tables, and from now on share each batch's rows among the threads.
 
-        That keeps vectors in the processor's cache, and spreads the lookups over the cores too.
+        That keeps vectors in the processor's cache, and spreads the lookups over the cores too. `counting` lets
+        `predict` be given a tally.
         """
+        self._sites = list(lookup_sites(self._model, self._version.manifest)) if counting else []
         for table in self._tables.values():
             table.build_index()
         local = all(isinstance(table, HostTable) for table in self._tables.values())
@@ -61,14 +67,18 @@ class CpuRunner:
         room = max(_CACHED_VALUES, sum(prod(weights.dims) for weights in self._model.graph.initializer))
         self._most_rows = min(1 << (room // max(self._graph.pooled_values, 1)).bit_length(), _MOST_ROWS)
 
-    def predict(self, inputs: Tensors) -> Tensors:
+    @property
+    def counts_keys(self) -> bool:
+        return bool(self._sites)
+
+    def predict(self, inputs: Tensors, tally: KeyTally | None = None) -> Tensors:
         self._graph = self._graph or self._whole_graph()
         rows = row_count(inputs)
         step = max(min(-(-rows // self._threads), self._most_rows), _FEWEST_ROWS)
         if self._crew is None or rows <= step:
-            return self._predict_piece(inputs)
+            return self._predict_piece(inputs, tally)
         pieces = [take_rows(inputs, start, start + step) for start in range(0, rows, step)]
-        return join_rows(self._crew.map(self._predict_piece, pieces))
+        return join_rows(self._crew.map(partial(self._predict_piece, tally=tally), pieces))
 
     def trace(self, inputs: Tensors, wanted: list[str]) -> Tensors:
         """Those of the `wanted` tensors that the graph has."""
@@ -82,20 +92,21 @@ class CpuRunner:
             self._crew.close()
         self._tables.clear()
 
-    def _predict_piece(self, inputs: Tensors) -> Tensors:
+    def _predict_piece(self, inputs: Tensors, tally: KeyTally | None) -> Tensors:
         assert self._graph is not None
-        outputs = self._run(self._graph, inputs)
+        outputs = self._run(self._graph, inputs, tally)
         if self._guard and outputs.pop(self._guard.tensor).any():
             raise InputError(self._guard.message)
         return outputs
 
-    def _run(self, graph: StagedGraph, inputs: Tensors) -> Tensors:
+    def _run(self, graph: StagedGraph, inputs: Tensors, tally: KeyTally | None = None) -> Tensors:
         with self._embedded.reading(), onnx_errors(self._version, "can't answer this request"):
-            return graph.run(inputs, self._vectors, self._pool_vectors)
+            return graph.run(inputs, self._vectors, self._pool_vectors, tally)
 
-    def _vectors(self, call: PluginCall, keys: Array) -> Array:
-        table = self._tables[call.table_id]
-        return table.lookup(keys, self._inner_threads) if isinstance(table, HostTable) else table.lookup(keys)
+    def _vectors(self, call: PluginCall, keys: Array, counter: TableTally | None) -> Array:
+        if isinstance(table := self._tables[call.table_id], HostTable):
+            return table.lookup(keys, self._inner_threads, counter)
+        return table.lookup(keys, counter)
 
     def _pool_vectors(self, table_id: int, pooling: Pooling) -> None:
         if isinstance(table := self._tables[table_id], HostTable):
@@ -115,7 +126,7 @@ class CpuRunner:
     def _staged(self, outputs: list[str], threads: int, *, fuse: bool = False) -> StagedGraph:
         with self._embedded.reading(by_name=True), onnx_errors(self._version):
             model = _faster(with_outputs(self._model, outputs)) if fuse else self._model
-            return StagedGraph(model, outputs, threads, self._version.folder)
+            return StagedGraph(model, outputs, threads, self._version.folder, self._sites)
 
 
 def _faster(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -14,6 +14,7 @@ from migrate.tables.numpy_rows import NumpyRows
 from migrate.tables.pooling import Pooling, pool_vectors
 from migrate.tables.scan import SCANS_WORTH_AN_INDEX, ScanningLookup
 from migrate.tables.table import KEY_FILE, open_folder
+from migrate.tables.tally import TableTally
 
 _SMALL_BYTES = 32 << 20
 _KEYS_WORTH_AN_INDEX = 1 << 21
@@ -67,12 +68,14 @@ class HostTable:
         with self._watch.reading(by_name=not indexed):
             return (indexed or self._scanner).find(keys) >= 0
 
-    def lookup(self, keys: Array, threads: int = 1) -> Array:
+    def lookup(self, keys: Array, threads: int = 1, counter: TableTally | None = None) -> Array:
         if not (indexed := self._index_for(keys)):
             with self._watch.reading(by_name=True):
+                if counter:
+                    counter.add(keys, self._scanner.find(keys) >= 0)
                 return self._scanner.lookup(keys, self._default)
         with self._watch.reading():
-            return indexed.lookup(keys, threads)
+            return indexed.lookup(keys, threads, counter)
 
     def pool(self, pooling: Pooling, threads: int = 1) -> None:
         if not (indexed := self._index_for(pooling.keys)):

@@ -4,7 +4,7 @@ import ctypes
 import os
 import sys
 from collections.abc import Iterable
-from ctypes import POINTER, c_bool, c_char_p, c_float, c_uint, c_uint8, c_uint32, c_uint64, c_void_p
+from ctypes import POINTER, c_bool, c_char_p, c_float, c_int64, c_uint, c_uint8, c_uint32, c_uint64, c_void_p
 from dataclasses import dataclass
 from functools import cache
 from itertools import count, takewhile
@@ -96,7 +96,7 @@ def _declared(library: ctypes.CDLL) -> NativeLibrary:
         (library.hps_index_free, None, [c_void_p]),
         (library.hps_index_find, None, [c_void_p, c_void_p, c_uint64, c_void_p]),
         (library.hps_interact, c_char_p, [c_void_p, c_void_p, c_void_p, c_uint64, c_uint32, c_uint32, c_uint]),
-        (library.hps_pool, c_char_p, [*table, POINTER(PoolRequest), c_uint, c_uint]),
+        (library.hps_pool, c_char_p, [*table, POINTER(PoolRequest), c_uint, c_uint, c_void_p, c_int64, c_void_p]),
     ):
         function.restype, function.argtypes = result, arguments  # type: ignore[assignment]
     names = takewhile(bool, map(library.hps_instruction_set, count()))

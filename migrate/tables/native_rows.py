@@ -11,10 +11,12 @@ from migrate.errors import MachineError
 from migrate.tables.native_library import NativeLibrary, PoolRequest
 from migrate.tables.pooling import Bag, Bags, Pooling
 from migrate.tables.table import Table
+from migrate.tables.tally import TableTally
 
 _ROW_FORMATS = ("fp32", "fp16", "int8")
 """In the order of plugins/hps/row_format.hpp."""
 _EACH_KEY = Bags([Bag(0, 1, 0)])
+_UNCOUNTED = TableTally(None, 0)
 _MOST_INDEXING_THREADS = 16
 
 
@@ -42,9 +44,9 @@ class NativeRows:
         self._functions.hps_index_find(self._index, wanted.ctypes.data, keys.size, rows.ctypes.data)
         return rows
 
-    def lookup(self, keys: Array, threads: int = 1) -> Array:
+    def lookup(self, keys: Array, threads: int = 1, counter: TableTally | None = None) -> Array:
         vectors = np.empty((keys.size, 1, self._width), np.float32)
-        self.pool(Pooling(_EACH_KEY, keys.reshape(-1, 1), vectors), threads)
+        self.pool(Pooling(_EACH_KEY, keys.reshape(-1, 1), vectors, counter=counter), threads)
         return vectors.reshape(*keys.shape, self._width)
 
     def pool(self, pooling: Pooling, threads: int = 1) -> None:
@@ -65,7 +67,10 @@ class NativeRows:
             keys_are_int64=keys.itemsize == 8,
             mean=pooling.bags.mean,
         )
-        if failure := self._functions.hps_pool(*self._table, request, self._instructions, threads):
+        totals, padding_key, real, _ = pooling.counter or _UNCOUNTED
+        real = None if real is None else np.ascontiguousarray(real.reshape(keys.shape), bool)
+        counting = totals, padding_key, None if real is None else real.ctypes.data
+        if failure := self._functions.hps_pool(*self._table, request, self._instructions, threads, *counting):
             raise MachineError(f"Could not read {self._path}: {failure.decode()}")
 
 

@@ -5,6 +5,7 @@ from migrate.tables.key_index import index_keys
 from migrate.tables.mapped_rows import take_mapped
 from migrate.tables.pooling import Pooling, pool_vectors
 from migrate.tables.table import Table
+from migrate.tables.tally import TableTally
 
 
 class NumpyRows:
@@ -16,14 +17,17 @@ class NumpyRows:
     def find(self, keys: Array) -> Array:
         return self._index.find(keys)
 
-    def lookup(self, keys: Array, threads: int = 1) -> Array:
+    def lookup(self, keys: Array, threads: int = 1, counter: TableTally | None = None) -> Array:
         rows = self.find(keys)
+        absent = rows < 0
+        if counter:
+            counter.add(keys, ~absent)
         if self._may_shrink:
             taken = take_mapped(self._stored, rows, self._table.vectors.path)
         else:
             taken = self._stored.take(rows, axis=0, mode="clip")
         vectors = self._table.row_format.decode(taken)
-        vectors[rows < 0] = self._default
+        vectors[absent] = self._default
         return vectors
 
     def pool(self, pooling: Pooling, threads: int = 1) -> None:

@@ -1,13 +1,14 @@
 """Adding up the vectors of bags of keys, with NumPy. The native store and the GPU's kernel give the same bits."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from migrate.common.arrays import Array
+from migrate.tables.tally import TableTally
 
 ALL_COLUMNS = 0
 
@@ -29,6 +30,7 @@ class Bags:
     items: Sequence[Bag]
     mean: bool = False
     """Divides each sum by the number of its columns, before any divisor."""
+    _columns: dict[int, Array | None] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @cached_property
     def packed(self) -> Array:
@@ -40,6 +42,13 @@ class Bags:
         """How many columns of keys, places in the output and columns of divisors they need."""
         first, size, place, divisor = self.packed.T.astype(np.int64)
         return int((first + size).max()), int(place.max()) + 1, int(divisor.max()) + 1
+
+    def columns(self, count: int) -> Array | None:
+        """Each of `count` columns, as often as a bag has it. None where that is once."""
+        if count not in self._columns:
+            used = np.concatenate([bag.first + np.arange(bag.size or count) for bag in self.items])
+            self._columns[count] = None if np.array_equal(np.sort(used), np.arange(count)) else used
+        return self._columns[count]
 
 
 class Pooling(NamedTuple):
@@ -54,6 +63,7 @@ class Pooling(NamedTuple):
     """As the keys. A key of weight 0 is padding: whatever its row holds is left out."""
     divisors: Array | None = None
     """[samples, any number]"""
+    counter: TableTally | None = None
 
     def check(self, width: int) -> None:
         """Native code follows the bags through memory, so nothing reaches it unless they fit the arrays."""
@@ -70,9 +80,11 @@ class Pooling(NamedTuple):
             raise ValueError(f"keys of shape {list(keys)} don't fit the pooling that follows their lookup")
 
 
-def pool_vectors(pooling: Pooling, lookup: Callable[[Array], Array]) -> None:
+def pool_vectors(pooling: Pooling, lookup: Callable[..., Array]) -> None:
+    """`lookup` takes keys, and a `counter` if the pooling has one."""
     # With columns first, each step of a sum reads one unbroken block.
-    vectors = lookup(np.ascontiguousarray(pooling.keys.T))
+    keys = np.ascontiguousarray(pooling.keys.T)
+    vectors = lookup(keys, counter=_by_column(pooling.counter, pooling)) if pooling.counter else lookup(keys)
     pooling.check(vectors.shape[-1])
     with np.errstate(all="ignore"):
         if pooling.weights is not None:
@@ -88,3 +100,10 @@ def pool_vectors(pooling: Pooling, lookup: Callable[[Array], Array]) -> None:
             if pooling.divisors is not None:
                 total /= pooling.divisors[:, bag.divisor, None]
             pooling.output[:, bag.place] = total
+
+
+def _by_column(counter: TableTally, pooling: Pooling) -> TableTally:
+    real, used = counter.real, pooling.bags.columns(pooling.keys.shape[1])
+    if pooling.weights is not None:
+        real = pooling.weights != 0 if real is None else real & (pooling.weights != 0)
+    return TableTally(counter.totals, counter.padding_key, None if real is None else real.T, used)

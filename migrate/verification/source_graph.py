@@ -46,7 +46,7 @@ class SourceGraph:
     def close(self) -> None:
         self._graph = None
 
-    def _vectors(self, rows: RowFormat, call: PluginCall, keys: Array) -> Array:
+    def _vectors(self, rows: RowFormat, call: PluginCall, keys: Array, _: object) -> Array:
         return self._tables[call.table_id].lookup(keys, self._model.tables[call.table_id].default, rows)
 
 

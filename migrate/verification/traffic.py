@@ -56,7 +56,7 @@ class Traffic:
                 notes += misplaced_keys(manifest, request) if number == 0 else ()
                 for part, held_out in _parts(request, number, in_rows=in_rows):
                     with onnx_errors(version, "can't answer a request in --hot-keys"):
-                        keys = graph.run(part, lambda call, asked: table(call.table_id).lookup(asked))
+                        keys = graph.run(part, lambda call, asked, _: table(call.table_id).lookup(asked))
                     yield from ((call.table_id, keys[call.keys], held_out) for call in calls)
 
     def _requests(self, reader: BatchReader, notes: list[str]) -> Iterator[Tensors]:

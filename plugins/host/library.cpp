@@ -58,10 +58,11 @@ HPS_EXPORT const char* hps_interact(const float* dense, const float* vectors, fl
 
 HPS_EXPORT const char* hps_pool(const hps::Index* index, const void* vectors, uint64_t rows, uint32_t width,
                                 hps::RowFormat format, float default_value, const hps::PoolRequest* request,
-                                unsigned instructions, unsigned threads) {
+                                unsigned instructions, unsigned threads, uint64_t* totals,
+                                int64_t padding_key, const uint8_t* real) {
   return failure_of([&] {
     const hps::TableView table{index->view(), vectors, nullptr, rows, width, default_value, false, format};
-    if (!hps::host::pool({table, *request}, instructions, threads)) {
+    if (!hps::host::pool({table, *request}, instructions, threads, {totals, padding_key, real})) {
       throw hps::Error("it has become shorter, or its disk has failed.");
     }
   });

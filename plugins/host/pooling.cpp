@@ -26,11 +26,12 @@ struct Run {
 
 // The keys of some samples, in the order in which they are added up.
 struct Chunk {
-  explicit Chunk(uint64_t room)
+  Chunk(uint64_t room, bool masked)
       : keys(room + kEntriesAhead),
         homes(room + kEntriesAhead),
         strays(room + 1),
         weights(room),
+        real(masked ? room : 0),
         rows(room + kMostRowsAhead) {}
 
   uint64_t begin = 0, end = 0;  // samples
@@ -39,6 +40,7 @@ struct Chunk {
   std::vector<uint64_t> homes;
   std::vector<uint64_t> strays;  // places of keys that may lie beyond their home bucket
   std::vector<float> weights;
+  std::vector<uint8_t> real;
   std::vector<const uint8_t*> rows;  // null for padding, and for a key that the table lacks
 };
 
@@ -114,6 +116,43 @@ void find_rows(const PoolJob& job, const std::vector<Run>& runs, Chunk& chunk) {
   for (uint64_t at = 0; at < chunk.count; ++at)
     chunk.rows[at] = chunk.weights[at] == 0 ? nullptr : chunk.rows[at];
 }
+
+template <uint64_t kBytes>
+struct WordsIn {
+  typedef int64_t Type __attribute__((vector_size(kBytes)));
+};
+
+// It runs while the chunk's keys and rows are still in the cache.
+struct CountKeys {
+  template <typename Set>
+  static HPS_INLINE void run(const PoolJob& job, const Chunk& chunk, const TableTally& counter) {
+    using Words = typename WordsIn<sizeof(typename Set::Floats)>::Type;
+    constexpr uint64_t kLanes = sizeof(Words) / sizeof(int64_t);
+    const bool weighted = job.request.weights, masked = counter.real;
+    Words absent{}, padded{};
+    uint64_t at = 0, padding = 0, unknown = 0;
+    for (; !weighted && !masked && at + kLanes <= chunk.count; at += kLanes) {
+      Words rows, keys;
+      std::memcpy(&rows, chunk.rows.data() + at, sizeof rows);
+      std::memcpy(&keys, chunk.keys.data() + at, sizeof keys);
+      absent -= rows == 0;
+      padded -= (rows | (keys ^ counter.padding_key)) == 0;
+    }
+    for (uint64_t lane = 0; lane < kLanes; ++lane) {
+      padding += static_cast<uint64_t>(padded[lane]);
+      unknown += static_cast<uint64_t>(absent[lane] - padded[lane]);
+    }
+    for (; at < chunk.count; ++at) {
+      const bool lacking = !chunk.rows[at];
+      const bool pads = (lacking & (chunk.keys[at] == counter.padding_key)) |
+                        (weighted && chunk.weights[at] == 0) | (masked && !chunk.real[at]);
+      padding += pads;
+      unknown += lacking & !pads;
+    }
+    __atomic_fetch_add(counter.totals, chunk.count - padding, __ATOMIC_RELAXED);
+    __atomic_fetch_add(counter.totals + 1, unknown, __ATOMIC_RELAXED);
+  }
+};
 
 // Unrolled, because with one instruction in a loop the same prefetches took 1.5 times as long on AMD EPYC.
 template <uint64_t kBytes>
@@ -240,18 +279,20 @@ std::vector<Run> runs_of(const PoolRequest& request) {
 
 }  // namespace
 
-bool pool(const PoolJob& job, unsigned instructions, unsigned threads) {
+bool pool(const PoolJob& job, unsigned instructions, unsigned threads, const TableTally& counter) {
   const std::vector<Run> runs = runs_of(job.request);
   uint64_t keys_a_sample = 0;
   for (const Run& run : runs) keys_a_sample += run.count;
   const uint64_t step = kChunkKeys / (keys_a_sample + 1) + 1, samples = job.request.samples;
   std::atomic<bool> read{true};
   const auto pool_samples = [&](unsigned, uint64_t begin, uint64_t end) {
-    Chunk chunk(std::min(step, end - begin) * keys_a_sample);
+    Chunk chunk(std::min(step, end - begin) * keys_a_sample, counter.real);
     const auto pool_chunks = [&] {
       for (chunk.begin = begin; chunk.begin < end; chunk.begin = chunk.end) {
         chunk.end = std::min(end, chunk.begin + step);
         find_rows(job, runs, chunk);
+        if (counter.real) collect(counter.real, job.request.columns, runs, chunk, chunk.real.data());
+        if (counter.totals) run_with<CountKeys>(instructions, job, chunk, counter);
         run_with<AddRows>(instructions, job, chunk);
       }
     };

@@ -58,7 +58,7 @@ def run(model, inputs, tables=TABLES):
     staged = StagedGraph(model, [output.name for output in model.graph.output])
     return staged.run(
         inputs,
-        lambda call, keys: vectors(call.table_id, keys),
+        lambda call, keys, _: vectors(call.table_id, keys),
         lambda table, pooling: pool_vectors(pooling, lambda keys: vectors(table, keys)),
     )
 

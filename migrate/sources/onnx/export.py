@@ -87,7 +87,7 @@ class Export:
         self.file.fill(self._outline)
         return self._outline
 
-    def _vectors(self, call: PluginCall, keys: Array) -> Array:
+    def _vectors(self, call: PluginCall, keys: Array, _: object) -> Array:
         rows = list(self.moved.values())[call.table_id]
         return rows.vectors(rows.find_stored(keys))
 

@@ -12,6 +12,7 @@ from migrate.tables.redis.protocol import command
 from migrate.tables.redis.row_cache import RowCache
 from migrate.tables.redis.seals import check_table, inspecting, require_whole
 from migrate.tables.redis.settings import RedisTables
+from migrate.tables.tally import TableTally
 
 _KEYS_PER_EXCHANGE = 1 << 16
 
@@ -34,8 +35,11 @@ class RedisTable:
     def holds(self, keys: Array) -> Array:
         return self._find(keys)[0]
 
-    def lookup(self, keys: Array) -> Array:
-        return self._find(keys)[1]
+    def lookup(self, keys: Array, counter: TableTally | None = None) -> Array:
+        found, vectors = self._find(keys)
+        if counter:
+            counter.add(keys, found)
+        return vectors
 
     def _find(self, keys: Array) -> tuple[Array, Array]:
         distinct, inverse = np.unique(keys.astype(np.int64).ravel(), return_inverse=True)

@@ -12,6 +12,7 @@ import numpy as np
 from migrate.sources.old_repository.standalone.old_protocol import Array, RequestError
 from migrate.sources.old_repository.standalone.step_operations import OPERATIONS
 from migrate.sources.old_repository.standalone.step_protocol import ReplyWriter, RequestReader, Values, read_settings
+from migrate.sources.old_repository.standalone.unseen_values import UnseenValues
 
 ARRAYS_FOLDER = "arrays"
 
@@ -25,6 +26,8 @@ class CompiledStep:
             raise ValueError(f"{folder} is not a compiled step.")
         self._reader, self._writer = RequestReader(settings), ReplyWriter(settings)
         self.inputs = self._reader.columns
+        self.unseen: UnseenValues | None = None
+        """Set it to count the values of the requests that are answered."""
         self.instructions: list[dict[str, Any]] = [
             {**each, "with": {key: _mapped(value, folder) for key, value in each["with"].items()}}
             for each in settings["program"]["instructions"]
@@ -73,7 +76,10 @@ class CompiledStep:
             [Values(held[flat], held[lengths]) for flat, lengths in self.settings["program"][role]]
             for role in ("cats", "conts")
         )
-        return self._writer.write(cats, conts, [samples for _, samples in requests])
+        replies = self._writer.write(cats, conts, [samples for _, samples in requests])
+        if self.unseen:
+            self.unseen.add(held)
+        return replies
 
 
 def values_of(column: str) -> str:

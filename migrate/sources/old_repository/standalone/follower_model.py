@@ -35,6 +35,11 @@ class TritonPythonModel:
     def execute(self, requests: list[Any]) -> list[Any]:
         return self._direct.serve(requests, self._respond)
 
+    def finalize(self) -> None:
+        for step in self._steps.values():
+            if hasattr(step, "finalize"):
+                step.finalize()
+
     def _respond(self, requests: list[Any], version: int) -> list[Any]:
         if version not in (pairs := self._direct.pairs()):
             raise triton.TritonModelException(f"{_FOLDER / 'pairs.json'} is missing. Run hps-migrate doctor.")

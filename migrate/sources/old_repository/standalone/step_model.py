@@ -8,10 +8,17 @@ from typing import Any
 import triton_python_backend_utils as triton
 
 from migrate.serving.stub_check import refuse_a_corrupting_stub
+from migrate.serving.triton_counters import TritonCounters
 from migrate.sources.old_repository.standalone.compiled_step import CompiledStep
 from migrate.sources.old_repository.standalone.nvtabular_step import EnvironmentMismatchError, NvtabularStep
 from migrate.sources.old_repository.standalone.old_protocol import Array, RequestError
 from migrate.sources.old_repository.standalone.step_protocol import read_settings
+from migrate.sources.old_repository.standalone.unseen_values import UnseenValues
+
+_COUNTERS = {
+    "hps_values_total": "Values that a workflow has looked up in a column's vocabulary",
+    "hps_unseen_values_total": "Values that a column's vocabulary does not hold",
+}
 
 
 class TritonPythonModel:
@@ -25,10 +32,17 @@ class TritonPythonModel:
             self._step = CompiledStep(folder) if settings["kind"] == "compiled" else NvtabularStep(folder)
         except EnvironmentMismatchError as error:
             raise triton.TritonModelException(str(error)) from None
+        self._unseen = UnseenValues(settings.get("program", {}).get("encoded", ()))
+        self._counters = TritonCounters(args, _COUNTERS, "column", self._unseen.columns, self._unseen.totals)
 
     def execute(self, requests: list[Any]) -> list[Any]:
         batch = [{tensor.name(): tensor.as_numpy() for tensor in request.inputs()} for request in requests]
+        if isinstance(self._step, CompiledStep):
+            self._step.unseen = self._unseen if self._counters.counts_next_batch() else None
         return [_response(reply) for reply in self._step.transform_all(batch)]
+
+    def finalize(self) -> None:
+        self._counters.close()
 
 
 def _response(reply: dict[str, Array] | RequestError) -> Any:

@@ -57,8 +57,10 @@ class Categorifier:
             ids, count = hashes[0], buckets
         else:
             known = self._vocabulary(settings, column, 0)
+            found = known.index.find(operands)
+            program.encoded.append({"column": column.name, "ids": found, "nulls": None})
             # NVTabular began the buckets after the partition's largest id, which is this if it held the last value.
-            ids = program.add(do.or_else, known.index.find(operands), *hashes, first=known.end if buckets else 0)
+            ids = program.add(do.or_else, found, *hashes, first=known.end if buckets else 0)
             count = known.end + buckets
         start = integer(settings.get("start_index", 0))
         return program.add(do.add, ids, value=start) if start else ids, count + start
@@ -70,10 +72,13 @@ class Categorifier:
         known = self._vocabulary(settings, column, _FIRST_UNSEEN_ID + (buckets or 1))
         null = known.first if settings.get("single_table") else _NULL_ID
         hashes = [self._hashing.buckets(program, operands, buckets)] if buckets else []
-        ids = program.add(do.or_else, known.index.find(operands), *hashes, first=null + 1)
+        found, nulls = known.index.find(operands), None
+        ids = program.add(do.or_else, found, *hashes, first=null + 1)
         # A null inside a list counts as unseen.
         if operands[0].lengths is None:
-            ids = program.add(do.replace, ids, program.add(do.is_null, *(each.name for each in operands)), value=null)
+            nulls = program.add(do.is_null, *(each.name for each in operands))
+            ids = program.add(do.replace, ids, nulls, value=null)
+        program.encoded.append({"column": column.name, "ids": found, "nulls": nulls})
         return ids, known.end
 
     def _vocabulary(self, settings: dict[str, Any], column: TracedColumn, lowest: int) -> _Vocabulary:

@@ -29,7 +29,10 @@ from migrate.sources.old_repository.workflow.refusals import NotCompilableError,
 from migrate.sources.old_repository.workflow.slot_sizes import choose_slot_sizes
 from migrate.triton.config import ModelConfig
 
-_FILES = ("step_protocol", "compiled_step", "step_operations", "vocabulary", "cudf_hash", "nvtabular_step")
+_FILES = (
+    *("step_protocol", "compiled_step", "step_operations", "vocabulary", "cudf_hash", "nvtabular_step"),
+    *("unseen_values", "triton_counters"),
+)
 
 
 @dataclass(frozen=True)
@@ -70,11 +73,15 @@ def write_step(
             shutil.copytree(saved, version / WORKFLOW_FOLDER, copy_function=shutil.copyfile, dirs_exist_ok=True)
         if (version / MODEL_FILE).exists() and not (version / STEP_FILE).exists():
             (version / MODEL_FILE).replace(version / f"{MODEL_FILE}.old")
-        write_standalone_model(version, "step_model.py", *(f"{name}.py" for name in _FILES))
+        write_step_code(version)
         (version / STEP_FILE).write_text(json.dumps(settings, indent=2) + "\n", encoding="utf-8")
     named = [f"{place} {note}" for note in notes]
     lengths = [column["lengths_tensor"] for column in settings.get("inputs", ()) if column["is_list"]]
     return WrittenStep(settings["kind"], settings["fingerprint"], named, settings.get("problems", []), lengths)
+
+
+def write_step_code(version: Path) -> None:
+    write_standalone_model(version, "step_model.py", *(f"{name}.py" for name in _FILES))
 
 
 def _settings(
@@ -109,7 +116,7 @@ def _settings(
     else:
         results = [[operand.name, operand.lengths] for operand in operands if operand]
         code = {"instructions": program.instructions, "cats": results[: len(cats)], "conts": results[len(cats) :]}
-        own = {"kind": "compiled", "program": code}
+        own = {"kind": "compiled", "program": code | {"encoded": program.encoded}}
         notes.append("is compiled, and needs only NumPy on the server." + " It hashes as cuDF did." * bool(hashed))
     notes += old_differences(workflow, columns, raw)
     declared = workflow.nodes[-1].outputs
