@@ -56,7 +56,7 @@ def verify(
     device: Device = "cpu",
     url: str | None = None,
     inputs: Arrays | DataTable | None = None,
-    expected: Arrays | None = None,
+    expected: Arrays | DataTable | None = None,
     expected_columns: Sequence[str] | None = None,
     against: str | None = None,
     against_name: str | None = None,
@@ -72,7 +72,7 @@ def verify(
 ) -> Verification:
     """Check a model against its checkpoint's forward pass, or replay `inputs` and compare the answers row by row.
 
-    `inputs` are one request, a folder of them or Parquet. They are compared with the replies in `expected`, or with
+    `inputs` are one request, a folder of them or a table. They are compared with the replies in `expected`, or with
     those of the live server at `against`. `max_differing` is the share of rows that may exceed the tolerance.
     `data` also scores labelled Parquet data. The `name` of an NVTabular ensemble takes raw columns.
     A mismatch raises nothing: read the result's `passed`.

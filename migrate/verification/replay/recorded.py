@@ -1,5 +1,6 @@
 """`--expected`: recorded replies, paired with the requests by their files' names or row by row."""
 
+import os
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ from migrate.verification.column_file import BATCH_ROWS, Cells, ColumnFile
 from migrate.verification.probe import recorded_batch
 from migrate.verification.replay.requests import Replayed, split_scores
 from migrate.verification.replay.text_scores import read_scores
-from migrate.verification.request_files import DecimalMark, kind_by_name, open_requests
+from migrate.verification.request_files import DataTable, DecimalMark, kind_by_name, open_requests
 
 
 @dataclass(frozen=True)
@@ -35,9 +36,12 @@ class ReplyReading:
 class RecordedReplies:
     description = "the recorded predictions"
 
-    def __init__(self, expected: Arrays, reading: ReplyReading, archives: dict[str, Path], notes: list[str]) -> None:
+    def __init__(
+        self, expected: Arrays | DataTable, reading: ReplyReading, archives: dict[str, Path], notes: list[str]
+    ) -> None:
         """`archives` are the request files, if they are .npz."""
-        self._given, self._reading = expected if isinstance(expected, Mapping) else absolute(expected), reading
+        self._reading = reading
+        self._given = absolute(expected) if isinstance(expected, str | os.PathLike) else expected
         with os_errors_as(InputError, "read --expected"):
             folder = self._given if isinstance(self._given, Path) and self._given.is_dir() else None
             self._pairs = _paired(archives, folder, notes) if archives and folder else {}
@@ -100,12 +104,15 @@ class _Values:
 
 
 class _ReplyFile:
-    def __init__(self, given: Path | Mapping[str, ArrayLike], reading: ReplyReading, first: Replayed) -> None:
+    def __init__(
+        self, given: Path | Mapping[str, ArrayLike] | DataTable, reading: ReplyReading, first: Replayed
+    ) -> None:
         version, columns, client = reading.version, reading.columns, reading.ensemble or first.client
         self.given, self._version, self._rows = given, version, 0
         self._client_output = client.output if client else None
         self._name = f"--expected {given}" if isinstance(given, Path) else "--expected"
-        self._arrays = given if isinstance(given, Mapping) else NpzFile(given) if _is_archive(given) else None
+        opened = NpzFile(given) if isinstance(given, Path) and _is_archive(given) else given
+        self._arrays = opened if isinstance(opened, Mapping) else None
         self._streams: list[tuple[str, int, _Values]] = []
         """Side by side they are the outputs. Each has a name for messages, and so many values for each row."""
         specs = version.manifest.outputs
@@ -115,15 +122,14 @@ class _ReplyFile:
         elif self._arrays is not None:
             for name, width, spec in self._form(list(self._arrays), columns):
                 self._streams.append((f" in {name!r}", width, _Values(self._array(self._arrays, name, spec))))
-        elif isinstance(given, Path) and _is_table(given):
+        elif not isinstance(given, Path) or _is_table(given):
             if not (tables := open_requests(given, "--expected", reading.decimal_mark).tables):
                 raise InputError(f"{self._name} has .npz files, which go only with a folder of .npz requests.")
             for name, width, spec in self._form(tables[0].names, columns):
-                parts = (self._checked(name, part, spec) for table in tables for part in _column(table, name, spec))
-                self._streams.append((f" in {name!r}", width, _Values(parts)))
+                self._streams.append((f" in {name!r}", width, _Values(self._columns(tables, name, spec))))
         elif columns:
             raise InputError(f"{self._name} is plain text, which has no names for --expected-columns to choose from.")
-        elif isinstance(given, Path):
+        else:
             self._streams.append(("", sum(spec.width for spec in specs), _Values(read_scores(given))))
 
     def take(self, request: Replayed) -> Tensors:
@@ -186,6 +192,9 @@ class _ReplyFile:
                     f"{self._name} has {name!r} in rows of shape {list(array.shape[1:])}; expected {spec.dims[1:]}."
                 )
             yield self._checked(name, array, spec)
+
+    def _columns(self, tables: Sequence[ColumnFile], name: str, spec: TensorSpec | None) -> Iterator[Array]:
+        return (self._checked(name, part, spec) for table in tables for part in _column(table, name, spec))
 
     def _checked(self, name: str, array: Array, spec: TensorSpec | None) -> Array:
         is_float = spec is None or np.dtype(spec.dtype).kind == "f"

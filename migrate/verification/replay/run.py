@@ -28,7 +28,7 @@ from migrate.verification.replay.report import Replay, Trait
 from migrate.verification.replay.requests import Replayed, ReplayInput
 from migrate.verification.replay.tally import RowErrors, Tally
 from migrate.verification.replay.traits import TraitSearch
-from migrate.verification.request_files import DecimalMark
+from migrate.verification.request_files import DataTable, DecimalMark
 from migrate.verification.rounding import RoundingTotal
 from migrate.verification.slot_audit import misplaced_keys
 from migrate.verification.source_graph import unrounded_source
@@ -41,7 +41,7 @@ _ROWS_WORTH_AN_INDEX = 8192
 class ReplayPlan:
     """What the answers are compared with, and how many rows may differ."""
 
-    expected: Arrays | None = None
+    expected: Arrays | DataTable | None = None
     expected_columns: Sequence[str] | None = None
     against: str | None = None
     against_name: str | None = None
@@ -100,14 +100,15 @@ def replay(
             model = _source_of(version, allow_dynamic_dump=allow_dynamic_dump)
             other = _SourceAnswers(model)
         reference = stack.enter_context(stored_reference(version, model)) if model else None
-        asked, answer = _own_side(stack, version, url, runner, first, other)
+        is_single = given.only_one is not None and plan.against is None
+        asked, answer = _own_side(stack, version, url, runner, first, other, notes, is_single=is_single)
         for request in chain([first], stream):
             if isinstance(runner, CpuRunner) and tally.rows <= _ROWS_WORTH_AN_INDEX < tally.rows + request.rows:
                 runner.prepare_to_serve()
             try:
                 found, theirs = answer(request), other.answer(request)
             except TritonError as error:
-                raise TritonError(f"The replay stopped at {request}. {error}") from error
+                raise type(error)(f"The replay stopped at {request}. {error}") from error
             batch = Batch.of(request.inputs, theirs, reference) if reference else Batch(request.inputs, theirs)
             rounding.add(batch)
             compared = RowErrors.between(found, batch.expected, request.rows, manifest)
@@ -165,7 +166,15 @@ def _names(version: Version, first: Replayed) -> list[str]:
 
 
 def _own_side(
-    stack: ExitStack, version: Version, url: str | None, runner: Runner, first: Replayed, other: _OtherSide
+    stack: ExitStack,
+    version: Version,
+    url: str | None,
+    runner: Runner,
+    first: Replayed,
+    other: _OtherSide,
+    notes: list[str],
+    *,
+    is_single: bool,
 ) -> tuple[str, Callable[[Replayed], Tensors]]:
     """A server is asked as its clients will ask it: by the ensemble's name or the old one, if they used that."""
     client = first.client
@@ -178,7 +187,10 @@ def _own_side(
         connection = _connect(stack, url, "--url")
         if isinstance(other, LiveModel) and other.is_at(connection, name):
             raise InputError(f"--url and --against both reach {other.description}, which would always match itself.")
-        if name != version.name:
+        # The first release checked one old request against the converted model, so it needed no more to be loaded.
+        if is_single and client and not isinstance(client, RawRequest) and not connection.call("is_model_ready", name):
+            notes.append(f"{name} isn't ready on that server, so old clients would fail. {version.name} was asked.")
+        elif name != version.name:
             # Those names reach whichever version that server has loaded.
             if not connection.call("is_model_ready", version.name, str(version.number)):
                 raise TritonError(f"Triton at {url} doesn't have {version} ready, so {name} can't answer with it.")

@@ -31,7 +31,7 @@ class RowErrors:
     def between(cls, found: Tensors, expected: Tensors, rows: int, manifest: Manifest) -> "RowErrors":
         """An output that has no rows belongs to all of them."""
         specs = manifest.outputs
-        parts = [_worst(found[s.name], expected[s.name], rows if s.shape[:1] == (ROWS,) else 1) for s in specs]
+        parts = [_worst(found[s.name], expected[s.name], rows) for s in specs]
         stacked = np.stack([np.broadcast_to(part, (3, rows)) for part in parts])
         outputs = stacked[:, 0].argmax(axis=0)
         errors, ours, theirs = stacked[outputs, :, np.arange(rows)].T
@@ -48,6 +48,7 @@ def _worst(found: Array, expected: Array, rows: int) -> Array:
         return np.array([[np.inf], [np.nan], [np.nan]])
     if not found.size:
         return np.zeros((3, 1))
+    rows = rows if found.shape[:1] == (rows,) else 1
     ours, theirs = (side.astype(np.float64).reshape(rows, -1) for side in (found, expected))
     with np.errstate(invalid="ignore", over="ignore"):
         errors = np.nan_to_num(np.abs(ours - theirs), nan=np.inf, posinf=np.inf)

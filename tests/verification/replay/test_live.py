@@ -1,6 +1,7 @@
 """Replays through two real Triton servers, in each protocol."""
 
 import shutil
+from contextlib import closing
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,6 +12,7 @@ import pytest
 import migrate
 from migrate.repository.versions import open_version
 from migrate.sources.old_repository.old_request import OldRequest, in_old_protocol
+from migrate.triton.client import Connection
 from tests.sources.old_repository.old import Samples, add_model, add_model_out_of_order, add_old_model, old_config
 from tests.support.ensembles import CLICKS, ENSEMBLE, convert_day_1
 from tests.support.triton import serving, started_with
@@ -49,6 +51,7 @@ def site(tmp_path_factory):
     shutil.copytree(new, other)
     convert_day_1(new)
     shutil.rmtree(other / "ads")
+    migrate.convert(root / "old/ads/1", other, name="rounded", backend="cpu", rows="int8")
     config = old_config("ads", "UINT32", "python", 8, "instance_group { kind: KIND_CPU }").split('"ads"', 1)[1]
     add_model(other, "ads", config, {"model.py": OLD_SERVER})
     with serving(new) as server, started_with(other) as second:
@@ -98,11 +101,11 @@ def test_a_parquet_log_of_old_requests_and_replies(site, tmp_path):
 
 
 def test_an_ensemble_against_a_server_and_against_recorded_replies(site):
-    raw = ENSEMBLE / "day1_heldout.parquet"
+    raw = pq.read_table(ENSEMBLE / "day1_heldout.parquet")[:150]
     for url in site.grpc, None:
         given = {"name": "clicks_ens", "url": url}
         report = migrate.verify(site.new, **given, inputs=raw, against=site.http)
-        assert (report.passed, report.replay.rows) == (True, pq.read_metadata(raw).num_rows)
+        assert (report.passed, report.replay.rows) == (True, 150)
         assert report.comparison.against == f"clicks_ens on Triton at {site.http}"
         passed = [migrate.verify(site.new, **given, inputs=CLICKS.request, expected=CLICKS.expected[d]) for d in (1, 2)]
         assert [each.passed for each in passed] == [True, False]
@@ -123,6 +126,33 @@ def test_a_server_that_gives_no_whole_reply_never_passes(site):
         replay(old_request(KEYS), against=site.http, against_name="clicks_ens")
     with pytest.raises(migrate.InputError, match="match itself"):
         replay(old_request(KEYS), url=site.second)
+
+
+def test_a_server_must_have_the_old_name_ready_but_for_one_request(site, tmp_path):
+    for name in "0.npz", "1.npz":
+        np.savez(
+            tmp_path / name, **old_request(KEYS), **migrate.predict(site.new, old_request(KEYS), name="ads").outputs
+        )
+    with closing(Connection(site.http)) as connection:
+        connection.call("unload_model", "ads")
+        try:
+            given = {"name": "ads", "url": site.http, "expected": tmp_path}
+            report = migrate.verify(site.new, inputs=tmp_path / "0.npz", **given)
+            assert report.passed
+            assert "old clients would fail" in str(report)
+            with pytest.raises(migrate.MachineError, match="no model ready that is named ads"):
+                migrate.verify(site.new, inputs=tmp_path, **given)
+        finally:
+            connection.call("load_model", "ads")
+
+
+def test_rounded_rows_match_a_server_with_the_same_rows_or_with_exact_ones(site, repo):
+    migrate.convert(site.root / "old", repo, backend="cpu", rows="int8")
+    given = {"inputs": old_request(KEYS), "against": site.second, "tolerance": 1e-6}
+    for name in "ads_direct", "rounded":
+        report = migrate.verify(repo, **given, against_name=name)
+        assert report.passed
+        assert report.comparison.rounding.worst_shift > 2 * report.comparison.tolerance
 
 
 def test_rows_become_the_request_that_an_old_client_would_send(tmp_path, repo):

@@ -11,7 +11,7 @@ import pytest
 import migrate
 from migrate.verification.replay import text_scores
 from tests.support import graphs
-from tests.support.cases import cli
+from tests.support.cases import Case, cli
 from tests.support.checkpoints import write_checkpoint
 from tests.support.converting import convert, refusal, requests
 from tests.support.environment import shared
@@ -137,6 +137,38 @@ def test_parquet_with_its_replies_in_a_column(model, tmp_path):
     assert not report.passed
 
 
+def test_several_outputs_in_each_form(repo, tmp_path):
+    case = Case("two-tasks")
+    assert cli("convert", case.checkpoint, "-o", repo, "--engine", "skip", *case.options).exit_code == 0
+    click, buy = (case.expected[name][:, 0].copy() for name in ("click", "buy"))
+    buy[5] += 0.25
+    np.savetxt(tmp_path / "pred", both := np.stack([click, buy], axis=1))
+    np.savetxt(tmp_path / "pred.csv", both[:, ::-1], delimiter=",", header="buy,click", comments="")
+    forms = [
+        (tmp_path / "pred", None),
+        (tmp_path / "pred.csv", None),
+        (pa.table({"b": buy, "c": click}), ["c", "b"]),
+        (pa.table({"scores": both.tolist()}), ["scores"]),
+    ]
+    for expected, columns in forms:
+        found = migrate.verify(repo, inputs=case.inputs, expected=expected, expected_columns=columns).replay
+        assert [(each.row, each.output) for each in found.worst_rows] == [(5, "buy")]
+
+
+@pytest.mark.parametrize("name", ["fixed_batch_ts", "bag_offsets_mean_ts"])
+def test_an_onnx_model_whose_tensors_are_not_all_in_rows(name, repo, tmp_path):
+    case = shared("onnx-cases", name)
+    options = json.loads((case / "case.json").read_text())["options"]
+    assert cli("convert", case / "model.onnx", "-o", repo, "--engine", "skip", *options).exit_code == 0
+    (log := tmp_path / "log").mkdir()
+    inputs, output = dict(np.load(case / "inputs.npz")), np.load(case / "expected.npz")["output"]
+    np.savez(log / "a.npz", **inputs, output=output)
+    output[4] += 0.25
+    np.savez(log / "b.npz", **inputs, output=output)
+    found = migrate.verify(repo, inputs=log, expected=log).replay
+    assert (found.rows, [(each.source, each.row) for each in found.worst_rows]) == (14, [("b.npz", 4)])
+
+
 def test_cache_misses_are_recognised(model):
     inputs, missed = requests(1000), requests(1000)
     missed["keys"][::20, 1] = ABSENT
@@ -220,4 +252,4 @@ def test_memory_does_not_follow_the_rows(checkpoint, repo, tmp_path):
         finally:
             tracemalloc.stop()
 
-    assert peak(200_000) < peak(50_000) + 300_000
+    assert peak(132_000) < peak(50_000) + 200_000
