@@ -109,8 +109,8 @@ def _write_step(folder: Path) -> None:
     index = Index(program, [pa.array(np.arange(_ROWS))], np.arange(_ROWS) + 3, "")
     for name in _CATS:
         found, nulls = index.find([Operand(values_of(name), "int64")]), program.add(do.is_null, values_of(name))
-        cats.append([program.add(do.replace, program.add(do.or_else, found, first=2), nulls, value=1), None])
-        program.encoded.append({"column": name, "ids": found, "nulls": nulls})
+        program.encoded.append((name, found := program.add(do.replace, found, nulls, value=1)))
+        cats.append([program.add(do.or_else, found, first=2), None])
     for name in _CONTS:
         clipped = program.add(do.clip, program.add(do.fill, values_of(name), value=0), bound=0, upper=False, widen=True)
         conts.append([program.add(do.scale, clipped, minus=1.0, over=2.0), None])

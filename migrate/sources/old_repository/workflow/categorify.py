@@ -58,7 +58,7 @@ class Categorifier:
         else:
             known = self._vocabulary(settings, column, 0)
             found = known.index.find(operands)
-            program.encoded.append({"column": column.name, "ids": found, "nulls": None})
+            program.encoded.append((column.name, found))
             # NVTabular began the buckets after the partition's largest id, which is this if it held the last value.
             ids = program.add(do.or_else, found, *hashes, first=known.end if buckets else 0)
             count = known.end + buckets
@@ -72,14 +72,13 @@ class Categorifier:
         known = self._vocabulary(settings, column, _FIRST_UNSEEN_ID + (buckets or 1))
         null = known.first if settings.get("single_table") else _NULL_ID
         hashes = [self._hashing.buckets(program, operands, buckets)] if buckets else []
-        found, nulls = known.index.find(operands), None
-        ids = program.add(do.or_else, found, *hashes, first=null + 1)
+        found = known.index.find(operands)
         # A null inside a list counts as unseen.
         if operands[0].lengths is None:
             nulls = program.add(do.is_null, *(each.name for each in operands))
-            ids = program.add(do.replace, ids, nulls, value=null)
-        program.encoded.append({"column": column.name, "ids": found, "nulls": nulls})
-        return ids, known.end
+            found = program.add(do.replace, found, nulls, value=null)
+        program.encoded.append((column.name, found))
+        return program.add(do.or_else, found, *hashes, first=null + 1), known.end
 
     def _vocabulary(self, settings: dict[str, Any], column: TracedColumn, lowest: int) -> _Vocabulary:
         storage = storage_name(column)

@@ -27,8 +27,8 @@ class Program:
     def __init__(self, folder: Path) -> None:
         self.folder = folder / ARRAYS_FOLDER
         self.instructions: list[dict[str, Any]] = []
-        self.encoded: list[dict[str, str | None]] = []
-        """The columns whose unseen values are counted, as UnseenValues takes them."""
+        self.encoded: list[tuple[str, str]] = []
+        """Each Categorify column, and the result that is UNSEEN for its unseen values."""
         self._arrays = 0
 
     def add(self, operation: Callable[..., Array], *sources: str, **constants: Any) -> str:
