@@ -67,6 +67,6 @@ def regenerated(text: str) -> str:
 
 
 if __name__ == "__main__":
-    for page in DOCS.glob("*.md"):
+    for page in DOCS.rglob("*.md"):
         if (fresh := regenerated(text := page.read_text())) != text:
             page.write_text(fresh)
