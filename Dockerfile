@@ -12,6 +12,7 @@ COPY pyproject.toml hatch_build.py README.md LICENSE /tmp/source/
 COPY migrate /tmp/source/migrate
 COPY plugins /tmp/source/plugins
 
+# --data reads Parquet with the base install's pyarrow, and buckets with the s3 and gcs extras.
 # The `tensorrt` package would bring a second TensorRT. Take only its bindings, at the image's version, and
 # give them their usual name. The environment stays off PATH, where Triton's Python backend would pick it up.
 RUN set -eu; \
@@ -20,7 +21,7 @@ RUN set -eu; \
     cuda=$(nvcc --version | sed -n 's/.*release \([0-9]*\)\..*/\1/p'); \
     version=$(printf '#include <NvInferVersion.h>\nNV_TENSORRT_MAJOR NV_TENSORRT_MINOR NV_TENSORRT_PATCH\n' \
         | c++ -E -P -xc++ - | tail -n 1 | tr ' ' .); \
-    $python -m pip install --no-cache-dir '/tmp/source[redis]' \
+    $python -m pip install --no-cache-dir '/tmp/source[redis,s3,gcs]' \
         "cuda-python==$cuda.*" "tensorrt-cu$cuda-bindings==$version.*"; \
     site=$($python -c 'import sysconfig; print(sysconfig.get_path("purelib"))'); \
     printf 'from tensorrt_bindings import *\nfrom tensorrt_bindings import __version__\n' > "$site/tensorrt.py"; \

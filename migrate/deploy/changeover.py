@@ -1,5 +1,6 @@
 """Asks a running Triton to take up a change of version."""
 
+import re
 import time
 from collections.abc import Callable, Collection, Iterable
 from contextlib import closing, suppress
@@ -58,8 +59,7 @@ def untried_notes(repository: Path, answered: Collection[str]) -> list[str]:
 def load_step(connection: Connection, version: Version) -> None:
     """Return once the workflow step has the versions that its config.pbtxt names."""
     assert version.manifest.workflow
-    _load(connection, [step := version.manifest.workflow.step])
-    _await_versions(connection, TritonModel.read(version.repository / step))
+    _load_all(connection, version.repository, [version.manifest.workflow.step])
 
 
 def load_pairing(connection: Connection, version: Version, step: str) -> None:
@@ -68,12 +68,11 @@ def load_pairing(connection: Connection, version: Version, step: str) -> None:
     assert adapter
     ensembles = [name for name, model in read_folders(version.repository).items() if step in model.steps]
     loaded = [name for name in (adapter.name, step, *ensembles) if ready_versions(connection, name)]
-    _load(connection, loaded)
+    _load_all(connection, version.repository, loaded)
     for name in loaded:
-        _await_versions(connection, TritonModel.read(version.repository / name))
         _wait(
             connection,
-            name,
+            TritonModel.read(version.repository / name),
             lambda name=name: could_mix_days(connection.model_config(name), step, adapter.name) and f"the old {name}",
         )
 
@@ -85,9 +84,7 @@ def load_version(connection: Connection, version: Version) -> None:
         version.name,
         *(each.name for each in followers if each == adapter or ready_versions(connection, each.name)),
     ]
-    _load(connection, names)
-    for name in names:
-        _await_versions(connection, TritonModel.read(version.repository / name))
+    _load_all(connection, version.repository, names)
 
 
 def await_unloading(connection: Connection, name: str) -> None:
@@ -100,14 +97,23 @@ def await_unloading(connection: Connection, name: str) -> None:
             time.sleep(0.1)
 
 
-def _load(connection: Connection, names: Iterable[str]) -> None:
+def _load(connection: Connection, model: TritonModel) -> None:
     try:
-        for name in names:
-            connection.call("load_model", name)
+        connection.call("load_model", model.name)
     except TritonError as error:
-        # The same words come from a server that polls its repository and one that never looks again.
-        if "explicit model load / unload is not allowed" not in str(error):
+        # These words come from a server that polls its repository, and from one that never looks again.
+        loads_by_itself = "explicit model load / unload is not allowed" in str(error)
+        # One whose view of the repository lags tries the version that has just been withdrawn.
+        failed = set(map(int, re.findall(r"version (\d+) is at UNAVAILABLE", str(error))))
+        if not (loads_by_itself or (failed and failed.isdisjoint(model.served))):
             raise
+
+
+def _load_all(connection: Connection, repository: Path, names: Iterable[str]) -> None:
+    """In order, since each may need the one before."""
+    for model in (TritonModel.read(repository / name) for name in names):
+        _load(connection, model)
+        _await_versions(connection, model)
 
 
 def _await_versions(connection: Connection, model: TritonModel) -> None:
@@ -116,10 +122,10 @@ def _await_versions(connection: Connection, model: TritonModel) -> None:
         found = f"version {listing(sorted(ready)) or 'none'} of {model.name}, not {listing(model.served)},"
         return ready != set(map(str, model.served)) and found
 
-    _wait(connection, model.name, others)
+    _wait(connection, model, others)
 
 
-def _wait(connection: Connection, name: str, still_serving: Callable[..., str | bool]) -> None:
+def _wait(connection: Connection, model: TritonModel, still_serving: Callable[..., str | bool]) -> None:
     asked = time.monotonic()
     deadline = asked + connection.deadline
     while what := still_serving():
@@ -131,7 +137,7 @@ def _wait(connection: Connection, name: str, still_serving: Callable[..., str | 
         time.sleep(0.1)
         # On a network volume, the server may have seen the old config.pbtxt, and found nothing to do.
         if time.monotonic() > asked + _ASK_AGAIN_SECONDS:
-            _load(connection, [name])
+            _load(connection, model)
             asked = time.monotonic()
 
 

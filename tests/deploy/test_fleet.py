@@ -1,6 +1,7 @@
 """Two real Tritons on one repository."""
 
 import json
+import shutil
 from contextlib import closing
 
 import pytest
@@ -8,8 +9,8 @@ import pytest
 import migrate
 from migrate.deploy import changeover, fleet
 from migrate.deploy.changeover import ready_versions
-from migrate.repository.history import loaded_here
-from migrate.repository.versions import served_version
+from migrate.repository.history import loaded_here, put_in_service
+from migrate.repository.versions import open_version, served_version
 from migrate.triton.client import Connection
 from tests.support import graphs
 from tests.support.cases import cli
@@ -42,8 +43,8 @@ def waste_one_load(monkeypatch, url):
     """As when a network volume still shows that replica the old config.pbtxt."""
     wasted = []
 
-    def load(connection, names, real=changeover._load):
-        return real(connection, names) if wasted or connection.url != url else wasted.append(names)
+    def load(connection, model, real=changeover._load):
+        return real(connection, model) if wasted or connection.url != url else wasted.append(model)
 
     monkeypatch.setattr(changeover, "_load", load)
     monkeypatch.setattr(changeover, "_ASK_AGAIN_SECONDS", 0.2)
@@ -90,6 +91,13 @@ def test_replicas_change_in_turn_and_go_back_together(checkpoint, retrained, rep
         assert f"health check of {urls[1]}" in str(raised.value)
         assert raised.value.to_dict()["not_put_back"] == [urls[0]]
         assert (served_version(repo, "m").number, loaded(urls[1])) == (2, [2])
+
+        # A replica whose copy of the repository lags still tries the version that failed, and goes on serving.
+        ahead = served_version(shutil.copytree(repo, repo.with_name("ahead")), "m")
+        put_in_service(open_version(repo, "m", 1))
+        with closing(Connection(urls[1])) as connection:
+            changeover.switch_to(connection, ahead)
+        assert second.log.read_text().count("failed to load 'm' version 1") == 2
 
 
 def break_model(folder):

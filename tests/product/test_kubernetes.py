@@ -1,8 +1,9 @@
 """The manifests and the image, as far as they can be checked with no cluster and no Docker."""
 
+import importlib
 import re
+import sys
 from http.client import HTTPConnection
-from importlib.metadata import metadata
 from urllib.parse import urlsplit
 
 import kubernetes_validate
@@ -44,14 +45,11 @@ def test_the_job_reaches_every_replica_with_an_engine_that_it_can_load():
 
 def test_the_image_installs_what_data_needs():
     (extras,) = re.findall(r"/tmp/source\[(.*?)\]", (PROJECT / "Dockerfile").read_text())
-    package = metadata("hps-migrate")
-    assert set(extras.split(",")) <= set(package.get_all("Provides-Extra"))
-    installed = {
-        each.name
-        for each in map(Requirement, package.get_all("Requires-Dist"))
-        if not each.marker or any(each.marker.evaluate({"extra": extra}) for extra in extras.split(","))
-    }
-    assert {"pyarrow"} <= installed
+    toml = importlib.import_module("tomllib" if sys.version_info >= (3, 11) else "tomli")  # pytest brings that.
+    project = toml.loads((PROJECT / "pyproject.toml").read_text())["project"]
+    lists = [project["dependencies"], *(project["optional-dependencies"][extra] for extra in extras.split(","))]
+    installed = {Requirement(text).name for texts in lists for text in texts}
+    assert {"pyarrow", "s3fs", "gcsfs"} <= installed
 
 
 def test_the_containers_commands_and_probes_on_the_cpu_backend(tmp_path, monkeypatch):
