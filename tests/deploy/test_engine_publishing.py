@@ -200,7 +200,7 @@ def test_an_update_minds_the_plugin_that_triton_has_loaded(live, use_tools, monk
     monkeypatch.setattr(engines, "find_build_tools", lambda *given: replace(newer, plugin=given[-1] or newer.plugin))
     monkeypatch.setattr(fleet.Fleet, "change_over", lambda *arguments: True)
     with unused_address() as address:
-        monkeypatch.setattr(fleet.Connection, "call", lambda *arguments: True)
+        monkeypatch.setattr(fleet.Connection, "call", lambda *arguments: {})
         result = migrate.update(repo, days[2], url=str(address) if live else None)
     assert (repo / "libhps_plugin.so").read_bytes() == (b"first" if live else b"HPS_POOLED")
     assert (b"HPS_POOLED" in (repo / "m/3/model.plan").read_bytes()) != live
