@@ -49,7 +49,7 @@ def commands() -> Iterator[str]:
         arguments = [param.metavar for param in command.params if param.param_type_name == "argument"]
         yield from (f"### {' '.join([name, *arguments])}", "", command.help, "", "| option | meaning |", "|---|---|")
         for param in command.params:
-            if param.param_type_name == "option" and param.name != "as_json":
+            if param.param_type_name == "option" and param.name not in ("as_json", "verbose"):
                 value = "" if param.is_flag else param.metavar or r"\|".join(get_args(hints[param.name]))
                 default = f" Default: {param.default}." if param.default is not None and not param.is_flag else ""
                 flag = f"{', '.join(param.opts)} {value}".strip()

@@ -25,6 +25,7 @@ from migrate.benchmark.sweep import (
 from migrate.benchmark.workload import choose_model, make_workload, parts
 from migrate.common.arrays import Arrays
 from migrate.common.files import StrPath, absolute, file_named, replace_text
+from migrate.common.notes import Notes
 from migrate.common.paths import check_local, check_output_file
 from migrate.common.reports import Block, Command, Report, noted
 from migrate.diagnosis.models import read_models
@@ -51,7 +52,7 @@ class Benchmark(Report):
     exported: Path | None
     next_commands: tuple[str, ...]
     """Those that use the exported files."""
-    notes: tuple[str, ...]
+    notes: Notes
 
     def blocks(self) -> Iterator[Block]:
         if self.url:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from migrate.common.files import StrPath, absolute, file_named, replace_text
 from migrate.common.json_files import read_text
+from migrate.common.notes import Notes
 from migrate.common.paths import check_output_file
 from migrate.common.reports import Block, Command, Report, command_line, noted
 from migrate.common.text import counted
@@ -20,7 +21,7 @@ class Capture(Report):
     layers: int
     dense_bytes: int | None
     """The size that the checkpoint's dense file must have. None where the graph can't be converted."""
-    notes: tuple[str, ...]
+    notes: Notes
     convertible: bool = True
     """False where a note says that `convert` can't take the graph, or what the script saves."""
 
@@ -65,7 +66,7 @@ def capture(
         graph=target,
         layers=len(recording.graph["layers"]),
         dense_bytes=weights,
-        notes=tuple(map(str, notes)),
+        notes=tuple(notes),
         convertible=not any(isinstance(note, Obstacle) for note in notes),
     )
 

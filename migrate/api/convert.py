@@ -9,8 +9,9 @@ from pydantic import computed_field
 from migrate.api.urls import takes_urls
 from migrate.common.arrays import Arrays
 from migrate.common.files import StrPath, absolute
+from migrate.common.notes import Notes
 from migrate.common.paths import as_recorded, check_local, check_output_folder, check_utf8
-from migrate.common.reports import Block, Command, Grid, Report, noted
+from migrate.common.reports import Block, Command, Grid, Report, Verbose, other_notes, to_do
 from migrate.common.row_formats import Rows
 from migrate.common.text import listing, size
 from migrate.deploy.conversion import carry_out, next_commands, plan_conversion
@@ -36,6 +37,8 @@ from migrate.sources.hugectr.slot_sizes import SlotSizes, read_slot_sizes
 from migrate.sources.old_repository.workflow.step_config import step_options
 from migrate.verification.comparison import Comparison
 from migrate.verification.traffic import Traffic
+
+BUILD_THE_ENGINE = "build the TensorRT engine. Run this on the GPU host, inside the Triton image that will serve it:"
 
 
 class ConvertedModel(Report):
@@ -85,11 +88,14 @@ class ConvertedModel(Report):
 
     def blocks(self) -> Iterator[Block]:
         yield f"Made from {self.snapshot}{'' if self.iteration is None else f', iteration {self.iteration}'}."
-        yield Grid(("file", "size"), [(path, size(count)) for path, count in self.files.items()])
+        yield Verbose(Grid(("file", "size"), [(path, size(count)) for path, count in self.files.items()]))
         yield interface_grid(self.inputs, self.outputs)
-        for comparison in filter(None, (self.comparison, self.workflow_comparison, self.engine_comparison)):
+        for comparison in self._comparisons():
             yield from comparison.blocks()
         yield from self.placement.blocks() if self.placement else ()
+
+    def _comparisons(self) -> list[Comparison]:
+        return list(filter(None, (self.comparison, self.workflow_comparison, self.engine_comparison)))
 
 
 class OldName(Report):
@@ -101,8 +107,8 @@ class OldName(Report):
 
     def blocks(self) -> Iterator[Block]:
         yield (
-            f"{self.name} answers the old protocol with version {listing(self.served_versions)}. "
-            f"New clients can call {self.direct_name}."
+            f"Existing clients go on calling {self.name}, which serves version {listing(self.served_versions)}. "
+            f"New clients can call {self.direct_name} directly."
         )
 
 
@@ -115,7 +121,7 @@ class Conversion(Report):
     """An old repository's other models."""
     replaced: tuple[str, ...] = ()
     """The models that were there before, and went with all their versions."""
-    notes: tuple[str, ...]
+    notes: Notes
     problems: tuple[str, ...] = ()
     """What was written although it won't load or answer rightly, and what was left out."""
     next_commands: tuple[str, ...]
@@ -126,22 +132,39 @@ class Conversion(Report):
         return not self.problems
 
     def blocks(self) -> Iterator[Block]:
-        for model in self.models:
-            yield f"Wrote {model.name} version {model.version} into {self.repository}"
-            yield from model.blocks()
+        yield from (f"Problem: {problem}" for problem in self.problems)
+        names = listing(f"{model.name} version {model.version}" for model in self.models)
+        yield f"{'Converted' if self.passed else 'Apart from that, converted'} {names} into {self.repository}"
+        yield from to_do(self.notes)
+        yield from self._next_steps()
+        yield from other_notes(self.notes)
         if self.replaced:
             yield f"Replaced the earlier {listing(self.replaced, 100)}."
+        yield from self.models[0].blocks() if len(self.models) == 1 else self._all_models()
         for old in self.old_names:
             yield from old.blocks()
         if self.copied:
-            yield f"Copied {listing(self.copied, 100)}."
-        yield from noted(self.notes)
-        yield from (f"Problem: {problem}" for problem in self.problems)
-        if not all(model.servable for model in self.models):
-            yield "The repository can't be served yet: it has no engine. In the serving image, on a GPU, run:"
-        else:
-            yield "Next, start Triton:" if self.passed else "Mend that and convert into an empty folder. Then:"
+            yield f"Copied from the old repository: {listing(self.copied, 100)}."
+
+    def _next_steps(self) -> Iterator[Block]:
+        is_servable = all(model.servable for model in self.models)
+        first = "Next," if self.passed else "Next, mend the problem and convert again, with --replace. Then"
+        yield f"{first} {'start Triton:' if is_servable else BUILD_THE_ENGINE}"
         yield from map(Command, self.next_commands)
+        if self.passed and not is_servable:
+            yield "To try it without a GPU, convert into another folder with --backend cpu."
+
+    def _all_models(self) -> Iterator[Block]:
+        """A line for each version. One with rounded or placed rows has figures of its own, which are shown in full."""
+        errors = [max(each.worst_error for each in model._comparisons()) for model in self.models]
+        yield "The numbers match for every version."
+        yield Grid(
+            ("model", "version", "worst error", "made from"),
+            [(m.name, m.version, f"{error:.1e}", m.snapshot) for m, error in zip(self.models, errors, strict=True)],
+        )
+        for model in self.models:
+            own = [f"{model.name} version {model.version}:", *model.blocks()]
+            yield from own if model.placement or model.comparison.rounding else map(Verbose, own)
 
 
 @takes_urls(changes="output")

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from migrate.common.files import StrPath, absolute
+from migrate.common.notes import Notes
 from migrate.common.paths import check_local
 from migrate.common.reports import Block, Report, noted
 from migrate.common.text import counted
@@ -27,7 +28,7 @@ class Diagnosis(Report):
     findings: tuple[Finding, ...]
     """Errors first, and a cause before its consequences."""
     examined: tuple[str, ...]
-    notes: tuple[str, ...]
+    notes: Notes
 
     def blocks(self) -> Iterator[Block]:
         for finding in self.findings:

@@ -9,8 +9,9 @@ from typing import Literal
 from migrate.api.urls import takes_urls
 from migrate.common.arrays import Arrays
 from migrate.common.files import StrPath, absolute
+from migrate.common.notes import Notes
 from migrate.common.paths import check_local
-from migrate.common.reports import Block, Grid, Report, noted
+from migrate.common.reports import Block, Grid, Report, Verbose, other_notes, to_do
 from migrate.common.row_formats import Rows
 from migrate.common.schema import Schema
 from migrate.common.text import listing, size
@@ -84,7 +85,7 @@ class Inspection(Report):
     slots: tuple[SlotSummary, ...]
     """Those of Localized tables, whose files say which slot each row belongs to."""
     memory: tuple[MemoryEstimate, ...]
-    notes: tuple[str, ...]
+    notes: Notes
     obstacles: tuple[str, ...]
     """Why `convert` would refuse it with these options."""
 
@@ -94,6 +95,8 @@ class Inspection(Report):
     def _all_blocks(self) -> Iterator[Block]:
         snapshot = "" if self.iteration is None else f", iteration {self.iteration}"
         yield f"{self.name}: {self.snapshot}{snapshot}, with {self.dense_bytes:,} bytes of dense weights."
+        yield from (f"convert will refuse: {obstacle}" for obstacle in self.obstacles)
+        yield from to_do(self.notes)
         yield interface_grid(self.inputs, self.outputs)
         yield Grid(
             ("layer", "reads", "writes", "weights"),
@@ -137,13 +140,7 @@ class Inspection(Report):
             ],
         )
         if self.slots:
-            yield Grid(
-                ("input", "slot", "rows", "keys"),
-                [
-                    (s.input, s.slot, f"{s.rows:,}", f"{s.lowest_key} to {s.highest_key}" if s.rows else "")
-                    for s in self.slots
-                ],
-            )
+            yield from self._slot_blocks()
         yield Grid(
             ("options", "GPU memory", "host memory", ""),
             [
@@ -156,8 +153,16 @@ class Inspection(Report):
                 for mode in self.memory
             ],
         )
-        yield from noted(self.notes)
-        yield from (f"convert will refuse: {obstacle}" for obstacle in self.obstacles)
+        yield from other_notes(self.notes)
+
+    def _slot_blocks(self) -> Iterator[Block]:
+        for name in dict.fromkeys(slot.input for slot in self.slots):
+            rows = [slot.rows for slot in self.slots if slot.input == name]
+            yield f"Trained rows in each slot of {name} (--verbose adds their keys): {', '.join(map(str, rows))}."
+        spans = [
+            (s.input, s.slot, f"{s.rows:,}", f"{s.lowest_key} to {s.highest_key}" if s.rows else "") for s in self.slots
+        ]
+        yield Verbose(Grid(("input", "slot", "rows", "keys"), spans))
 
 
 @takes_urls()

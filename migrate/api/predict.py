@@ -12,6 +12,7 @@ from pydantic import Field, PrivateAttr
 from migrate.api.urls import takes_urls
 from migrate.common.arrays import Arrays, NpzFile
 from migrate.common.files import StrPath, absolute
+from migrate.common.notes import Notes
 from migrate.common.read_ahead import read_ahead
 from migrate.common.reports import Block, Grid, Report, noted
 from migrate.common.text import counted
@@ -30,7 +31,7 @@ class Prediction(Report):
     runner: str
     rows: int
     output: Path | None
-    notes: tuple[str, ...]
+    notes: Notes
     outputs: dict[str, Any] = Field(exclude=True)
     """An array for each output, of its type and shape. The old protocol's one output is flat, and an ensemble's.
 

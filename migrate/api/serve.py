@@ -8,6 +8,7 @@ from pathlib import Path
 from pydantic import PrivateAttr
 
 from migrate.common.files import StrPath, absolute
+from migrate.common.notes import Notes
 from migrate.common.paths import check_utf8
 from migrate.common.progress import progress
 from migrate.common.reports import Block, Grid, Report, noted
@@ -36,7 +37,7 @@ class Server(Report):
     """Removed when the server stops, unless Triton's --log-file chose it."""
     ensembles: tuple[str, ...] = ()
     """Those that have answered raw columns correctly."""
-    notes: tuple[str, ...] = ()
+    notes: Notes = ()
 
     _process: TritonProcess = PrivateAttr()
     _resources: ExitStack = PrivateAttr()

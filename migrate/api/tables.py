@@ -5,6 +5,7 @@ from pathlib import Path
 
 from migrate.api.urls import takes_urls
 from migrate.common.files import StrPath, absolute
+from migrate.common.notes import Notes
 from migrate.common.reports import Block, Command, Grid, Report, noted
 from migrate.common.text import listing
 from migrate.deploy.launch import serving_command
@@ -20,7 +21,7 @@ class Push(Report):
     addresses: tuple[str, ...]
     tables: tuple[PushedTable, ...]
     served_versions: dict[str, int]
-    notes: tuple[str, ...]
+    notes: Notes
     next_commands: tuple[str, ...]
 
     def blocks(self) -> Iterator[Block]:

@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from migrate.api.convert import ConvertedModel
+from migrate.api.convert import BUILD_THE_ENGINE, ConvertedModel
 from migrate.api.urls import takes_urls
 from migrate.common.arrays import Arrays
 from migrate.common.files import StrPath
+from migrate.common.notes import Notes
 from migrate.common.paths import check_local, check_utf8
-from migrate.common.reports import Block, Command, Report, noted
+from migrate.common.reports import Block, Command, Report, noted, other_notes, to_do
 from migrate.common.text import listing, size
 from migrate.deploy.engines import EngineMode
 from migrate.deploy.fleet import Urls
@@ -39,7 +40,7 @@ class Update(Report):
     removed_versions: tuple[int, ...]
     overlap_bytes: int
     """The tables of both versions, which a running Triton holds together while it changes over."""
-    notes: tuple[str, ...]
+    notes: Notes
     next_commands: tuple[str, ...]
     changed: bool = True
     """False where the source is what was being served already."""
@@ -53,19 +54,20 @@ class Update(Report):
             yield from noted(self.notes)
             return
         yield f"Added {self.model.name} version {self.model.version} to {self.repository}"
+        yield from to_do(self.notes)
+        if self.model.servable:
+            yield _now_serving(self.served_version, self.replicas)
+        else:
+            yield f"Version {self.served_version} stays in service for now. Next, {BUILD_THE_ENGINE}"
+            yield from map(Command, self.next_commands)
+        yield from other_notes(self.notes)
         yield from self.model.blocks()
         yield from self.data.blocks() if self.data else ()
         if self.pushed:
             yield f"Pushed into Redis: {listing(table.tag for table in self.pushed)}."
-        yield from noted(self.notes)
         if self.removed_versions:
             yield f"Removed version {listing(self.removed_versions)}."
         yield _overlap(self.overlap_bytes, in_redis=bool(self.pushed))
-        if self.model.servable:
-            yield _now_serving(self.served_version, self.replicas)
-        else:
-            yield f"Version {self.served_version} stays in service until the new one has an engine. On a GPU, run:"
-            yield from map(Command, self.next_commands)
 
 
 class Rollback(Report):
@@ -76,7 +78,7 @@ class Rollback(Report):
     served_version: int
     loaded: bool
     overlap_bytes: int
-    notes: tuple[str, ...]
+    notes: Notes
     replicas: tuple[str, ...] = ()
 
     def blocks(self) -> Iterator[Block]:
@@ -85,9 +87,10 @@ class Rollback(Report):
             yield from noted(self.notes)
             return
         yield f"Withdrew {self.name} version {self.withdrawn_version}. Its files stay."
-        yield from noted(self.notes)
-        yield _overlap(self.overlap_bytes)
+        yield from to_do(self.notes)
         yield _now_serving(self.served_version, self.replicas)
+        yield from other_notes(self.notes)
+        yield _overlap(self.overlap_bytes)
 
 
 @takes_urls(changes="repository")
@@ -185,8 +188,8 @@ def rollback(
 
 def _overlap(table_bytes: int, *, in_redis: bool = False) -> str:
     if in_redis:
-        return f"During a changeover, Redis holds the tables of both versions: at least {size(table_bytes)}."
-    return f"During a changeover, Triton holds the tables of both versions in memory: {size(table_bytes)}."
+        return f"While the versions are switched, Redis holds the tables of both: at least {size(table_bytes)}."
+    return f"While it switches versions, Triton holds the tables of both in memory: {size(table_bytes)}."
 
 
 def _now_serving(number: int, replicas: Sequence[str]) -> str:
@@ -194,4 +197,7 @@ def _now_serving(number: int, replicas: Sequence[str]) -> str:
         return f"All {len(replicas)} replicas are now serving version {number}: {listing(replicas)}."
     if replicas:
         return f"Triton is now serving version {number}."
-    return f"The repository now serves version {number}. A running Triton follows on a reload (--url) or a restart."
+    return (
+        f"The repository now serves version {number}. A Triton that is already running needs a restart or a reload. "
+        "With --url, this command does the reload."
+    )

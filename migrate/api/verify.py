@@ -6,6 +6,7 @@ from pathlib import Path
 from migrate.api.urls import takes_urls
 from migrate.common.arrays import Arrays
 from migrate.common.files import StrPath
+from migrate.common.notes import Notes
 from migrate.common.paths import check_local
 from migrate.common.reports import Block, Report, noted
 from migrate.common.text import listing
@@ -28,7 +29,7 @@ class Verification(Report):
     """None where files have changed so much that the model no longer runs."""
     changed_files: tuple[Path, ...]
     data: DataScore | None
-    notes: tuple[str, ...]
+    notes: Notes
     workflow_comparison: Comparison | None = None
     """Of sampled raw columns, through the model's NVTabular workflow."""
     problems: tuple[str, ...] = ()

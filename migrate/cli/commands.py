@@ -26,10 +26,10 @@ _tables = typer.Typer(help="Manage tables that live in Redis Cluster.", no_args_
 app.add_typer(_tables, name="tables")
 
 
-def _command(function: str, help: str, *options: Option, then: Callable[[Any, bool], None] = show) -> None:
+def _command(function: str, help: str, *options: Option, then: Callable[[Any, bool, bool], None] = show) -> None:
     """A parameter that wasn't given keeps the function's default."""
 
-    def run(context: typer.Context, as_json: bool, **given: Any) -> None:
+    def run(context: typer.Context, as_json: bool, verbose: bool, **given: Any) -> None:
         with reporting(as_json):
             if "sparse" in given:
                 given["sparse"] = table_paths(given["sparse"], context.args)
@@ -38,19 +38,22 @@ def _command(function: str, help: str, *options: Option, then: Callable[[Any, bo
                 for each in options
                 if (value := given[each.name]) is not None
             }
-            then(getattr(migrate, function)(**arguments), as_json)
+            then(getattr(migrate, function)(**arguments), as_json, verbose)
 
     # Typer reads a command's parameters from its signature.
-    parameters = [inspect.signature(run).parameters["context"], *(each.parameter() for each in (*options, shared.JSON))]
+    parameters = [
+        inspect.signature(run).parameters["context"],
+        *(each.parameter() for each in (*options, shared.VERBOSE, shared.JSON)),
+    ]
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {each.name: each.annotation for each in parameters}
     group, name = (_tables, "push") if function == "push_tables" else (app, function.replace("_", "-"))
     group.command(name, help=help, context_settings={"allow_extra_args": "sparse" in run.__annotations__})(run)
 
 
-def _until_stopped(server: "migrate.Server", as_json: bool) -> None:
+def _until_stopped(server: "migrate.Server", as_json: bool, verbose: bool) -> None:
     with server, suppress(KeyboardInterrupt):
-        show(server, as_json)
+        show(server, as_json, verbose)
         print("\nCtrl-C stops it.", file=sys.stderr)
         server.wait()
 

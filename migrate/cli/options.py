@@ -6,6 +6,7 @@ from typing import Literal
 from migrate.cli.parameters import REQUIRED, Argument, Option, choice, names, numbers
 
 JSON = Option("as_json", bool, None, "Print the result as JSON.", False, flags=("--json",))
+VERBOSE = Option("verbose", bool, None, "Also print the routine notes and details that are normally held back.", False)
 REPOSITORY = Argument("repository", Path, "REPO", "The Triton model repository.", REQUIRED)
 SOURCE = Argument(
     "source", Path, "SOURCE", "A checkpoint folder, an .onnx file, or an old Triton repository.", REQUIRED

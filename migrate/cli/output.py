@@ -76,13 +76,13 @@ def reporting(as_json: bool) -> Iterator[None]:
         _fail(MachineError("Out of memory, or at the limit on processes: no new thread could start."), as_json)
 
 
-def show(report: Report, as_json: bool) -> None:
+def show(report: Report, as_json: bool, verbose: bool = False) -> None:
     """Print a result, and exit with 1 if it is a check that failed."""
     passed = getattr(report, "passed", True)
     if as_json:
         _print_json(report.to_dict() | ({} if passed else {"kind": getattr(report, "failure_kind", CheckError.kind)}))
     else:
-        print(report, flush=True)
+        print(report.to_text(verbose=verbose), flush=True)
     if not passed:
         raise typer.Exit(1)
 

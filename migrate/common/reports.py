@@ -12,7 +12,8 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 from pydantic_core import to_jsonable_python
 
-from migrate.common.text import printable
+from migrate.common.notes import Note, merged
+from migrate.common.text import counted, printable
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,14 @@ class Command:
     line: str
 
 
-Block = str | Grid | Command
+@dataclass(frozen=True)
+class Verbose:
+    """Printed only with --verbose."""
+
+    block: "Block"
+
+
+Block = str | Grid | Command | Verbose
 
 
 def command_line(*words: object) -> str:
@@ -52,7 +60,18 @@ def _octal(character: str) -> str:
 
 
 def noted(notes: Iterable[str]) -> Iterator[Block]:
-    return (f"Note: {note}" for note in notes)
+    yield from to_do(notes := list(notes))
+    yield from other_notes(notes)
+
+
+def to_do(notes: Iterable[str]) -> Iterator[Block]:
+    return (note for note in map(Note.of, notes) if note.importance == "action")
+
+
+def other_notes(notes: Iterable[str]) -> Iterator[Block]:
+    others = [note for note in map(Note.of, notes) if note.importance != "action"]
+    yield from (note for note in others if note.importance != "routine")
+    yield from (Verbose(note) for note in others if note.importance == "routine")
 
 
 class Report(BaseModel):
@@ -69,21 +88,46 @@ class Report(BaseModel):
         parsed: dict[str, Any] = json.loads(text, parse_constant=lambda _: None)
         return parsed
 
+    def to_text(self, *, verbose: bool = False) -> str:
+        """What the command prints, with or without `--verbose`."""
+        return printable("\n\n".join(map(_as_text, _shown(self.blocks(), verbose, "--verbose and --json show"))))
+
     def __str__(self) -> str:
-        return printable("\n\n".join(map(_as_text, self.blocks())))
+        return self.to_text()
 
     def __repr__(self) -> str:
         return str(self)
 
     def _repr_html_(self) -> str:
-        return printable("\n".join(map(_as_html, self.blocks())))
+        return printable("\n".join(map(_as_html, _shown(self.blocks(), False, "to_text(verbose=True) shows"))))
+
+
+def _shown(blocks: Iterable[Block], verbose: bool, remedy: str) -> Iterator[str | Grid | Command]:
+    """Without `verbose`, each thing is said once, and a last line counts the notes that were held back."""
+    kept, held = list[str | Grid | Command](), set[Note]()
+    for block in blocks:
+        is_held = isinstance(block, Verbose) and not verbose
+        while isinstance(block, Verbose):
+            block = block.block
+        if not is_held:
+            kept.append(block)
+        elif isinstance(block, Note):
+            held.add(block)
+    unsaid = merged(block for block in kept if isinstance(block, Note))
+    for block in kept:
+        if not isinstance(block, Note):
+            yield block
+        elif note := block if verbose else unsaid.pop(block, None):
+            yield f"{'To do' if note.importance == 'action' else 'Note'}: {note}"
+    if held:
+        yield f"{counted(len(held), 'routine note')} held back. {remedy} {'it' if len(held) == 1 else 'them'}."
 
 
 def _jsonable(value: object) -> object:
     return str(value) if isinstance(value, PurePath) else to_jsonable_python(value)
 
 
-def _as_text(block: Block) -> str:
+def _as_text(block: str | Grid | Command) -> str:
     if isinstance(block, Command):
         return f"    {block.line}"
     if isinstance(block, Grid):
@@ -93,7 +137,7 @@ def _as_text(block: Block) -> str:
     return block
 
 
-def _as_html(block: Block) -> str:
+def _as_html(block: str | Grid | Command) -> str:
     if isinstance(block, Command):
         return f"<pre>{html.escape(block.line)}</pre>"
     if isinstance(block, Grid):

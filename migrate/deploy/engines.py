@@ -11,6 +11,7 @@ import onnx
 
 from migrate.common.checksums import checksum
 from migrate.common.files import locked, temporary_beside
+from migrate.common.notes import routine
 from migrate.common.working_copies import fetch
 from migrate.deploy.memory import MemoryNeed
 from migrate.engine import trtexec
@@ -19,6 +20,7 @@ from migrate.engine.plugin_build import build_plugin, is_current, plugin_fault, 
 from migrate.engine.toolkit import (
     EngineUnavailableError,
     Gpu,
+    NotGpuHostError,
     Toolkit,
     cuda,
     cuda_runtime,
@@ -125,7 +127,8 @@ def build_tools_for(
     except EngineUnavailableError as error:
         if mode == "required":
             raise
-        return None, [f"{error} To try the model with no GPU, convert with --backend cpu."]
+        note = f"No engine was built here. {error}"
+        return None, [routine(note) if isinstance(error, NotGpuHostError) else note]
 
 
 def publish_engine(

@@ -5,6 +5,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
+from migrate.common.notes import action
 from migrate.common.progress import progress
 from migrate.common.text import listing
 from migrate.deploy.changeover import await_unloading, load_pairing, load_step, ready_versions, switch_to
@@ -14,7 +15,7 @@ from migrate.repository.history import put_in_service
 from migrate.repository.versions import Version, served_versions
 from migrate.triton.client import Connection, TritonError
 
-RESTART_NOTE = (
+RESTART_NOTE = action(
     "Merlin's plugin reads ps.json once, so Triton must be restarted to serve this change. It then loads the tables "
     "of every version that the repository keeps."
 )

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from migrate.common.checksums import checksum
 from migrate.common.files import StrPath, absolute
+from migrate.common.notes import about, action
 from migrate.common.working_copies import origin_of
 from migrate.deploy.engines import BuildTools, EngineMode, add_engine, build_tools_for
 from migrate.deploy.memory import MemoryNeed
@@ -112,7 +113,11 @@ class Job:
     def check_workflow(self, workflow: Workflow, model: SourceModel) -> None:
         """Verify the whole chain, from raw columns to the answers of a version that this job has written."""
         if workflow.compiled is None:
-            self.notes.append(f"{workflow} needs NVTabular, so it was not run. serve and verify --url check it.")
+            self.notes.append(
+                action(
+                    about(str(workflow), "needs NVTabular, so it was not run. serve and verify --url check it.", " ")
+                )
+            )
             return
         with closing(CpuRunner(workflow.version, file_store(workflow.version))) as runner:
             comparison = compare_workflow(workflow, model, runner, self.notes)
@@ -148,7 +153,9 @@ class Job:
             finished.append(written)
         if self._former_plugin and self._former_plugin != checksum(self._repository / PLUGIN_FILE):
             self.notes.append(
-                f"{PLUGIN_FILE} was replaced. A running Triton keeps the old one, which may not load the new engine, "
-                "so restart it."
+                action(
+                    f"{PLUGIN_FILE} was replaced. A running Triton keeps the old one, which may not load the new "
+                    "engine, so restart it."
+                )
             )
         return finished

@@ -7,6 +7,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from migrate.common.notes import about, action
 from migrate.common.text import listing
 from migrate.deploy.job import Job
 from migrate.errors import InputError
@@ -77,7 +78,7 @@ class Migration:
             numbers = {n: step_version_for(step, n, is_current=n == served.number) for n in model.checkpoints}
             pair(served, step.name, {number: own for number, own in numbers.items() if own is not None})
             self.notes += [
-                f"{step.name}: Dropped {field.name}, since {UNPAIRABLE_SETTINGS[field.name]}."
+                about(step.name, f"Dropped {field.name}, since {UNPAIRABLE_SETTINGS[field.name]}.")
                 for field, _ in step.config.ListFields()
                 if field.name in UNPAIRABLE_SETTINGS
             ]
@@ -123,7 +124,9 @@ def plan_migration(
     if found.strays:
         notes.append(f"Left out, as they aren't models and would stop Triton: {listing(found.strays)}.")
     if later := [each for each in found.old if each not in models and not (repository / each).exists()]:
-        notes.append(f"Not yet migrated, nor are their ensembles: {listing(later)}. Run again with each --name.")
+        notes.append(
+            action(f"Not yet migrated, nor are their ensembles: {listing(later)}. Run again with each --name.")
+        )
     problems = [problem for model in models.values() for problem in model.problems]
     return Migration(found, repository, models, others, databases, notes, problems)
 

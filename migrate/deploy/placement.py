@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from migrate.common.checksums import checksum
+from migrate.common.notes import Notes, about, routine
 from migrate.common.reports import Block, Grid, Report, noted
 from migrate.common.schema import Schema
 from migrate.common.text import listing, size
@@ -37,7 +38,7 @@ class Placement(Report):
     hit_rate: float | None
     """The share of held-out lookups of stored keys that the GPU's rows answer. None without --hot-keys."""
     held_out_lookups: int
-    notes: tuple[str, ...]
+    notes: Notes
 
     def blocks(self) -> Iterator[Block]:
         yield Grid(
@@ -87,9 +88,12 @@ class HotKeys:
                 f"--gpu-memory and --hot-keys are about one model, and the repository has several: {listing(models)}. "
                 "Migrate them one at a time, with --name and the same output."
             )
+        advice = (
+            "The old GPU cache adapted to the traffic, and the new one holds fixed rows. For speed, let it hold the "
+            "busiest: give convert or update sample requests with --hot-keys, and a budget with --gpu-memory."
+        )
         return [
-            f"{name}: The old GPU cache adapted to the traffic. The new one doesn't, so give convert or update sample "
-            "requests with --hot-keys, and a budget with --gpu-memory."
+            about(name, advice if options.target.has_engine else routine(advice))
             for name, options in models.items()
             if (0 < options.gpu_cache < 1 or options.gpu_memory) and not (self.traffic or options.target.writes_for_hps)
         ]
@@ -122,7 +126,9 @@ def place(version: Version, model: SourceModel, hot_keys: HotKeys) -> Placement 
     if hot_keys.traffic and not any(ranking.held_out_lookups for ranking in rankings):
         notes.append("There is no hit rate, since too few requests were given to hold a tenth of them out.")
     if hot_keys.traffic and not is_split:
-        notes.append("All rows are on the GPU, so the ranking matters only once an update gives less --gpu-memory.")
+        notes.append(
+            routine("All rows are on the GPU, so the ranking matters only once an update gives less --gpu-memory.")
+        )
     elif hot_keys.traffic and sum(each.lookups for each in rankings) < _FEW_LOOKUPS_A_ROW * sum(rows):
         notes.append("The sample is small for this many rows. More requests would probably raise the hit rate.")
     elif is_split and not rankings and not (options.redis or options.target.writes_for_hps):

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
+from migrate.common.notes import about
 from migrate.common.text import listing
 from migrate.deploy.job import Job
 from migrate.errors import InputError
@@ -71,7 +72,7 @@ def plan_plugin_migration(
     for each, versions in models.items():
         if len({(str([spec.dims for spec in model.inputs]), model.mixes_samples) for model in versions.values()}) > 1:
             raise InputError(f"The versions of {each} differ in their inputs, and share one config.pbtxt. Keep one.")
-    notes = [f"{each}: {note}" for each, own in models.items() for model in own.values() for note in model.preflight()]
+    notes = [about(each, note) for each, own in models.items() for model in own.values() for note in model.preflight()]
     return PluginMigration(found, repository, models, others, list(dict.fromkeys(notes)), [])
 
 

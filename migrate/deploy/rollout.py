@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from migrate.common.files import StrPath
+from migrate.common.notes import action, routine
 from migrate.common.reports import command_line
 from migrate.deploy.engines import EngineMode
 from migrate.deploy.fleet import RESTART_NOTE, Fleet, Urls, fleet_at
@@ -96,7 +97,9 @@ class Rollout:
             else:
                 job.complete()
                 if pin_served_versions(root, name):
-                    notes.append("version_policy now names versions, so that Triton serves none before it is ready.")
+                    notes.append(
+                        routine("version_policy now names versions, so that Triton serves none before it is ready.")
+                    )
                     self.old = served_version(root, name)
                 publish_version(staged, root)
             (written,) = job.finish()
@@ -188,7 +191,7 @@ class Rollout:
 
     def _change_over(self, new: Version) -> None:
         self.loaded = self.fleet.change_over(self.old, new, self.notes)
-        self.notes += [f"{problem} Triton won't start until that is mended." for problem in problems_of(new)]
+        self.notes += [action(f"{problem} Triton won't start until that is mended.") for problem in problems_of(new)]
 
     def _remove_tables(self, version: Version) -> str | None:
         """Or say why they must stay."""

@@ -41,6 +41,10 @@ class Gpu:
     compute_capability: str
 
 
+class NotGpuHostError(EngineUnavailableError):
+    """The machine has no TensorRT or no GPU, which is normal for one that only converts."""
+
+
 @dataclass(frozen=True)
 class GpuMemory:
     total: int
@@ -49,7 +53,7 @@ class GpuMemory:
 
 def find_toolkit() -> Toolkit:
     """trtexec comes with the server's TensorRT, so it wins over Python bindings that bring another version."""
-    problem, command = "TensorRT is not installed", find_trtexec()
+    problem, command = None, find_trtexec()
     if importlib.util.find_spec("tensorrt"):
         try:
             bindings = importlib.import_module("tensorrt")
@@ -60,9 +64,9 @@ def find_toolkit() -> Toolkit:
             problem = f"TensorRT's Python bindings or cuda-python don't load ({error})"
     if command:
         return command
-    raise EngineUnavailableError(
-        f"{problem}, and there is no trtexec. Run this inside the Triton image that will serve the model, or install "
-        "the `tensorrt` extra with that image's TensorRT version."
+    raise (EngineUnavailableError if problem else NotGpuHostError)(
+        f"{problem or 'TensorRT is not installed'}, and there is no trtexec. Run this inside the Triton image that "
+        "will serve the model, or install the `tensorrt` extra with that image's TensorRT version."
     )
 
 
@@ -125,7 +129,7 @@ def _open_gpu(index: int) -> tuple[ctypes.CDLL, ctypes.c_int]:
     try:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError:
-        raise EngineUnavailableError("This machine has no NVIDIA driver, and an engine needs a GPU.") from None
+        raise NotGpuHostError("This machine has no NVIDIA driver, and an engine needs a GPU.") from None
     device = ctypes.c_int()
     if status := driver.cuInit(0) or driver.cuDeviceGet(ctypes.byref(device), index):
         raise EngineUnavailableError(f"This machine has no usable GPU {index} (CUDA error {status}).")

@@ -10,6 +10,7 @@ from pydantic import computed_field
 
 from migrate.common.arrays import Array, Tensors
 from migrate.common.files import StrPath, absolute
+from migrate.common.notes import Notes
 from migrate.common.progress import progress
 from migrate.common.reports import Block, Grid, Report, noted
 from migrate.common.text import counted, listing
@@ -67,7 +68,7 @@ class DataScore(Report):
     passed: bool
     """False only where a gate failed. See `gated`."""
     files: int = 1
-    notes: tuple[str, ...] = ()
+    notes: Notes = ()
     through_workflow: bool | None = None
     """Whether the data had raw columns, and so checked the model's NVTabular workflow too. None if it has none."""
     max_regression: float | None = None

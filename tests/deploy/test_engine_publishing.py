@@ -159,7 +159,7 @@ def test_keep_spares_the_only_engine_under_any_policy(policy, one_is_waiting, us
 def test_a_version_replaces_the_one_before_under_any_policy(policy, checkpoint, retrained, repo):
     convert(checkpoint, repo, backend="cpu")
     set_policy(repo, policy)
-    assert "version_policy now names versions" in str(migrate.update(repo, retrained, keep=2))
+    assert "version_policy now names versions" in migrate.update(repo, retrained, keep=2).to_text(verbose=True)
     assert open_version(repo).manifest.replaces == 1
     set_policy(repo, policy)
     assert migrate.rollback(repo).served_version == open_version(repo).number == 1

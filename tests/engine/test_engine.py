@@ -64,10 +64,11 @@ def test_a_changed_onnx_is_not_built(whole_onnx, repo):
 
 
 @no_tensorrt
-def test_auto_says_that_the_repository_cannot_be_served_and_prints_the_command(checkpoint, tmp_path):
+def test_auto_prints_the_command_that_builds_the_engine(checkpoint, tmp_path):
     result = cli("convert", checkpoint, "-o", tmp_path / "my repo")
     assert result.exit_code == 0
-    assert "can't be served yet" in result.stdout
+    assert "Next, build the TensorRT engine" in result.stdout
+    assert "not installed" not in result.stdout
     assert f"hps-migrate build '{tmp_path}/my repo'" in result.stdout
 
 

@@ -4,6 +4,7 @@ import struct
 from collections.abc import Sequence
 from pathlib import Path
 
+from migrate.common.notes import action
 from migrate.common.text import counted, listing
 from migrate.errors import InputError
 from migrate.sources.hugectr.embedding_layers import EmbeddingLayer
@@ -18,7 +19,7 @@ DYNAMIC_DUMP_FAULT = (
     "HugeCTR's embedding_dump (v4.2 to 25.03) writes only 1/ev_size of a dynamic table's keys, and nothing in its "
     "files shows the loss."
 )
-DUMP_PAIRING = (
+DUMP_PAIRING = action(
     "A dump doesn't record its iteration. Check that no training ran between the snapshot and embedding_dump. "
     "fit's last snapshot has the final weights only if max_iter is a multiple of snapshot (23.09 and later), or one "
     "more than a multiple (up to 23.08). A save_params_to_files next to the dump always has them."

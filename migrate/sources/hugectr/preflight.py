@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from math import prod
 
+from migrate.common.notes import action, routine
 from migrate.common.text import commas, counted, listing
 from migrate.errors import InputError
 from migrate.options import Options
@@ -78,12 +79,18 @@ def check_slot_sizes(checkpoint: Checkpoint, sizes: tuple[int, ...] | None) -> l
         f"The data reader of {checkpoint.graph.origin} added no offsets, so --slot-sizes is right only if the "
         "training data already held them."
     )
-    return ([unrecorded] if reader.slot_sizes_certain and not recorded else []) + [
-        f"{stored.table.path} has keys from {stored.keys.lowest:,} to {stored.keys.highest:,}, but --slot-sizes "
-        f"covers 0 to {sum(sizes) - 1:,}. Check the sizes with verify --data."
+    doubts = [unrecorded] if reader.slot_sizes_certain and not recorded else []
+    beyond = [
+        f"{stored.table.path} has keys from {stored.keys.lowest:,} to {stored.keys.highest:,}"
         for stored in model.tables
         if not stored.keys.slots and not 0 <= stored.keys.lowest <= stored.keys.highest < sum(sizes)
     ]
+    if beyond:
+        doubts.append(
+            f"{' and '.join(beyond)}, but --slot-sizes covers 0 to {sum(sizes) - 1:,}. Check the sizes with verify "
+            "--data."
+        )
+    return list(map(action, doubts))
 
 
 def _check_collection_offsets(model: TrainedModel, sizes: tuple[int, ...], *, recorded: bool) -> None:
@@ -117,33 +124,44 @@ def advice(checkpoint: Checkpoint, options: Options) -> Iterator[str]:
     """What the reader did, or may have done, that requests will have to do unless an option is given."""
     model, reader = checkpoint.model, checkpoint.graph.reader
     if options.slot_sizes is None and model.inputs.slot_count > 1:
-        stored_keys = "Requests must carry stored keys, offsets included. To send per-slot ids instead, pass"
+        offsets = "Clients must add each slot's offset to its ids. To have the model add them, convert with"
         if reader.slot_sizes:
             verb = "added" if reader.slot_sizes_certain else "may have added"
-            yield f"The data reader {verb} slot offsets. {stored_keys} --slot-sizes {commas(reader.slot_sizes)}"
+            yield action(f"The data reader {verb} slot offsets. {offsets} --slot-sizes {commas(reader.slot_sizes)}")
         elif own := _layer_slot_sizes(checkpoint):
             yield (
-                f"The embedding's slot_size_array is {commas(own)}. {stored_keys} the reader's array as --slot-sizes; "
-                "it is often the same."
+                action(
+                    f"The embedding's slot_size_array is {commas(own)}. {offsets} the data reader's array as "
+                    "--slot-sizes; it is often the same."
+                )
             )
         elif _slots_follow_one_another(model):
             yield (
-                "Each slot's keys start above the last slot's, so offsets were added before training. "
-                f"{stored_keys} the reader's slot_size_array as --slot-sizes."
+                action(
+                    "The model was trained with slot offsets: each slot's keys start above those of the slot before. "
+                    f"{offsets} the data reader's slot_size_array as --slot-sizes."
+                )
             )
         elif not reader.slot_sizes_certain:
-            yield f"The files don't record whether the data reader added slot offsets. {stored_keys} --slot-sizes."
+            yield (
+                action(
+                    "Check whether training added slot offsets, which the files don't record. If it did, clients must "
+                    "add them to their ids too. To have the model add them, convert with the data reader's "
+                    "slot_size_array as --slot-sizes."
+                )
+            )
     if not options.dense_log1p and model.inputs.dense_width and reader.dense_log1p is not False:
         known = (
             "The data reader took log(x+1) of the dense values, so"
             if reader.dense_log1p
-            else "The files don't record whether the data reader took log(x+1) of the dense values (Raw does). If so,"
+            else "Check whether training took log(x+1) of the dense values, as HugeCTR's Raw data reader does. "
+            "The files don't record it. If it did,"
         )
-        yield f"{known} requests must too. To send raw counts instead, pass --dense-log1p."
+        yield action(f"{known} clients must do the same. To have the model do it, convert with --dense-log1p.")
     if options.precision == "fp32" and options.target.has_engine and (trained := checkpoint.graph.fast_arithmetic):
         yield f"Training used {trained}, so exact float32 products gain the model little. {TF32_ADVICE}"
     if options.precision == "fp16" and model.inputs.dense_width and not options.dense_log1p:
-        yield "Products that read the dense values stay float32, since those may be too large for float16."
+        yield routine("Products that read the dense values stay float32, since those may be too large for float16.")
 
 
 def _layer_slot_sizes(checkpoint: Checkpoint) -> tuple[int, ...]:

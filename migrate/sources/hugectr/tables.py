@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
 
+from migrate.common.notes import action
 from migrate.common.text import counted, listing
 from migrate.errors import InputError
 from migrate.sources.hugectr.dumps import dynamic_dump_problem, open_collection_dump
@@ -98,8 +99,10 @@ def _add_layer(loaded: LoadedTables, layer: EmbeddingLayer, tables: list[Table])
         spec.name for spec, table in zip(specs, tables, strict=True) if spec.vocabulary not in (None, table.records)
     ]:
         loaded.notes.append(
-            f"{counted(len(short), 'table')} of {layer.place}, the first being {short[0]!r}, did not come with "
-            "max_vocabulary_size rows. Check that the tables are this model's, and in its order."
+            action(
+                f"{counted(len(short), 'table')} of {layer.place}, the first being {short[0]!r}, did not come with "
+                "max_vocabulary_size rows. Check that the tables are this model's, and in its order."
+            )
         )
 
     joined = [each for embedding in embeddings for each in embedding.lookups if each.combiner == "concat"]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from migrate.common.addresses import TLS_SCHEME, parse_addresses, split_scheme
+from migrate.common.notes import action, routine
 from migrate.common.text import listing
 from migrate.errors import InputError
 from migrate.options import Options
@@ -53,7 +54,7 @@ def carried_databases(ps: OldPs, options: Options) -> Databases:
     elif uses_hps and _type(volatile) in _HASH_MAPS and not options.redis:
         result.blocks["volatile_db"] = volatile
     elif _type(volatile) not in _OFF:
-        result.notes.append("Dropped volatile_db: the tables come from their files.")
+        result.notes.append(routine("Dropped volatile_db: the tables come from their files."))
 
     if uses_hps and "volatile_db" in result.blocks and "persistent_db" not in result.blocks:
         kept = result.blocks["volatile_db"]
@@ -64,7 +65,7 @@ def carried_databases(ps: OldPs, options: Options) -> Databases:
             )
     result.notes += kafka_notes(ps)
     if unused := sorted(set(ps.settings) - _KEYS_READ):
-        result.notes.append(f"Dropped from {ps.path}: {listing(unused)}.")
+        result.notes.append(routine(f"Dropped from {ps.path}: {listing(unused)}."))
     return result
 
 
@@ -72,11 +73,15 @@ def kafka_notes(ps: OldPs) -> list[str]:
     if _type(_block(ps, "update_source")) in _OFF:
         return []
     return [
-        "The old server took updates from Kafka. Those went to its databases and never to the table files, so the "
-        "databases may hold newer vectors, and keys, that the files lack. The new models have only the files' rows. "
-        "Keep the old databases until you have compared answers, or convert the trainer's own tables (the folders "
-        "given to CreateETC) with --sparse, and its last dense file with --dense.",
-        "Dropped update_source: Kafka updates no longer reach the tables. Publish them with hps-migrate update.",
+        action(
+            "The old server took updates from Kafka. Those went to its databases and never to the table files, so the "
+            "databases may hold newer vectors, and keys, that the files lack. The new models have only the files' "
+            "rows. Keep the old databases until you have compared answers, or convert the trainer's own tables (the "
+            "folders given to CreateETC) with --sparse, and its last dense file with --dense."
+        ),
+        action(
+            "Dropped update_source: Kafka updates no longer reach the tables. Publish them with hps-migrate update."
+        ),
     ]
 
 
@@ -97,8 +102,10 @@ def _carry_redis(result: Databases, ps: OldPs, block: Block, options: Options) -
     result.redis = tuple(TLS_SCHEME * tls + node for node in nodes)
     result.blocks["volatile_db"] = block | {"type": "redis_cluster", "address": ",".join(nodes), "enable_tls": tls}
     result.notes.append(
-        f"Kept the Redis Cluster at {listing(result.redis)}. The new models' tables have other names there: "
-        "load them with hps-migrate tables push."
+        action(
+            f"Kept the Redis Cluster at {listing(result.redis)}. The new models' tables have other names there: "
+            "load them with hps-migrate tables push."
+        )
     )
     if options.target.writes_for_hps:
         _suit_hps(result, had_tls=bool(block.get("enable_tls")))
@@ -110,12 +117,14 @@ def _suit_hps(result: Databases, *, had_tls: bool) -> None:
     if not 0 < node_connections(block) <= partitions:
         block["num_node_connections"] = connections = max(1, min(node_connections(block), partitions))
         result.notes.append(
-            f"Set num_node_connections to {connections}: HPS aborts unless it is between 1 and num_partitions."
+            routine(f"Set num_node_connections to {connections}: HPS aborts unless it is between 1 and num_partitions.")
         )
     if had_tls and (implied := {key: name for key, name in HPS_TLS_DEFAULTS.items() if key not in block}):
         block |= implied
         settings = listing(f"{key} {name}" for key, name in implied.items())
-        result.notes.append(f"Wrote out the TLS settings that HPS took by default: {settings}. Check them in ps.json.")
+        result.notes.append(
+            action(f"Wrote out the TLS settings that HPS took by default: {settings}. Check them in ps.json.")
+        )
 
 
 def _volatile_block(ps: OldPs) -> Block:

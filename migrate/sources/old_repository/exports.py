@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from migrate.common.notes import action, routine
 from migrate.common.text import commas, listing
 from migrate.errors import InputError, os_errors_as
 from migrate.options import Options, WorkflowHash, make_options
@@ -195,14 +196,14 @@ def _identity(folder: Path) -> tuple[object, ...] | None:
 
 def _workflow_stays(served: Version, workflow: object, *, is_same: bool) -> str:
     if is_same:
-        return f"The workflow stays, {workflow}: the export has the same one."
+        return routine(f"The workflow stays, {workflow}: the export has the same one.")
     waiting = unfinished_update(served.repository, served.name)
     if waiting and waiting.manifest.workflow != served.manifest.workflow:
         raise InputError(
             f"{served} is served, and version {waiting.number}, which isn't yet, has another workflow. A checkpoint "
             "doesn't say which it was trained on. Give update the whole export, or put that version in service first."
         )
-    return (
+    return action(
         f"The workflow stays, {workflow}. If it was fitted again for this checkpoint, the ensemble will answer "
         "wrongly: give update the whole export instead."
     )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from migrate.common.notes import about, routine
 from migrate.common.text import listing
 from migrate.errors import InputError, os_errors_as
 from migrate.options import Options
@@ -61,10 +62,10 @@ def load_model(model: OldModel, files: Source, given: Mapping[str, Any], reposit
     notes += differences(model, checkpoints[model.served[-1]], layouts[0], options)
     if options.slot_sizes or options.dense_log1p:
         raw = ["per-slot ids"] * bool(options.slot_sizes) + ["raw counts"] * options.dense_log1p
-        notes.append(f"{model.direct_name} takes {' and '.join(raw)}. Clients of {model.name} send what they did.")
+        notes.append(f"{model.direct_name} takes {' and '.join(raw)}. Clients of {model.name} need no change.")
     if len(model.served) > 1:
         notes.append(f"Versions {listing(model.served)} are all served. After an update or a rollback, only one is.")
-    named = [f"{model.name}: {note}" for note in dict.fromkeys(notes)]
+    named: list[str] = [about(model.name, note) for note in dict.fromkeys(notes)]
     return MigratedModel(model, options, layouts[0], dict(sorted(checkpoints.items())), named, problems)
 
 
@@ -79,7 +80,7 @@ def _load_version(
     notes += preflight(checkpoint, options, with_advice=False)
     used = [path for path in (found.graph, found.dense, *(found.sparse or ())) if path]
     shown = (path.name if path.parent == source.folder else path for path in used)
-    notes.append(f"Version {number} is made from {listing(shown)}.")
+    notes.append(routine(f"Version {number} is made from {listing(shown)}."))
     return with_graph_expected(checkpoint, source, files)
 
 

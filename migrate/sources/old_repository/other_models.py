@@ -6,6 +6,7 @@ import stat
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
+from migrate.common.notes import about, action, routine
 from migrate.common.text import listing
 from migrate.errors import InputError
 from migrate.sources.old_repository.contents import OldRepository
@@ -62,7 +63,7 @@ def write_others(
         _copy_folder(other.folder, stage / name)
         if other.steps and not version_folders(stage / name):
             (stage / name / "1").mkdir()
-            notes.append(f"{name} got the empty version folder that Triton needs.")
+            notes.append(routine(f"{name} got the empty version folder that Triton needs."))
         if is_workflow_step(other):
             try:
                 if consumer := _consumer(name, found, models):
@@ -79,7 +80,7 @@ def write_others(
         if faults and found.others[name].steps:
             problems.append(f"The ensemble {name} can't load. {faults}")
         elif faults and name not in members:
-            notes.append(f"{name} was copied, but Triton won't start with it. {faults}")
+            notes.append(action(f"{name} was copied, but Triton won't start with it. {faults}"))
 
 
 def _replace_step(
@@ -97,9 +98,10 @@ def _replace_step(
     problems += [problem for each in written for problem in each.problems]
     kinds = {each.kind for each in written}
     if "refused" in kinds:
-        notes.append(_stops_triton(folder.name, "has the problem below"))
+        notes.append(_stops_triton(folder.name, "can't load until its problem is mended"))
     elif "fallback" in kinds and not options.workflow_env and not has_environment(config):
-        notes.append(_stops_triton(folder.name, "has no --workflow-env, so it needs NVTabular in Triton's own Python"))
+        cause = "has no --workflow-env, so it loads only if Triton's own Python has NVTabular"
+        notes.append(action(_stops_triton(folder.name, cause)))
     all_compiled = [each.kind for each in written] == ["compiled"] * len(version_folders(folder))
     adapt_config(config, needs_nvtabular=not all_compiled, environment=options.workflow_env)
     offer_lengths(config, (name for each in written for name in each.length_inputs))
@@ -107,10 +109,11 @@ def _replace_step(
 
 
 def _stops_triton(step: str, cause: str) -> str:
-    return (
-        f"{step} {cause}. While it fails its load, Triton won't start at all. To serve the other models meanwhile, "
+    rest = (
+        f"{cause}. If one model fails to load, Triton won't start at all. To serve the other models meanwhile, "
         "start Triton with --exit-on-error=false --strict-readiness=false."
     )
+    return about(step, rest, " ")
 
 
 def _connect_steps(ensemble: Path, members: list[str]) -> None:

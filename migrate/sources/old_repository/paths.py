@@ -7,6 +7,7 @@ from itertools import pairwise
 from pathlib import Path, PurePosixPath
 
 from migrate.common.json_files import read_json
+from migrate.common.notes import said_of
 from migrate.common.schema import OneOrMany, Schema, parse
 from migrate.common.text import listing
 from migrate.errors import InputError
@@ -59,13 +60,15 @@ def source_of(model: OldModel, number: int, given: Source, notes: list[str]) -> 
         return replace(own, graph=graph, dense=_required(model, named.dense, folder, "--dense"), sparse=sparse or None)
 
     if named.dense and number in model.served:
-        notes.append(
-            f"The old server loaded {named.dense} for every version. Version {number} now has the weights in its own "
+        change = (
+            f"The old server loaded {named.dense} for every version. Now version {number} has the weights in its own "
             "folder, so its answers may change."
         )
+        notes.append(said_of(f"version {number}", change))
     if dense is None and len(_snapshots(folder)) > 1:
         if number in model.served and not current:
-            notes.append(f"No file says which snapshot version {number} served. It has the latest.")
+            doubt = f"No file says which snapshot version {number} served, so it was made from the latest."
+            notes.append(said_of(f"version {number}", doubt))
         elif current:
             raise InputError(f"{folder} has several snapshots, and no file says which was served. Pass --iteration.")
     tables = tuple(folder / PurePosixPath(path).name for path in named.sparse)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from math import prod
 from typing import Any
 
+from migrate.common.notes import action, routine
 from migrate.common.text import commas, listing
 from migrate.errors import InputError
 from migrate.options import Options, make_options
@@ -34,7 +35,7 @@ def carried_options(model: OldModel, given: Mapping[str, Any], notes: list[str])
     carried = {option: value for option, value in old.items() if value is not None and given.get(option) is None}
     if carried:
         words = (f"--{key.replace('_', '-')} {commas(v) if key == 'gpus' else v}" for key, v in carried.items())
-        notes.append(f"Carried over: {' '.join(words)}.")
+        notes.append(routine(f"Carried over: {' '.join(words)}."))
     if "instances" in carried and len(set(per_gpu.values())) > 1:
         notes.append(f"The GPUs had different numbers of instances. Each now has {carried['instances']}.")
     if chosen.key_bits is None:
@@ -54,7 +55,9 @@ def differences(model: OldModel, checkpoint: Checkpoint, layout: Layout, options
     unused = {"config.pbtxt": [*fields, *(model.parameters.model_extra or ())], "ps.json": model.entry.model_extra}
     for file, keys in unused.items():
         if keys:
-            yield f"Dropped from {file}, as the new model needs none or sets its own: {listing(sorted(keys), 30)}."
+            yield routine(
+                f"Dropped from {file}, as the new model needs none or sets its own: {listing(sorted(keys), 30)}."
+            )
 
 
 def _instances_by_gpu(model: OldModel) -> Counter[int]:
@@ -110,7 +113,9 @@ def _corrected_sizes(model: OldModel, checkpoint: Checkpoint, layout: Layout) ->
     if parameters.embeddingkey_long_type not in (None, key_dtype(model.config) == "int64"):
         yield f"Corrected embeddingkey_long_type: clients send {key_dtype(model.config).upper()}, CATCOLUMN's type."
     if entry.max_batch_size and model.config.max_batch_size not in (0, entry.max_batch_size):
-        yield f"Dropped ps.json's max_batch_size {entry.max_batch_size}, which differs from that of config.pbtxt."
+        yield routine(
+            f"Dropped ps.json's max_batch_size {entry.max_batch_size}, which differs from that of config.pbtxt."
+        )
 
 
 def _shown(value: object) -> object:
@@ -120,8 +125,10 @@ def _shown(value: object) -> object:
 def _changed_answers(model: OldModel, checkpoint: Checkpoint, layout: Layout, options: Options) -> Iterator[str]:
     if (threshold := _setting(model, "hit_rate_threshold")) is not None and threshold < 1:
         yield (
-            f"Dropped hit_rate_threshold {threshold:g}. Under 1, it let trained keys get the default vector; "
-            "lookups are now exact."
+            routine(
+                f"Dropped hit_rate_threshold {threshold:g}. Below 1, it let the old server answer with the default "
+                "vector for a trained key that wasn't cached. Lookups are now exact."
+            )
         )
     listed = model.entry.default_value_for_each_table[: len(layout.tables)]
     if defaults := [value for value in (*listed, *_graph_defaults(checkpoint.document)) if value not in (0, "0")]:
@@ -133,8 +140,10 @@ def _changed_answers(model: OldModel, checkpoint: Checkpoint, layout: Layout, op
         yield f"Dropped mixed precision: the model runs in float32. {TF32_ADVICE}"
     if (labels := _labels(checkpoint)) > 1:
         yield (
-            f"The model gives {labels} scores a sample, and the old backend cut each reply down to as many values as "
-            f"samples. A reply now has them all, sample after sample, in the order {listing(layout.outputs)}."
+            action(
+                f"The model gives {labels} scores a sample, and the old backend cut each reply down to as many values "
+                f"as samples. A reply now has them all, sample after sample, in the order {listing(layout.outputs)}."
+            )
         )
     if checkpoint.source.ntp:
         yield "The old backend never loaded BatchNorm's statistics. The new model does, so its answers will differ."

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from migrate.common.notes import Note, action, said_of
 from migrate.common.text import counted, listing, size
 from migrate.errors import InputError
 from migrate.graph.operators import unsupported_operators
@@ -106,19 +107,24 @@ def _table_obstacles(export: Export, table: GraphTable, rows: TableRows, options
 def advice(export: Export, options: Options) -> Iterator[str]:
     moved = [(table, table.rows) for table in export.tables if table.rows]
     if not moved:
-        reasons = listing(f"{table.name!r} stays, as {table.reason}" for table in export.tables)
-        yield f"There is no table to move, so the whole model goes into the engine. {reasons or 'It has no lookup'}."
+        by_reason: dict[str, list[str]] = {}
+        for table in export.tables:
+            by_reason.setdefault(table.reason, []).append(repr(table.name))
+        reasons = " ".join(
+            f"{names[0]} stays, as {why}." if len(names) == 1 else f"Each of {listing(names)} stays, as {why}."
+            for why, names in by_reason.items()
+        )
+        yield f"There is no table to move, so the whole model goes into the engine. {reasons or 'It has no lookup.'}"
     if numbered := [repr(table.name) for table, rows in moved if rows.counts_from_end]:
         yield (
-            f"Moved {listing(numbered)}. A key past the end of a moved table now gives a vector of zeros, where ONNX "
-            "Runtime raised an error. A negative key still counts from the end."
+            f"Moved out of the graph, into HPS: {listing(numbered)}. A key past the end of a moved table now gives a "
+            "vector of zeros, where ONNX Runtime raised an error. A negative key still counts from the end."
         )
     for table, rows in moved:
         if not rows.counts_from_end:
-            yield (
-                f"{table.name!r} has the rows of {rows.table.path}. A key that isn't there gives a vector of "
-                f"{rows.default:g}s."
-            )
+            unknown = f"A key that isn't there gives a vector of {rows.default:g}s."
+            origin = f"{table.name!r} has the rows of {rows.table.path}."
+            yield Note.of(f"{origin} {unknown}", subject=f"{table.name!r} ({rows.table.path})", topic=unknown)
         if table.name in export.kept:
             yield (
                 f"The graph uses {table.name!r} for more than lookups, so the engine keeps a copy: {size(table.bytes)}."
@@ -126,7 +132,10 @@ def advice(export: Export, options: Options) -> Iterator[str]:
         yield from stand_in_advice(export, table, rows)
         floats = [name for read in table.lookups for name in read.inputs if export.inputs[name].dtype.kind == "f"]
         if floats and rows.keys.highest > 2**24:
-            yield f"The keys of {table.name!r} arrive as floats in {floats[0]!r}, which are exact only up to {2**24:,}."
+            yield said_of(
+                repr(table.name),
+                f"The keys of {table.name!r} arrive as floats in {floats[0]!r}, which are exact only up to {2**24:,}.",
+            )
     if staying := [table for table in export.tables if moved and not table.rows and table.lookups]:
         yield (
             f"Left in the graph: {listing(repr(table.name) for table in staying)}. There, a key past the end is an "
@@ -146,6 +155,8 @@ def advice(export: Export, options: Options) -> Iterator[str]:
     ]
     if odd and options.target.has_engine:
         yield (
-            f"{listing(odd)}, which an engine can't take or return. Export with int32, int64 or float32, or use "
-            "--backend cpu."
+            action(
+                f"{listing(odd)}, which an engine can't take or return. Export with int32, int64 or float32, or use "
+                "--backend cpu."
+            )
         )

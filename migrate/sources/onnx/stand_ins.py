@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 
 from migrate.common.arrays import Array
+from migrate.common.notes import action
 from migrate.graph.constants import initializers, small_value
 from migrate.graph.wiring import attribute, node_label, producers, upstream
 from migrate.sources.onnx.export import Export
@@ -54,8 +55,10 @@ def stand_in_advice(export: Export, table: GraphTable, rows: TableRows) -> Itera
     if rows.replaces and rows.table.records != table.shape[0]:
         for node in (node for node in _sized_steps(export, table) if node.op_type == "Add"):
             yield (
-                f"{node_label(node)} adds the size of the stand-in, {table.shape[0]:,}, to keys of {table.name!r}, as "
-                "Keras 3 does to negative ones. Such a key now reads another row, so send none."
+                action(
+                    f"{node_label(node)} adds the size of the stand-in, {table.shape[0]:,}, to keys of {table.name!r}, "
+                    "as Keras 3 does to negative ones. Such a key now reads another row, so send none."
+                )
             )
 
 

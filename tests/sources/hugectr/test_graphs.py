@@ -147,7 +147,7 @@ def test_enormous_weights_are_not_allocated(checkpoint, repo):
     [
         ({"format": "Parquet", "slot_size_array": [10, 10, 10]}, "--slot-sizes 10,10,10", "--dense-log1p"),
         ({"format": "Raw"}, "took log(x+1) of the dense values, so", "10,10,10"),
-        ({"format": "Norm", "slot_size_array": [10, 10, 10]}, "don't record whether", "10,10,10"),
+        ({"format": "Norm", "slot_size_array": [10, 10, 10]}, "Check whether", "10,10,10"),
     ],
 )
 def test_what_the_reader_did_is_reported(reader, said, unsaid, tmp_path, repo):
@@ -198,7 +198,7 @@ def test_inspect_shows_what_each_slot_trained(checkpoint, tmp_path):
         ["keys", 1, 0, None, None],
         ["keys", 2, 3, 21, 29],
     ]
-    assert "keys 2 3 21 to 29" in " ".join(str(found).split())
+    assert "keys 2 3 21 to 29" in " ".join(found.to_text(verbose=True).split())
     assert migrate.inspect(checkpoint).slots == ()
 
 

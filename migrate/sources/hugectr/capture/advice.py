@@ -3,12 +3,15 @@
 from collections.abc import Iterator
 from typing import Any
 
+from migrate.common.notes import Note
 from migrate.common.text import listing
 from migrate.sources.hugectr.dumps import DYNAMIC_DUMP_FAULT, HOW_TO_DUMP
 
 
-class Obstacle(str):
+class Obstacle(Note):
     """A warning that what the script saves can't be converted."""
+
+    importance = "action"
 
 
 def advice(model: dict[str, Any], *, finished: bool) -> Iterator[str]:

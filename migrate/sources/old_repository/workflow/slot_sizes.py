@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from migrate.common.notes import action
 from migrate.common.text import commas, counted, listing
 from migrate.errors import InputError
 from migrate.sources.hugectr.preflight import check_slot_sizes
@@ -24,8 +25,11 @@ def choose_slot_sizes(
         if unknown := [name for name, count in cardinalities if count is None]:
             raise NotServableError(f"Its workflow has no cardinality for {listing(unknown)}. {_ADVICE}")
         notes.append(
-            "takes its offsets from the workflow's cardinalities, as the old step did. If training had another "
-            "slot_size_array, pass it as --slot-sizes."
+            action(
+                f"takes its offsets from the workflow's cardinalities, as the old step did: {commas(found)}. Check "
+                "that the training script's slot_size_array is the same. If it isn't, predictions are wrong: pass it "
+                "as --slot-sizes."
+            )
         )
     elif len(found) == len(cardinalities) and found != given:
         notes.append(

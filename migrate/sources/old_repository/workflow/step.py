@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from migrate.common.notes import about, action, routine
 from migrate.common.text import listing
 from migrate.errors import InputError, MachineError, os_errors_as
 from migrate.options import WorkflowHash
@@ -75,7 +76,7 @@ def write_step(
             (version / MODEL_FILE).replace(version / f"{MODEL_FILE}.old")
         write_step_code(version)
         (version / STEP_FILE).write_text(json.dumps(settings, indent=2) + "\n", encoding="utf-8")
-    named = [f"{place} {note}" for note in notes]
+    named: list[str] = [about(place, note, " ") for note in notes]
     lengths = [column["lengths_tensor"] for column in settings.get("inputs", ()) if column["is_list"]]
     return WrittenStep(settings["kind"], settings["fingerprint"], named, settings.get("problems", []), lengths)
 
@@ -111,13 +112,16 @@ def _settings(
         own = _fallback_settings(workflow, config, [each.name for each in raw])
         raw = request_columns(workflow, config, own.pop("inputs"))
         notes.append(
-            f"is not compiled: {reasons}. It needs {own['needs']['description']} on the server; see --workflow-env."
+            action(
+                f"is not compiled: {reasons}. It needs {own['needs']['description']} on the server; see --workflow-env."
+            )
         )
     else:
         results = [[operand.name, operand.lengths] for operand in operands if operand]
         code = {"instructions": program.instructions, "cats": results[: len(cats)], "conts": results[len(cats) :]}
         own = {"kind": "compiled", "program": code | {"encoded": program.encoded}}
-        notes.append("is compiled, and needs only NumPy on the server." + " It hashes as cuDF did." * bool(hashed))
+        compiled = "is compiled, and needs only NumPy on the server."
+        notes.append(f"{compiled} It hashes as cuDF did." if hashed else routine(compiled))
     notes += old_differences(workflow, columns, raw)
     declared = workflow.nodes[-1].outputs
     counts = [
