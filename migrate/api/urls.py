@@ -89,7 +89,7 @@ def _check_saving(target: ObjectPath, text: str, inputs: object) -> None:
 
 def _reworded(value: Any, urls: dict[str, ObjectPath]) -> Any:
     if isinstance(value, BaseModel):
-        return value.model_copy(update=_reworded(dict(value), urls))
+        return value.model_copy(update=_reworded(vars(value), urls))
     if type(value) is dict:
         return {name: _reworded(each, urls) for name, each in value.items()}
     if type(value) in (list, tuple):
