@@ -7,11 +7,14 @@ from pathlib import Path
 
 from pydantic import PrivateAttr
 
+from migrate.api.urls import takes_urls
 from migrate.common.files import StrPath, absolute
 from migrate.common.notes import Notes
 from migrate.common.paths import check_utf8
 from migrate.common.progress import progress
 from migrate.common.reports import Block, Grid, Report, noted
+from migrate.common.working_copies import origin_of
+from migrate.deploy.bucket_serving import downloading_into, location_for_triton
 from migrate.deploy.changeover import check_answers, check_ensembles, untried_notes
 from migrate.deploy.launch import check_loadable, launcher_for, load_seconds
 from migrate.errors import MachineError, os_errors_as
@@ -63,6 +66,7 @@ class Server(Report):
         self.stop()
 
 
+@takes_urls(reads="repository")
 def serve(
     repository: StrPath,
     *,
@@ -81,15 +85,15 @@ def serve(
     settle_if_possible(root)
     check_utf8(root, "Triton's settings")
     versions = [served_version(root, name) for name in converted_names(root)]
+    location = location_for_triton(origin_of(root), versions)
     for version in versions:
         check_loadable(version)
     ports = free_ports(host, http_port, grpc_port, metrics_port)
 
     with os_errors_as(MachineError, "start Triton"), ExitStack() as resources:
         scratch = Path(resources.enter_context(tempfile.TemporaryDirectory(prefix="hps-migrate-")))
-        process = TritonProcess(
-            launcher_for(versions, scratch), root, ports, scratch / "triton.log", flags.words, scratch
-        )
+        launcher = downloading_into(scratch, launcher_for(versions, scratch))
+        process = TritonProcess(launcher, location, ports, scratch / "triton.log", flags.words, scratch)
         try:
             with progress("Waiting for Triton to load the models"):
                 process.wait_until_ready(load_seconds(versions, timeout))

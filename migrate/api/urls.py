@@ -10,7 +10,7 @@ from typing import Any, ParamSpec, TypeVar
 from pydantic import BaseModel
 
 from migrate.common.object_paths import ObjectPath
-from migrate.common.paths import in_storage
+from migrate.common.paths import check_output_folder, in_storage
 from migrate.errors import InputError, MigrateError
 
 _READ = ("source", "graph", "dense", "sparse", "ntp", "data", "hot_keys", "inputs", "expected")
@@ -55,6 +55,8 @@ def _through_scratch(
     from migrate.repository.bucket.working_copy import scratch_folder, working_copy
     from migrate.repository.staging import check_output
 
+    if changes == "output" and changes in remote:
+        check_output_folder(remote[changes], "--output")
     if changes in remote:
         check_output(remote[changes], *(path for path in [given.get("source")] if isinstance(path, ObjectPath)))
     if saves in remote:

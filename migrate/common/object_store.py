@@ -16,7 +16,7 @@ _EXTRAS = {"s3": "s3", "gs": "gcs", "hdfs": "hdfs"}
 """By scheme."""
 _PART_BYTES, _MOST_PARTS, _PARTS_AT_ONCE = 16 << 20, 9000, 8
 _SECRET_VARIABLE = re.compile(r"(AWS|FSSPEC|GOOGLE|GCS).*(KEY|SECRET|TOKEN|PASSWORD).*")
-_SECRET_IN_URL = re.compile(r"(?<=://)\S*@|\?\S*=\S*")
+_SECRET_IN_URL = re.compile(r'(?<=://)\S*@|\?\S*=[^\s"]*')
 
 
 class StoredObject(NamedTuple):

@@ -7,6 +7,7 @@ from pathlib import Path
 from migrate.common.object_paths import ObjectPath
 from migrate.common.reports import command_line
 from migrate.common.working_copies import origin_of
+from migrate.deploy.bucket_serving import obstacle
 from migrate.engine.toolkit import installed_version
 from migrate.errors import CheckError, InputError, MachineError
 from migrate.repository.followers import check_workflow_files
@@ -99,7 +100,9 @@ def serving_command(version: Version) -> str:
         choice = ["--name", version.name] if len(model_names(version.repository)) > 1 else []
         return command_line("hps-migrate", "build", _home(version), *choice)
     fetching = ""
-    if (origin := origin_of(version.repository)) != version.repository:
+    if isinstance(origin := origin_of(version.repository), ObjectPath):
+        if not obstacle(origin, version):
+            return command_line("hps-migrate", "serve", origin)
         fetching = f"{command_line('hps-migrate', 'sync', origin, '-o', _served_from(version))} && "
     if not version.target.has_engine:
         return fetching + command_line("hps-migrate", "serve", _served_from(version))

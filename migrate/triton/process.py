@@ -64,7 +64,7 @@ class TritonProcess:
     def __init__(
         self,
         launcher: Launcher,
-        repository: Path,
+        repository: Path | str,
         ports: Ports,
         log: Path,
         flags: Sequence[str] = TritonFlags.of_user(()).words,

@@ -35,6 +35,8 @@ from tests.support.triton import serving
 DOCS = sorted(PROJECT.glob("docs/**/*.md"))
 PAGES = [PROJECT / "README.md", *DOCS, *sorted(PROJECT.glob("sample_models/*/README.md"))]
 FIGURE = r"(?<![\w.])\d+(?:\.\d+(?:e[-+]\d+)?|e[-+]\d+)(?!\w|\.\d)"
+OWN_TESTS = "pytriton.md", "production.md"
+"""These pages need servers of their own."""
 
 
 def blocks(page):
@@ -111,8 +113,7 @@ class Terminal(ExitStack):
         self.printed = printed
 
 
-# That page's server runs until it is stopped, so it has a test of its own.
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page) and page.name != "pytriton.md"], ids=named)
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page) and page.name not in OWN_TESTS], ids=named)
 def test_commands_run_and_print_what_is_shown(page, tmp_path, monkeypatch):
     shutil.copytree(PROJECT / "sample_models", tmp_path / "sample_models")
     monkeypatch.chdir(tmp_path)

@@ -52,7 +52,7 @@ def entries(files):
 def test_a_models_life(bucket, days, scratch, tmp_path, monkeypatch):
     url, copy, read, keys = f"{bucket.url}/repo", tmp_path / "copy", ObjectStore.read, []
     result = convert(days[0], url, backend="cpu")
-    assert result.next_commands == (f"hps-migrate sync {url} -o models && hps-migrate serve models",)
+    assert result.next_commands == (f"hps-migrate serve {url}",)
     assert str(result.repository) == url
     assert "already has a model named 'm'" in refusal("convert", days[0], "-o", url, "--name", "m")
     assert "no rename" in refusal("convert", days[0], "-o", url, "--name", "m", "--replace")
@@ -205,9 +205,11 @@ def test_the_plugin_needs_a_serve_root_and_others_models_stay(bucket, days):
     url = bucket.write(theirs, "repo")
     assert "--serve-root" in refusal("convert", days[0], "-o", url, "--engine", "skip")
     assert convert(days[0], url, serve_root="/models").next_commands == (f"hps-migrate build {url}",)
+    assert f"hps-migrate sync {url} -o DIR" in refusal("serve", url, "--http-port", 0)
     assert theirs.items() < bucket.read("repo").items()
     assert b"/models/ps.json" in bucket.read("repo")["m/1/model.onnx"]
     assert "inside the" in refusal("convert", bucket.put(days[0], "repo/run"), "-o", url)
+    assert "asks for a" in refusal("convert", days[0], "-o", f"{url}.tar.gz")
     assert "bucket does not exist" in refusal("convert", days[0], "-o", f"{bucket.url}-2/repo")
 
 
