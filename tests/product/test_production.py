@@ -53,7 +53,7 @@ def test_from_a_bucket_through_a_gated_update_on_two_replicas_to_a_rollback(s3_e
 
     with ExitStack() as running:
         for language, text in blocks(PAGE):
-            if language == "text":
+            if language == "output":
                 assert matches(text, printed), printed
                 continue
             printed = "".join(map(run, text.replace("\\\n", "").splitlines()))
