@@ -83,6 +83,15 @@ def test_it_compares_with_what_is_served_and_not_with_the_newest(repo, tmp_path)
         migrate.update(repo, SAMPLE, data=HELD_OUT, max_regression=0.5)
 
 
+def test_in_a_bucket(bucket):
+    url, sizes = f"{bucket.url}/repo", bucket.write({"sizes": (SAMPLE / "slot_sizes.txt").read_bytes()}, "day")
+    convert(SAMPLE, url, slot_sizes=f"{sizes}/sizes", backend="cpu")
+    with pytest.raises(migrate.CheckError) as failure:
+        migrate.update(url, SAMPLE, iteration=1000, data=HELD_OUT, max_regression=0.02)
+    assert failure.value.to_dict()["data"]["labels"][0]["served"]["auc"] > 0.8
+    assert [each.version for each in migrate.status(url).models[0].versions] == [1]
+
+
 def test_each_output_is_gated(repo, tmp_path):
     case = Case("two-tasks")
     case.convert(repo, "--backend", "cpu")
