@@ -1,4 +1,4 @@
-"""Which Triton releases go with which backend API and TensorRT. docs/troubleshooting.md names the sources."""
+"""Which Triton releases go with which backend API and TensorRT. docs/reference/doctor-rules.md names the sources."""
 
 Api = tuple[int, int]
 

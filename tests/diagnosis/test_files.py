@@ -184,6 +184,6 @@ def test_every_rule_has_a_fixture():
 
 def test_the_manual_lists_every_rule():
     rows = re.findall(
-        r"^\| `([a-z-]+)` \| (\w+) \| .+ \| .+ \|$", (PROJECT / "docs/troubleshooting.md").read_text(), re.M
+        r"^\| `([a-z-]+)` \| (\w+) \| .+ \| .+ \|$", (PROJECT / "docs/reference/doctor-rules.md").read_text(), re.M
     )
     assert sorted(rows) == sorted((rule.id, rule.severity) for rule in RULES)

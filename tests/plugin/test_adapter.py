@@ -1,4 +1,4 @@
-"""The adapter in TensorRT's real plugin registry. docs/plugin.md says how to run these."""
+"""The adapter in TensorRT's real plugin registry. docs/tested.md says how to run these."""
 
 import os
 import shutil

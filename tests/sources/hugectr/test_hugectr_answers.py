@@ -1,4 +1,4 @@
-"""Answers computed by the CPU inference code of HugeCTR 23.08. docs/layers.md says what they cover."""
+"""Answers computed by the CPU inference code of HugeCTR 23.08. docs/tested.md says what they cover."""
 
 import numpy as np
 import pytest
