@@ -11,6 +11,7 @@ RUN apt-get update \
 COPY pyproject.toml hatch_build.py README.md LICENSE /tmp/source/
 COPY migrate /tmp/source/migrate
 COPY plugins /tmp/source/plugins
+COPY sample_models /tmp/source/sample_models
 
 # --data reads Parquet with the base install's pyarrow, and buckets with the s3 and gcs extras.
 # The `tensorrt` package would bring a second TensorRT. Take only its bindings, at the image's version, and

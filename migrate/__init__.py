@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from migrate.api.inspect import Inspection, inspect
     from migrate.api.load import LoadedModel, load
     from migrate.api.predict import Prediction, predict
+    from migrate.api.samples import Samples, samples
     from migrate.api.serve import Server, serve
     from migrate.api.status import Status, status
     from migrate.api.sync import Sync, sync
@@ -42,6 +43,7 @@ __all__ = [
     "Prediction",
     "Push",
     "Rollback",
+    "Samples",
     "Server",
     "Status",
     "Sync",
@@ -58,6 +60,7 @@ __all__ = [
     "predict",
     "push_tables",
     "rollback",
+    "samples",
     "serve",
     "status",
     "sync",
@@ -75,6 +78,7 @@ _NAMES_BY_MODULE = {
     "inspect": ("Inspection", "inspect"),
     "load": ("LoadedModel", "load"),
     "predict": ("Prediction", "predict"),
+    "samples": ("Samples", "samples"),
     "serve": ("Server", "serve"),
     "status": ("Status", "status"),
     "sync": ("Sync", "sync"),

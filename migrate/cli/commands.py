@@ -241,6 +241,11 @@ _command(
     output("DIR", "The folder to fill, or to bring up to date. Triton may be serving from it."),
     Option("every", float, "SECONDS", "Keep running, and look for changes this often."),
 )
+_command(
+    "samples",
+    "Copy the small sample models that the manual uses.",
+    output("DIR", "The new folder to put them in. The manual calls it sample_models."),
+)
 _command("push_tables", "Load tables into the cluster that ps.json names. Run it again to resume.", *shared.VERSION)
 _command(
     "doctor",

@@ -100,6 +100,15 @@ def test_without_a_compiler_there_is_still_a_wheel(monkeypatch, tmp_path):
     )
 
 
+def test_an_install_has_the_samples(installed, tmp_path):
+    def files(folder):
+        found = (path for path in folder.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
+        return {path.relative_to(folder): path.read_bytes() for path in found}
+
+    run(installed / "hps-migrate", "samples", "-o", tmp_path / "new" / "samples")
+    assert files(tmp_path / "new" / "samples") == files(PROJECT / "sample_models")
+
+
 def test_missing_extras_are_named(installed, repo):
     command = installed / "hps-migrate"
     assert run(command, "--version").stdout == f"hps-migrate {migrate.__version__}\n"

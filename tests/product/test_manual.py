@@ -20,7 +20,6 @@ import os
 import re
 import runpy
 import shlex
-import shutil
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -28,6 +27,7 @@ from pathlib import Path
 
 import pytest
 
+import migrate
 from tests.support.cases import cli
 from tests.support.environment import PROJECT
 from tests.support.triton import serving
@@ -115,7 +115,8 @@ class Terminal(ExitStack):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page) and page.name not in OWN_TESTS], ids=named)
 def test_commands_run_and_print_what_is_shown(page, tmp_path, monkeypatch):
-    shutil.copytree(PROJECT / "sample_models", tmp_path / "sample_models")
+    if "\nhps-migrate samples " not in page.read_text():
+        migrate.samples(tmp_path / "sample_models")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     outdated = []
