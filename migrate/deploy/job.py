@@ -114,9 +114,7 @@ class Job:
         """Verify the whole chain, from raw columns to the answers of a version that this job has written."""
         if workflow.compiled is None:
             self.notes.append(
-                action(
-                    about(str(workflow), "needs NVTabular, so it was not run. serve and verify --url check it.", " ")
-                )
+                about(str(workflow), "needs NVTabular, so it was not run. serve and verify --url check it.", " ")
             )
             return
         with closing(CpuRunner(workflow.version, file_store(workflow.version))) as runner:

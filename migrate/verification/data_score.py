@@ -23,7 +23,7 @@ from migrate.verification.baseline import Baseline, blamed_on
 from migrate.verification.data_files import DataFiles, find_files
 from migrate.verification.gates import FailedGate, Figures, LabelScore, failed_gates
 from migrate.verification.metrics import auc, is_miscalibrated, log_loss, mean_score
-from migrate.verification.slot_audit import SlotAudit, SlotScore
+from migrate.verification.slot_audit import SlotAudit, SlotScore, slot_blocks
 from migrate.verification.source_graph import source_graph, unrounded_source
 
 
@@ -98,18 +98,7 @@ class DataScore(Report):
                     "training or this data sampled the classes, its scores are wrong as probabilities."
                 )
             yield from _rounding_cost(label)
-        if all(slot.found == 1 and not slot.suspicion for slot in self.slots):
-            yield f"The table has every key of all {counted(len(self.slots), 'slot')}."
-        else:
-            yield Grid(
-                ("slot", "column", "keys found", ""),
-                [(s.slot, s.column, _shown(s.found, ".1%"), s.suspicion or "") for s in self.slots],
-            )
-        if self.suspects:
-            yield (
-                f"Look at slot {listing(self.suspects)}. If training's reader had a slot_size_array, convert with "
-                "exactly that as --slot-sizes: sizes, not offsets, in the order of the Parquet columns."
-            )
+        yield from slot_blocks(self.slots)
         if unscored := [label.output for label in self.labels if label.auc is None]:
             yield f"There is no AUC for {listing(unscored)}, since the data has only one class."
         yield from self._verdicts()

@@ -71,5 +71,5 @@ def test_predict_warns_of_the_other_kind_of_keys(sizes, right, wrong, remedy, re
     def printed(name):
         return cli("predict", repo, "--input", SAMPLE / f"heldout/{name}.npz", "-o", tmp_path / "out.npz").stdout
 
-    assert "Note" not in printed(right)
+    assert not [label for label in ("Note", "To do") if label in printed(right)]
     assert remedy in printed(wrong)

@@ -62,6 +62,8 @@ def test_missing_offsets_are_exposed(has_slot_ids, without_slot_ids, repo):
     assert not report.passed
     assert suspects(report.data) == list(range(1, 26))
     assert "--slot-sizes" in str(report)
+    assert str(report).count("In 25 of 26 slots, most keys") == 1 and "C26" not in str(report)
+    assert "C26" in report.to_text(verbose=True)
 
 
 def test_sizes_in_another_order_are_exposed(without_slot_ids, repo):
