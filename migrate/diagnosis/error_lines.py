@@ -1,4 +1,4 @@
-"""Which lines of a log report an error, whatever it is about, and which of those a healthy server prints too."""
+"""Which lines of a log report an error, whatever it is about."""
 
 import re
 from typing import Literal
@@ -42,21 +42,6 @@ _ERROR = re.compile(
     re.VERBOSE,
 )
 _COMPLAINT = re.compile(r"(?i:failed to|unable to|could not|cannot) ")
-# A server prints these, and serves all the same, if it lacks a GPU or its metrics, or gets a configuration by request.
-_HARMLESS = re.compile(
-    r"""
-    cudadriverhelper has not been initialized | failed to initialize nvml (?!:driver/library)
-    | (?:failed|unable) to allocate pinned system memory | failed to initialize cuda memory manager
-    | unable to read cuda capable devices | gpu metrics will not be available | dcgm unable to
-    | unable to create stream for | dcgmstartembedded | unable to get device uuid | failed to enable peer access
-    | (?:failed|unable) to get (?:power|energy|gpu utilization|utilization|memory usage|memory info)
-    | failed call to cuinit | unable to register cu(?:dnn|fft|blas) factory
-    | failed to set config modification time: model_config_content_name_ is empty
-    | find: .{1,3} usr/lib/ssl/private | grep: .{0,3} proc/driver/nvidia
-    | (?:could not load dynamic|cannot dlopen some \w{1,9}) librar
-    """,
-    re.VERBOSE,
-)
 
 
 def level_of(line: str) -> Level:
@@ -73,9 +58,3 @@ def reports_error(line: str, *, may_be_wrapped: bool) -> bool:
     marks = _FAILURE.search(line), _ERROR.search(line), None if may_be_wrapped else _COMPLAINT.match(line)
     first = min((mark.start() for mark in marks if mark), default=None)
     return first is not None and not _WARNING.search(line, 0, first)
-
-
-def is_harmless(error: str, first_line: str) -> bool:
-    """The harmless words must begin in its first line, since the later ones may be about something else."""
-    found = _HARMLESS.search(error[:600].replace(" ", "").lower())
-    return found is not None and found.start() < len(first_line.replace(" ", ""))

@@ -13,8 +13,9 @@ from itertools import pairwise
 from pathlib import Path
 from typing import IO
 
-from migrate.diagnosis.error_lines import Level, is_harmless, level_of, reports_error
+from migrate.diagnosis.error_lines import Level, level_of, reports_error
 from migrate.errors import InputError, os_errors_as
+from migrate.triton.log_errors import is_harmless
 
 END_BYTES = 16 << 20
 """How much is read from each end of a longer log."""

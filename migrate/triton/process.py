@@ -15,17 +15,16 @@ from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
-from migrate.common.plugin_log import plugin_errors
 from migrate.errors import InputError, MachineError
 from migrate.triton import guard
 from migrate.triton.credentials import HEADERS_VARIABLE, auth_headers
 from migrate.triton.flags import TritonFlags
 from migrate.triton.launcher import Launcher
+from migrate.triton.log_errors import LOAD_FAILED, causes_in
 
 _EXIT_SECONDS = 10
 _SPARE_SECONDS = 5
 _USAGE = "Usage: tritonserver [options]"
-_HARMLESS = re.compile(r"CudaDriverHelper|NVML|DCGM")
 
 
 @dataclass(frozen=True)
@@ -100,7 +99,7 @@ class TritonProcess:
     def wait_until_ready(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
         while not self._is_ready():
-            if self._process.poll() is not None or "failed to load all models" in self._log_text():
+            if self._process.poll() is not None or LOAD_FAILED in self._log_text():
                 self._check_flags()
                 raise MachineError(f"Triton could not load the repository:{self._causes()}")
             if time.monotonic() > deadline:
@@ -151,10 +150,5 @@ class TritonProcess:
         return self.log.read_text(errors="replace")
 
     def _causes(self) -> str:
-        lines = [line for line in self._log_text().splitlines() if line.strip()]
-        errors = [line for line in lines if re.match(r"E\d{4} |error:", line)]
-        telling = [line for line in errors if not _HARMLESS.search(line)]
-        messages = (re.sub(r"^[EIW]\d{4} .*?\] ", "", line).strip('"') for line in telling or lines[-5:])
-        shown = dict.fromkeys([*plugin_errors(lines), *(message.split("\\n\\nAt:")[0][:600] for message in messages)])
         elsewhere = [f"The rest of its log went to {file}."] if (file := self._flags.value("--log-file")) else []
-        return "".join(f"\n  {message}" for message in [*list(shown)[:8], *elsewhere])
+        return "".join(f"\n  {message}" for message in [*causes_in(self._log_text()), *elsewhere])
