@@ -77,35 +77,73 @@ _command(
     "Turn a checkpoint, ONNX model or old repository into Triton models.",
     shared.SOURCE,
     output("REPO", "The repository to create or add to."),
-    Option("name", str, "NAME", "Default: from the checkpoint. In an old repository, the one to migrate."),
+    Option(
+        "name",
+        str,
+        "NAME",
+        "The name to serve the model under. Default: from the source. For an old repository, which model to migrate.",
+    ),
     Option("replace", bool, None, "Replace a converted model of the same name, with all its versions.", False),
     *shared.CHECKPOINT_FILES,
     shared.PS,
     shared.SLOT_SIZES,
-    Option("dense_log1p", bool, None, "Requests carry raw counts, and the model takes log(x+1).", False),
+    Option(
+        "dense_log1p",
+        bool,
+        None,
+        "Have the model take log(x+1) of the dense values, as training did, so that clients send raw counts.",
+        False,
+    ),
     *shared.KEY_LAYOUT,
-    Option("padding_key", int, "KEY", "What requests pad short slots with.", -1),
+    Option(
+        "padding_key",
+        int,
+        "KEY",
+        "The value that clients fill a slot's unused places with. No table may hold it as a key.",
+        -1,
+    ),
     *shared.ONNX,
     choice(
         "backend",
         "tensorrt cpu onnxruntime",
-        "The last two need no GPU. cpu is Triton's Python backend; onnxruntime is for --lookup embedded.",
+        "Which Triton backend serves the model. cpu is the Python backend, and onnxruntime needs --lookup embedded. "
+        "Neither needs a GPU.",
     ),
-    choice("lookup", "hps embedded", "embedded puts the tables in the model, which needs no plugin."),
-    choice("plugin", "bundled merlin", "merlin is NVIDIA's, for TensorRT 8.6 and INT32 keys."),
+    choice(
+        "lookup",
+        "hps embedded",
+        "Where rows are looked up. hps keeps the tables outside the model. embedded puts them inside, and needs no "
+        "plugin.",
+    ),
+    choice(
+        "plugin",
+        "bundled merlin",
+        "Which HPS_TRT lookup plugin the engine uses. bundled comes with hps-migrate. merlin is NVIDIA's, for TensorRT "
+        "8.6 and INT32 keys.",
+    ),
     choice(
         "precision",
         "fp32 tf32 fp16",
-        "Of the matrix products. tf32 suits a model trained with TF32 or mixed precision.",
+        "The precision of the matrix products. tf32 suits a model trained with TF32 or mixed precision.",
     ),
-    Option("max_batch_size", int, "N", "Default: the old one, or 1024."),
-    numbers("gpus", "N[,N...]", "The devices to serve on. Default: the old ones, or 0."),
+    Option("max_batch_size", int, "N", "The most rows in one batch. Default: as in the old repository, or 1024."),
+    numbers("gpus", "N[,N...]", "Which GPUs to serve on. Default: as in the old repository, or 0."),
     shared.INSTANCES,
-    Option("gpu_cache", float, "SHARE", "The share of each table in GPU memory. Default: as before, or 1."),
+    Option(
+        "gpu_cache",
+        float,
+        "SHARE",
+        "The share of each table to keep in GPU memory, from 0 to 1. Default: as in the old repository, or 1.",
+    ),
     Option("cuda_graphs", bool, None, "Have Triton replay small batches from CUDA graphs. Not with --redis.", False),
     *shared.PLACEMENT,
     shared.KEY_COLUMNS,
-    choice("tables", "copy reference", "reference leaves them in the checkpoint, which must not change."),
+    choice(
+        "tables",
+        "copy reference",
+        "Whether to copy the tables into the repository. reference reads them from the checkpoint, which must then not "
+        "change.",
+    ),
     shared.ROWS,
     names("redis", "HOST:PORT,...", "Serve the tables from this Redis Cluster."),
     shared.ENGINE,
@@ -118,7 +156,7 @@ _command(
     "Write a complete graph from a training script or notebook.",
     Argument("script", Path, "TRAIN.py", "The training script or notebook. It is run.", REQUIRED),
     output_file("GRAPH.json", "The graph to write."),
-    Argument("args", list[str], "[-- ARGS]", "The script's arguments."),
+    Argument("args", list[str], "[-- ARGS]", "The arguments to run the script with."),
     Option("model", str, "MODEL", "Which model to take, by number or name, if it builds several."),
     Option("nodes", int, "N", "How many MPI ranks the script should see.", 1),
     Option("timeout", float, "SECONDS", "How long the script may run.", 120),
@@ -127,7 +165,11 @@ _command(
     "build",
     "Build and verify the engine, inside the serving image.",
     *shared.VERSION,
-    choice("runtime", "tensorrt rtx", "rtx needs no GPU, and checks that the network builds."),
+    choice(
+        "runtime",
+        "tensorrt rtx",
+        "Which builder to use. rtx, for TensorRT-RTX, needs no GPU and only checks that the network builds.",
+    ),
     shared.SERVE_ROOT,
     shared.PLUGIN_LIBRARY,
     Option("unfused", bool, None, "Keep lookups apart from their pooling, as model.onnx has them.", False),
@@ -136,7 +178,7 @@ _command(
     "build_plugin",
     "Compile the bundled HPS_TRT plugin.",
     output("DIR", "Where to put libhps_plugin.so."),
-    Option("tensorrt_include", Path, "DIR", "TensorRT's headers."),
+    Option("tensorrt_include", Path, "DIR", "The folder with TensorRT's headers, to compile against. Default: found."),
 )
 _command(
     "predict",
@@ -153,7 +195,7 @@ _command(
     *shared.VERSION,
     *shared.RUNNER,
     names("keep_columns", "A,B,...", "Columns to copy beside the scores, such as an id. NEW=OLD renames one."),
-    names("dense_columns", "A,B,...", "The dense features, in the model's order. Default: from _metadata.json."),
+    shared.DENSE_COLUMNS,
     shared.KEY_COLUMNS,
     shared.DECIMAL_MARK,
 )
@@ -180,7 +222,12 @@ _command(
     Option("against", str, "URL", "A second live Triton, such as the old one, whose answers to --input are expected."),
     Option("against_name", str, "NAME", "The model or ensemble to call there. Default: its name here, or its old one."),
     Option("max_differing", float, "SHARE", "The share of rows that may exceed the tolerance, such as 0.001.", 0),
-    Option("tolerance", float, "ERROR", "Default: 1e-4, or 1e-2 for fp16 and for tf32 on a GPU."),
+    Option(
+        "tolerance",
+        float,
+        "ERROR",
+        "The largest error that still counts as a match. Default: 1e-4, or 1e-2 for fp16 and for tf32 on a GPU.",
+    ),
     shared.DYNAMIC_DUMP,
     *shared.LABELLED_DATA,
     shared.DECIMAL_MARK,
@@ -190,10 +237,16 @@ _command(
     "Start Triton on a repository. Flags after -- go to Triton. Ctrl-C stops it.",
     shared.REPOSITORY,
     Argument("triton_args", list[str], "[-- FLAGS]", "Further flags for tritonserver, such as --log-verbose=1."),
-    Option("host", str, "ADDRESS", "0.0.0.0 opens it, with no authentication.", "127.0.0.1"),
-    Option("http_port", int, "N", "0 picks a free one.", 8000),
-    Option("grpc_port", int, "N", "0 picks a free one.", 8001),
-    Option("metrics_port", int, "N", "0 picks a free one.", 8002),
+    Option(
+        "host",
+        str,
+        "ADDRESS",
+        "The address to listen on. 0.0.0.0 opens Triton to the network, with no authentication.",
+        "127.0.0.1",
+    ),
+    Option("http_port", int, "N", "The port for HTTP requests. 0 picks a free one.", 8000),
+    Option("grpc_port", int, "N", "The port for gRPC requests. 0 picks a free one.", 8001),
+    Option("metrics_port", int, "N", "The port for Prometheus metrics. 0 picks a free one.", 8002),
     shared.LOAD_TIMEOUT,
     then=_until_stopped,
 )
@@ -207,7 +260,12 @@ _command(
     shared.NAME,
     *shared.CHECKPOINT_FILES,
     shared.PS,
-    Option("slot_sizes", str, "SIZES", "Those that go with the export's workflow, as for convert. Default: as before."),
+    Option(
+        "slot_sizes",
+        str,
+        "SIZES",
+        "The slot_size_array that goes with a newly exported workflow, written as for convert. Default: as before.",
+    ),
     shared.WORKFLOW[0],
     *shared.ONNX,
     *shared.LABELLED_DATA,
@@ -218,7 +276,7 @@ _command(
         "Fail if the AUC or log loss on --data is worse than the served version's by more than this share, as in 0.02.",
     ),
     *shared.PLACEMENT,
-    Option("keep", int, "N", "Remove all but N versions, never the one served."),
+    Option("keep", int, "N", "Free disk space by removing all but N versions. The one being served always stays."),
     shared.ENGINE,
     shared.PLUGIN_LIBRARY,
     shared.REPLICAS,
@@ -226,7 +284,7 @@ _command(
 )
 _command(
     "rollback",
-    "Serve the version before again.",
+    "Go back to the version that was served before.",
     shared.REPOSITORY,
     shared.NAME,
     Option("to", int, "N", "Serve this version instead, if it is not served already."),
@@ -250,11 +308,15 @@ _command("push_tables", "Load tables into the cluster that ps.json names. Run it
 _command(
     "doctor",
     "Find why models won't load, answer wrongly or are slow.",
-    Argument("repository", Path, "[REPO]", "Any Triton model repository."),
-    Option("log", Path, "FILE", "From Triton, perf_analyzer or Model Analyzer. - is standard input."),
+    Argument("repository", Path, "[REPO]", "The Triton model repository to examine. It need not be a converted one."),
+    Option(
+        "log", Path, "FILE", "A log to explain, from Triton, perf_analyzer or Model Analyzer. - reads standard input."
+    ),
     shared.URL,
-    Option("ps", Path, "FILE", "The ps.json. Default: the one in REPO."),
-    Option("cores", int, "N", "The server's CPU cores. Default: this machine's."),
+    Option("ps", Path, "FILE", "The ps.json to check the models against. Default: the one in REPO."),
+    Option(
+        "cores", int, "N", "How many CPU cores the server has, to judge instance counts by. Default: this machine's."
+    ),
 )
 _command(
     "bench",
@@ -262,12 +324,34 @@ _command(
     shared.REPOSITORY,
     shared.URL,
     shared.NAME,
-    numbers("batch_sizes", "A,B,...", "Rows in a request. Default: 1,32,1024, as far as the model allows."),
-    numbers("concurrency", "A,B,...", "Requests in flight. Default: 1,4,16."),
-    choice("distribution", "power-law uniform", "How keys are drawn."),
-    Option("inputs", Path, "IN.npz", "Rows to draw from. Default: keys from the tables.", flags=("--input",)),
-    choice("shared_memory", "none system cuda", "cuda needs perf_analyzer."),
-    choice("generator", "auto perf_analyzer tritonclient", "auto takes perf_analyzer if it is on PATH."),
+    numbers(
+        "batch_sizes",
+        "A,B,...",
+        "The request sizes to measure, in rows. Default: 1,32,1024, as far as the model allows.",
+    ),
+    numbers("concurrency", "A,B,...", "The numbers of simultaneous requests to measure. Default: 1,4,16."),
+    choice(
+        "distribution",
+        "power-law uniform",
+        "How the requests' keys are drawn. With power-law, a few keys get most lookups.",
+    ),
+    Option(
+        "inputs",
+        Path,
+        "IN.npz",
+        "Real rows to make the requests from. Default: keys drawn from the tables.",
+        flags=("--input",),
+    ),
+    choice(
+        "shared_memory",
+        "none system cuda",
+        "Whether to pass tensors to Triton through shared memory, and which kind. cuda needs perf_analyzer.",
+    ),
+    choice(
+        "generator",
+        "auto perf_analyzer tritonclient",
+        "Which program sends the load. auto takes perf_analyzer if it is on PATH.",
+    ),
     Option("seconds", float, "SECONDS", "How long each measurement lasts.", 3),
     Option("timeout", float, "SECONDS", "How long a request may take.", 30),
     Option("html", str, "FILE", "Where to write the page with the plot.", "bench.html"),
@@ -287,4 +371,4 @@ def _root(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """Turn a HugeCTR checkpoint into a Triton TensorRT repository, with proof that the numbers match."""
+    """Move a HugeCTR or ONNX recommender to Triton and TensorRT, with proof that the numbers match."""

@@ -1,6 +1,10 @@
 """What a user reads: what must be done comes first, and nothing that matters is held back."""
 
 import json
+import re
+import runpy
+
+import pytest
 
 import migrate
 from migrate.engine import toolkit
@@ -69,3 +73,25 @@ def test_inspect_has_one_line_for_all_slots():
     printed = paragraphs("inspect", SAMPLE)
     assert printed[1].startswith("To do: ") and "--slot-sizes" in printed[1]
     assert sum("1500, 400, 170" in each for each in printed) == 1 and "1500 to 1899" not in "".join(printed)
+
+
+def says_what_it_is_for(text):
+    """It opens with a sentence about the option, and not with a default, one of its values or half a sentence."""
+    first = re.split(r"(?<=\.) ", text or "")[0]
+    return (
+        bool(re.fullmatch(r"(?!Default|Of |From |One for |Those )[A-Z][a-z]* .*\.", first)) and len(first.split()) > 3
+    )
+
+
+def test_the_help_of_every_option_and_argument_says_what_it_is_for():
+    commands = runpy.run_path(PROJECT / "docs/generate.py")["leaf_commands"]()
+    helps = {f"{name} {param.name}": param.help for name, command in commands for param in command.params}
+    assert {"convert source", "tables push verbose"} <= set(helps)
+    assert {name: text for name, text in helps.items() if not says_what_it_is_for(text)} == {}
+
+
+@pytest.mark.parametrize(
+    "text", [None, "Default: the old one, or 1024.", "0 picks a free one.", "cuda needs that too.", "The graph JSON."]
+)
+def test_help_that_does_not_say_it(text):
+    assert not says_what_it_is_for(text)
