@@ -30,7 +30,7 @@ def check_loadable(version: Version) -> None:
             f"{version} has no engine, so Triton can't load it. On the GPU host, run: {next_command(version)}\n"
             "To try it without a GPU, convert with --backend cpu."
         )
-    if not version.target.has_engine and not (version.folder / "model.py").is_file():
+    if version.target.runs_our_code and not (version.folder / "model.py").is_file():
         raise InputError(f"{version.folder / 'model.py'} is missing, which would hang Triton. Convert the model again.")
     open_store(version).check()
 
@@ -38,6 +38,12 @@ def check_loadable(version: Version) -> None:
 def launcher_for(versions: list[Version], scratch: Path) -> Launcher:
     """This machine's Triton, if it can run their engines."""
     launcher = find_launcher(scratch)
+    for version in versions:
+        if launcher.python_only and version.target.triton_backend == "onnxruntime":
+            raise MachineError(
+                f"{version} is for Triton's onnxruntime backend, which the `triton` extra's server lacks. Run this "
+                "inside a Triton image, or convert with --backend cpu."
+            )
     for version in (version for version in versions if version.target.has_engine):
         if (engine := version.manifest.engine) is None:
             raise InputError(f"The engine of {version} was not verified by hps-migrate. Run hps-migrate build.")

@@ -61,7 +61,7 @@ def _write_files(
     for path in sorted(path for path in folder.rglob("*") if path.is_file()):
         if (name := str(path.relative_to(folder))) not in checksums:
             checksums[name] = checksum(path)
-    if not options.target.has_engine:
+    if options.target.runs_our_code:
         (folder / "model.py").write_text(_PYTHON_MODEL)
 
     manifest = Manifest(

@@ -87,7 +87,7 @@ def stand_in(tmp_path, monkeypatch):
 def test_it_is_served_updated_and_rolled_back(stand_in, checkpoint, repo, tmp_path):
     retrained = write_checkpoint(tmp_path / "retrained", graphs.dlrm(), seed=1)
     assert convert(checkpoint, repo, **STOCK).models[0].servable
-    assert not (repo / "ps.json").exists()
+    assert not (repo / "ps.json").exists() and not (repo / "m/1/model.py").exists()
     with serving(repo) as server:
         chosen = {"name": "m", "url": server.http_url}
         assert migrate.update(repo, retrained, **chosen).served_version == 2
@@ -106,7 +106,7 @@ def test_what_cannot_apply_is_refused(checkpoint, repo, tmp_path):
     assert "--backend onnxruntime, which needs no engine" in refusal("build", repo)
     require_triton()
     if find_launcher(tmp_path).python_only:
-        with pytest.raises(migrate.MachineError, match="onnxruntime"):
+        with pytest.raises(migrate.MachineError, match="which the `triton` extra's server lacks"):
             serving(repo)
 
 

@@ -1,1 +1,0 @@
-from migrate.serving.python_backend import TritonPythonModel  # noqa: F401
