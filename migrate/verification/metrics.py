@@ -7,6 +7,8 @@ import numpy as np
 from migrate.common.arrays import Array
 
 _EPSILON = 1e-7
+_OVERSHOOT = 1e-6
+"""ONNX Runtime's sigmoid gives 1.0000001 for a few large logits."""
 _CALIBRATION_SLACK = 0.2
 _STANDARD_ERRORS = 4
 
@@ -23,9 +25,9 @@ def auc(positives: Array, negatives: Array) -> float | None:
 def log_loss(positives: Array, negatives: Array) -> float | None:
     """None where the scores aren't probabilities."""
     likelihoods = np.concatenate([positives.astype(np.float64), 1 - negatives.astype(np.float64)])
-    if not 0 <= likelihoods.min() <= likelihoods.max() <= 1:
+    if not -_OVERSHOOT <= likelihoods.min() <= likelihoods.max() <= 1 + _OVERSHOOT:
         return None
-    return float(-np.log(np.maximum(likelihoods, _EPSILON)).mean())
+    return float(-np.log(np.clip(likelihoods, _EPSILON, 1)).mean())
 
 
 def mean_score(positives: Array, negatives: Array) -> float:

@@ -10,7 +10,7 @@ import pytest
 
 import migrate
 from migrate.verification.gates import Figures, LabelScore, failed_gates
-from migrate.verification.metrics import is_miscalibrated
+from migrate.verification.metrics import is_miscalibrated, log_loss
 from migrate.verification.parquet_file import ParquetFile
 from tests.support.cases import Case, cli
 from tests.support.checkpoints import snapshot, writable_copy
@@ -152,6 +152,13 @@ def test_a_regression_is_a_share_of_the_served_figure(served, new, failed):
     gates = failed_gates([label], None, 0.25)
     assert [gate.metric for gate in gates] == failed
     assert all("of y" in str(gate) for gate in gates)
+
+
+def test_a_sigmoid_that_overshoots_does_not_turn_the_log_loss_gate_off():
+    half, over = np.float32([0.5]), np.nextafter(np.float32([1]), 2)
+    assert log_loss(over, half) == log_loss(half, 1 - over) == pytest.approx(np.log(2) / 2)
+    assert log_loss(half, over) == log_loss(half, np.float32([1]))
+    assert log_loss(np.float32([1.001]), half) is None
 
 
 def test_calibration_is_doubted_only_beyond_chance():
