@@ -34,7 +34,7 @@ def check_answers(version: Version, url: str) -> None:
     with closing(TritonRunner(version, url)) as runner:
         comparison = compare(version, runner, read_probe(version.folder / PROBE_FILE)[-2:], "the checkpoint's answers")
     if not comparison.passed:
-        raise CheckError(f"Triton loaded {version}, but answers wrongly.\n{comparison}")
+        raise CheckError(f"Triton loaded {version}, but answers wrongly.\n{comparison}", comparison=comparison)
 
 
 def check_ensembles(version: Version, connection: Connection) -> list[str]:
@@ -44,7 +44,8 @@ def check_ensembles(version: Version, connection: Connection) -> list[str]:
         with closing(TritonRunner(version, connection.url)) as runner:
             comparison = compare_sampled(workflow_of(version, ensemble), ensemble, runner, connection.url)
         if comparison and not comparison.passed:
-            raise CheckError(f"Triton loaded {ensemble.name}, but it answers wrongly.\n{comparison}")
+            message = f"Triton loaded {ensemble.name}, but it answers wrongly.\n{comparison}"
+            raise CheckError(message, comparison=comparison)
         answered += [ensemble.name] if comparison else []
     return answered
 

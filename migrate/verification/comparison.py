@@ -54,7 +54,7 @@ class Comparison(Report):
 
     def require(self, subject: object) -> None:
         if not self.passed:
-            raise CheckError(f"{subject} failed its check and was not published.\n{self}")
+            raise CheckError(f"{subject} failed its check and was not published.\n{self}", comparison=self)
 
 
 def error_between(found: Array, expected: Array, unit: Array | float | None = None) -> float:

@@ -15,7 +15,7 @@ from migrate.sources.old_repository.raw_request import Workflow
 from migrate.sources.old_repository.standalone.compiled_step import CompiledStep
 from migrate.sources.old_repository.standalone.step_protocol import TEXT, RawColumn
 from migrate.verification import parquet
-from migrate.verification.column_file import ArrowColumns, Cells, ColumnFile, batch_rows
+from migrate.verification.column_file import ArrowColumns, Cells, ColumnFile
 from migrate.verification.parquet_file import ParquetFile, as_floats, flattened, is_list, may_be_rounded, plain
 
 _ROWS_LOOKED_AT = 4096
@@ -51,21 +51,6 @@ def label_columns(files: list[ParquetFile], root: Path, manifest: Manifest, name
     if not named and not {*files[0].names, *files[0].partitions}.issuperset(labels):
         raise InputError(f"{files[0].path} has raw columns, and none named {listing(labels)}. Give --label-columns.")
     return labels
-
-
-def read_batches(files: list[ParquetFile], labels: list[str], workflow: Workflow) -> Iterator[tuple[Tensors, Array]]:
-    """The model's inputs, and the label columns side by side."""
-    assert workflow.compiled
-    wanted = cells_of(workflow.compiled.inputs)
-    names = list(dict.fromkeys([*labels, *wanted]))
-    for file in files:
-        file.require(names)
-        for batch in file.batches(names, batch_rows(workflow.version.manifest)):
-            try:
-                inputs = transformed(file.typed(batch, wanted, 0), workflow)
-            except InputError as error:
-                raise InputError(f"{file} can't go through {workflow}. {error}") from None
-            yield inputs, parquet.labels_in(batch, labels, file)
 
 
 def cells_of(columns: Sequence[RawColumn]) -> dict[str, Cells]:

@@ -192,9 +192,9 @@ def placed(origin: str | None, start: int) -> Iterator[None]:
         yield
     except InputError as error:
         if start:
-            raise InputError(f"{error} That is in {origin}, with rows counted from its row {start:,}.") from None
+            raise type(error)(f"{error} That is in {origin}, with rows counted from its row {start:,}.") from None
         if origin and origin not in str(error):
-            raise InputError(f"{origin}: {error}") from None
+            raise type(error)(f"{origin}: {error}") from None
         raise
 
 

@@ -86,4 +86,6 @@ def test_on_triton(three, history, tmp_path):
         for url in server.http_url, server.grpc_url:
             assert kind(*predict, overflowing, "--url", url) == ("input", 2)
             assert kind(*predict, fine, "--url", url, "--model-version", 3) == ("environment", 1)
+        with pytest.raises(migrate.MachineError, match=r"big\.npz"):  # As the first release raised.
+            migrate.predict(three, overflowing, url=server.http_url)
         assert kind("convert", history.with_name("1"), "-o", three, "--name", "m", "--replace") == ("environment", 1)
