@@ -133,3 +133,12 @@ def test_a_workflow_waits_with_its_weights_for_their_tables(cluster, repo, nowhe
     configure(repo, address=cluster.addresses, timeout_ms=5000)
     assert CLICKS.predicted(repo) == 1
     assert update_to(2, repo).served_version == CLICKS.predicted(repo) == 2
+
+
+def test_a_repository_in_a_bucket_is_pushed_and_updated(cluster, bucket, checkpoint, retrained):
+    result = convert(checkpoint, url := f"{bucket.url}/repo", backend="cpu", redis=cluster.addresses)
+    assert result.next_commands[0].startswith(f"hps-migrate tables push {url} && hps-migrate sync {url}")
+    assert migrate.push_tables(url).tables[0].sent_rows == 30
+    assert migrate.update(url, retrained).pushed
+    assert migrate.rollback(url).served_version == 1
+    assert (verified := migrate.verify(url)).passed and "Redis Cluster" in str(verified)
