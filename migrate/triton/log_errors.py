@@ -43,24 +43,26 @@ def causes_in(log: str) -> list[str]:
     lines = [line for line in log.splitlines() if line.strip()]
     errors = [line for line in lines if re.match(r"E\d{4} |error:", line) and not is_harmless(line, line)]
     telling = [line for line in errors if LOAD_FAILED not in line] or errors or lines[-5:]
-    stopped: dict[str, dict[str, str]] = {cause: {} for cause in plugin_errors(lines)}
+    stopped: dict[str, dict[str, int]] = {cause: {} for cause in plugin_errors(lines)}
     for line in telling:
         cause, models = _unwrapped(re.sub(r"^[EIW]\d{4} .*?\] ", "", line).strip('"').split("\\n\\nAt:")[0])
-        labels = stopped.setdefault(cause, {})
-        for name, label in models:
-            labels.setdefault(name, label)
-    causes = [
-        (f"{listing(models.values())}: " if models else "") + _shortened(cause) for cause, models in stopped.items()
-    ]
+        lowest = stopped.setdefault(cause, {})
+        for name, version in models:
+            lowest[name] = min(version, lowest.get(name, version))
+    causes = []
+    for cause, lowest in stopped.items():
+        names = listing(f"{name} version {version}" if version else name for name, version in lowest.items())
+        causes.append(f"{names}: {_shortened(cause)}" if names else _shortened(cause))
     more = len(causes) - _MOST_CAUSES
     return causes[:_MOST_CAUSES] + [f"... and {more} more."] * (more > 0)
 
 
-def _unwrapped(message: str) -> tuple[str, list[tuple[str, str]]]:
+def _unwrapped(message: str) -> tuple[str, list[tuple[str, int]]]:
+    """Also returns the models that it names, with their versions. An ensemble's is 0."""
     models = []
     while (wrapper := _WRAPPER.match(message)) and wrapper.end() < len(message):
         if name := wrapper["model"] or wrapper["ensemble"]:
-            models.append((name, f"{name} version {wrapper['version']}" if wrapper["version"] else name))
+            models.append((name, int(wrapper["version"] or 0)))
         message = message[wrapper.end() :]
     return message, models
 

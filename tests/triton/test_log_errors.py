@@ -13,8 +13,8 @@ def test_a_cause_is_told_once_with_all_that_it_stopped():
     text = log(
         "CudaDriverHelper has not been initialized.",
         *[f"ERROR: Failed to create instance: {traced}"] * 3,
-        f"failed to load 'prep' version 1: Internal: {traced}",
         "failed to load 'prep' version 999999: Internal: TritonModelException: /m/prep/1 could not be loaded: "
+        f"failed to load 'prep' version 1: Internal: {traced}",
         f"{traced}",
         f"failed to load 'twin' version 2: Internal: {traced}",
         "failed to load 'odd' version 1: Invalid argument: unable to find backend library",
