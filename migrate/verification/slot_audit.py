@@ -60,6 +60,8 @@ def slot_blocks(slots: Sequence[SlotScore]) -> Iterator[Block]:
             f"The table lacks some keys of {counted(len(short), 'slot')}. It has the fewest of slot {_label(worst)}: "
             f"{worst.found:.1%}."
         )
+    elif findings:
+        summary.append("The table has every key, but a key with the wrong offset finds another slot's row.")
     if unseen := [_label(slot) for slot in slots if slot.found is None]:
         summary.append(f"No key was looked up for slot {listing(unseen)}.")
     yield " ".join([*summary, "--verbose gives each slot's figures."])
