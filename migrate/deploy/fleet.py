@@ -24,7 +24,7 @@ Urls = str | Sequence[str] | None
 
 
 class ChangeoverError(MachineError):
-    """A server could not take a change, which the repository has undone."""
+    """A server could not take a change. `not_put_back` may serve another version than the repository names."""
 
     def __init__(self, message: str, not_put_back: Sequence[str] = ()) -> None:
         super().__init__(message)
@@ -82,9 +82,8 @@ class Fleet:
         if not new.target.can_reload:
             notes.append(RESTART_NOTE)
             return False
-        if old == new:  # There is nothing to go back to.
-            for replica in self.replicas:
-                switch_to(replica, new)
+        if old == new:
+            self._catch_up(new)
         else:
             self._in_turn(self.replicas, lambda replica: switch_to(replica, new), old, undo=lambda: put_in_service(old))
         return bool(self)
@@ -93,6 +92,20 @@ class Fleet:
         """After this, a version that is still held is held by some other server."""
         for replica in self.replicas:
             await_unloading(replica, name)
+
+    def _catch_up(self, served: Version) -> None:
+        """An earlier command chose this version, so there is none to go back to. A failure spreads no further."""
+        for number, replica in enumerate(self.replicas):
+            try:
+                with progress(f"Waiting for Triton at {replica.url}"):
+                    switch_to(replica, served)
+            except MigrateError as error:
+                raise ChangeoverError(
+                    f"{error}\nThe repository served {served} before this command, so nothing was put back. "
+                    f"Another version may be answering at {listing(self.urls[number:], len(self.urls))}. Mend the "
+                    "cause and run this again, or run rollback with every --url.",
+                    self.urls[number:],
+                ) from error
 
     def _in_turn(
         self,
@@ -105,12 +118,12 @@ class Fleet:
             try:
                 with progress(f"Waiting for Triton at {replica.url}"):
                     change(replica)
-            except (MigrateError, KeyboardInterrupt) as error:
+            except (Exception, KeyboardInterrupt) as error:
                 undo()
                 # This one may be giving wrong answers. Those whose turn never came may have polled or restarted.
                 order = sorted(self.replicas, key=lambda each: each is not replica)
                 outcomes = [_put_back(each, old) for each in order]
-                if isinstance(error, KeyboardInterrupt) and not any(each.failure for each in outcomes):
+                if not isinstance(error, MigrateError) and not any(each.failure for each in outcomes):
                     raise
                 account = "\n".join(_account(self.urls, str(error) or "Interrupted.", old, outcomes))
                 raise ChangeoverError(account, [each.url for each in outcomes if each.failure]) from error
@@ -123,8 +136,8 @@ def _put_back(replica: Connection, old: Version) -> _Outcome:
             switch_to(connection, old)
             with suppress(TritonError):  # The health API may be restricted.
                 return _Outcome(replica.url, is_ready=connection.call("is_server_ready"))
-    except MigrateError as error:
-        return _Outcome(replica.url, failure=str(error))
+    except Exception as error:  # Whatever it is, the other replicas must have their turn.
+        return _Outcome(replica.url, failure=str(error) or repr(error))
     return _Outcome(replica.url)
 
 
@@ -153,7 +166,7 @@ def _account(urls: Sequence[str], cause: str, old: Version, outcomes: Sequence[_
 
 @contextmanager
 def fleet_at(url: Urls, deadline: float) -> Iterator[Fleet]:
-    """All must answer before anything changes."""
+    """All must answer, and let us use their repository API, before anything changes."""
     given = [url] if isinstance(url, str) else list(url or ())
     if not all(isinstance(each, str) for each in given):
         raise InputError("url should be a string, or a list with a string for each replica.")
@@ -163,6 +176,7 @@ def fleet_at(url: Urls, deadline: float) -> Iterator[Fleet]:
         for each in urls:
             try:
                 replicas.append(connections.enter_context(closing(Connection(each, deadline))))
+                replicas[-1].index()
             except TritonError as error:
                 if len(urls) == 1:
                     raise

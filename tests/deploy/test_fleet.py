@@ -79,6 +79,17 @@ def test_replicas_change_in_turn_and_go_back_together(checkpoint, retrained, rep
             migrate.rollback(repo, url=urls)
         assert (served_version(repo, "m").number, *map(loaded, urls)) == (2, [2], [2])
 
+        with monkeypatch.context() as patch:
+            before_each_switch(patch, lambda url, number: number == 1 and (repo / "absent").read_text())
+            assert "absent" in refusal("rollback", repo, *flags, status=1)
+        assert served_version(repo, "m").number == 2
+
+        # With nothing to go back to, it names those that may differ.
+        with monkeypatch.context() as patch, pytest.raises(migrate.MachineError, match="nothing was put") as raised:
+            before_each_switch(patch, lambda url, number: url == urls[1] and open_version(repo, "m", 9))
+            migrate.rollback(repo, to=2, url=urls)
+        assert raised.value.to_dict()["not_put_back"] == urls[1:]
+
         # The second can't load it, and by then the first has gone.
         before_each_switch(
             monkeypatch, lambda *turn: turn == (urls[1], 1) and (first.stop(), break_model(repo / "m/1"))
