@@ -8,21 +8,25 @@ from pathlib import Path
 
 from migrate.common.text import listing
 from migrate.common.working_copies import check_replaceable
-from migrate.errors import InputError, MachineError
+from migrate.errors import CheckError, InputError, MachineError
 from migrate.repository.followers import ADAPTER_FILE, CARRIED_STEP, PAIRS_FILE, adapter_folder
 from migrate.repository.history import exclusive, is_loaded
-from migrate.repository.model_config import WARMUP_FOLDER
+from migrate.repository.model_config import warmup_files
 from migrate.repository.recovery import leftovers
 from migrate.repository.staging import clear_abandoned
 from migrate.repository.versions import MANIFEST_FILE, PLAN_FILE, RTX_FILE, Version, versions_of
 from migrate.sources.old_repository.ensembles import steps_of
+from migrate.sources.old_repository.standalone.compiled_step import ARRAYS_FOLDER
+from migrate.sources.old_repository.standalone.nvtabular_step import WORKFLOW_FOLDER
 from migrate.sources.old_repository.standalone.step_protocol import STEP_FILE
-from migrate.sources.old_repository.standalone_files import MODEL_FILE
+from migrate.sources.old_repository.standalone_files import MODEL_FILE, OLD_MODEL_FILE, standalone_names
 from migrate.triton.config import CONFIG_FILE
 from migrate.triton.models import version_folders
 
 _IN_A_VERSION = MANIFEST_FILE, MODEL_FILE, PLAN_FILE, RTX_FILE, CARRIED_STEP
 """Besides what its manifest has checksums of."""
+_IN_A_STEP = STEP_FILE, ARRAYS_FOLDER, WORKFLOW_FOLDER, OLD_MODEL_FILE
+"""Besides its code."""
 
 
 class Replacement:
@@ -44,6 +48,19 @@ class Replacement:
                 raise _refusal(folder, f"it holds {files}, which hps-migrate can't tell that it wrote")
         for version in self.versions:
             self._check_version(version)
+        if stage:
+            for name in converted:
+                self._check_no_worse(name, stage)
+
+    def _check_no_worse(self, name: str, stage: Path) -> None:
+        """A conversion is published in spite of its problems, but not in the place of one that had none."""
+        problems = [problem for version in versions_of(stage, name) for problem in version.manifest.problems]
+        earlier = [version for version in self.versions if version.name == name]
+        if problems and earlier and not any(version.manifest.problems for version in earlier):
+            raise CheckError(
+                f"--replace leaves {name} as it is, since the new one would not serve its ensemble rightly. "
+                + " ".join(dict.fromkeys(problems))
+            )
 
     def _check_version(self, version: Version) -> None:
         folder, adapter = version.folder.parent, adapter_folder(version)
@@ -85,16 +102,16 @@ def _refusal(folder: Path, reason: str) -> InputError:
 def _written_for(version: Version) -> Iterator[Path]:
     """Files, and folders with all that they hold."""
     model, manifest = version.folder.parent, version.manifest
-    yield from (model / CONFIG_FILE, model / WARMUP_FOLDER, *leftovers(version))
+    yield from (model / CONFIG_FILE, *warmup_files(model), *leftovers(version))
     yield from (version.folder / name for name in (*_IN_A_VERSION, *manifest.checksums))
     if adapter := adapter_folder(version):
-        own = version_folders(adapter)
-        yield from own.values()
+        own, code = version_folders(adapter), standalone_names()
+        yield from (folder / name for folder in own.values() for name in code)
         steps = [version.repository / name for name in steps_of(version)]
         yield from (each / name for each in (adapter, *steps) for name in (CONFIG_FILE, ADAPTER_FILE, PAIRS_FILE))
         for number, folder in (item for step in steps for item in version_folders(step).items()):
             if (folder / STEP_FILE).is_file() or number == max(own, default=None):
-                yield folder
+                yield from (folder / name for name in (*code, *_IN_A_STEP))
 
 
 def _foreign(path: Path, ours: Collection[Path], staged: Path | None) -> Iterator[Path]:

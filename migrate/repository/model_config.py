@@ -1,5 +1,6 @@
 """The config.pbtxt of a converted model."""
 
+import re
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -89,3 +90,8 @@ def add_warmup(config: ModelConfig, manifest: Manifest, requests: list[Tensors],
                 (model_folder / WARMUP_FOLDER).mkdir(exist_ok=True)
                 array.tofile(model_folder / WARMUP_FOLDER / tensor.input_data_file)
             sample.inputs[spec.name].CopyFrom(tensor)
+
+
+def warmup_files(model_folder: Path) -> list[Path]:
+    """Those that `add_warmup` wrote. Triton looks for the user's own in the same folder."""
+    return [path for path in model_folder.glob(f"{WARMUP_FOLDER}/*") if re.fullmatch(r"batch_\d+_input_\d+", path.name)]

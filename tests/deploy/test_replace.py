@@ -11,6 +11,7 @@ import pytest
 
 import migrate
 from migrate.deploy.job import Job
+from migrate.deploy.replacement import Replacement
 from migrate.repository import staging
 from migrate.repository.history import exclusive
 from migrate.repository.staging import clear_abandoned
@@ -21,6 +22,7 @@ from tests.support.checkpoints import snapshot, write_checkpoint
 from tests.support.converting import answers, convert, refusal, requests
 from tests.support.ensembles import CLICKS, DAY, convert_day_1, update_to
 from tests.support.killing import Killer
+from tests.tables.redis.clusters import unused_address
 
 
 @pytest.fixture
@@ -46,7 +48,7 @@ def test_a_cell_that_is_run_again(checkpoint, retrained, repo):
     assert (entries(repo), snapshot(repo / "m-v1")) == (["m-v1-v1"], neighbour)
 
 
-def test_an_ensemble_that_has_been_updated(repo, checkpoint):
+def test_an_ensemble_that_has_been_updated(repo, checkpoint, tmp_path):
     convert_day_1(repo)
     first = snapshot(repo)
     update_to(2, repo)
@@ -54,6 +56,18 @@ def test_an_ensemble_that_has_been_updated(repo, checkpoint):
         assert reason in refusal("convert", checkpoint, "-o", repo, "--name", name, "--replace")
     assert len(convert_day_1(repo, replace=True).replaced) == 4
     assert (snapshot(repo).keys(), CLICKS.predicted(repo)) == (first.keys(), 1)
+
+    names = ["clicks_direct", "clicks", "clicks_nvt"]
+    for path in repo / "clicks/1/blocklist.txt", repo / "clicks_nvt/1/notes.md":
+        path.touch()
+        with pytest.raises(migrate.InputError, match=f"holds 1/{path.name}, which"):
+            Replacement(repo, names).check(names)
+        path.unlink()
+
+    wrong, before = shutil.copytree(DAY[1], tmp_path / "exports/day1"), snapshot(repo)
+    (wrong / "clicks_nvt/1/workflow/slot_size_array.json").write_text("[26, 51, 7]")
+    assert "answer wrongly" in refusal("convert", wrong, "-o", repo, "--backend", "cpu", "--replace", status=1)
+    assert snapshot(repo) == before
 
     with (repo / "clicks_ens/config.pbtxt").open("a") as config:
         config.write("# Tuned for the sale.\n")
@@ -69,14 +83,29 @@ def test_one_model_of_an_old_repository(repo, tmp_path):
     assert migrate.convert(old, repo, backend="cpu", name="a", replace=True).replaced == ("a_direct", "a")
 
 
-@pytest.mark.parametrize("path", ["m/labels.txt", "m/1/notes.md", "m/7/model.py"])
-def test_what_is_not_ours_stays(path, checkpoint, repo):
+def test_what_is_not_ours_stays(checkpoint, repo):
     convert(checkpoint, repo)
-    (repo / path).parent.mkdir(exist_ok=True)
-    (repo / path).write_text("mine")
-    before = snapshot(repo)
-    assert path.removeprefix("m/") in refusal("convert", checkpoint, "-o", repo, "--name", "m", "--replace")
-    assert snapshot(repo) == before
+    for name in "labels.txt", "1/notes.md", "7/model.py", "warmup/real":
+        (path := repo / "m" / name).parent.mkdir(exist_ok=True)
+        path.write_text("mine")
+        before = snapshot(repo)
+        assert name in refusal("convert", checkpoint, "-o", repo, "--name", "m", "--replace")
+        assert snapshot(repo) == before
+        path.unlink()
+    (repo / "m/warmup/batch_1_input_0").touch()
+    assert convert(checkpoint, repo, replace=True).replaced == ("m",)
+
+
+def test_nor_tables_in_redis_or_an_engine_for_merlins_plugin(checkpoint, tmp_path):
+    with unused_address() as nowhere:
+        for reason, options in {"Redis": {"redis": nowhere}, "Merlin": {"plugin": "merlin"}}.items():
+            convert(checkpoint, repo := tmp_path / reason / "repo", **options)
+            if reason == "Merlin":
+                assert convert(checkpoint, repo, replace=True, **options).replaced == ("m",)
+                (repo / "m/1/model.plan").touch()
+            before = snapshot(repo)
+            message = refusal("convert", checkpoint, "-o", repo, "--name", "m", "--replace")
+            assert (reason in message.partition("as it is")[2], snapshot(repo)) == (True, before)
 
 
 def test_nor_a_strangers_model_a_link_or_one_that_is_being_changed(checkpoint, repo, tmp_path):

@@ -8,7 +8,14 @@ from migrate import serving
 from migrate.sources.old_repository import standalone
 
 MODEL_FILE = "model.py"
+OLD_MODEL_FILE = "model.py.old"
+"""A workflow step's own code, once ours has taken its place."""
 _ALWAYS = ("stub_check.py", "old_protocol.py")
+
+
+def standalone_names() -> set[str]:
+    """Those that `write_standalone_model` may give to a file."""
+    return {MODEL_FILE, *(file.name for package in (serving, standalone) for file in files(package).iterdir())}
 
 
 def write_standalone_model(folder: Path, source: str, *more: str) -> None:

@@ -15,7 +15,7 @@ from migrate.sources.old_repository.old_config import KEY_TYPES
 from migrate.sources.old_repository.standalone.compiled_step import ARRAYS_FOLDER
 from migrate.sources.old_repository.standalone.nvtabular_step import WORKFLOW_FOLDER
 from migrate.sources.old_repository.standalone.step_protocol import STEP_FILE, TEXT
-from migrate.sources.old_repository.standalone_files import MODEL_FILE, write_standalone_model
+from migrate.sources.old_repository.standalone_files import MODEL_FILE, OLD_MODEL_FILE, write_standalone_model
 from migrate.sources.old_repository.workflow.categorify import reserves_ids
 from migrate.sources.old_repository.workflow.columns import model_columns, request_columns
 from migrate.sources.old_repository.workflow.compiler import Compiler
@@ -73,7 +73,7 @@ def write_step(
         if saved.resolve() != (version / WORKFLOW_FOLDER).resolve():
             shutil.copytree(saved, version / WORKFLOW_FOLDER, copy_function=shutil.copyfile, dirs_exist_ok=True)
         if (version / MODEL_FILE).exists() and not (version / STEP_FILE).exists():
-            (version / MODEL_FILE).replace(version / f"{MODEL_FILE}.old")
+            (version / MODEL_FILE).replace(version / OLD_MODEL_FILE)
         write_step_code(version)
         (version / STEP_FILE).write_text(json.dumps(settings, indent=2) + "\n", encoding="utf-8")
     named: list[str] = [about(place, note, " ") for note in notes]
