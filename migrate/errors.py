@@ -8,6 +8,8 @@ from typing import Any, Literal, Protocol
 ErrorKind = Literal["input", "check", "environment"]
 
 _SHORTAGES = (errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.EDQUOT)
+_OUTAGES = (errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN, errno.EHOSTDOWN)
+"""As a disk or a network volume gives them."""
 
 
 class _Figures(Protocol):
@@ -49,6 +51,13 @@ class MachineError(MigrateError):
     """The machine let us down: a full disk, a missing tool, a builder or server that failed."""
 
 
+def with_kind_of(cause: MigrateError, error: MigrateError) -> MigrateError:
+    """`error` has the class that callers catch, while its `cause` knows whether a retry can help."""
+    if cause.exit_status == error.exit_status:
+        error.kind = cause.kind
+    return error
+
+
 def install_extra(name: str) -> str:
     return f"Install the `{name}` extra: pip install '.[{name}]' in hps-migrate's folder."
 
@@ -60,9 +69,9 @@ def describe_os_error(error: OSError) -> str:
 
 @contextmanager
 def os_errors_as(kind: type[MigrateError], doing: str) -> Iterator[None]:
-    """Turn an OSError into `kind`, saying what was being done. A lack of memory or space is never the input's fault."""
+    """Turn an OSError into `kind`, saying what was being done. A shortage or an outage is never the input's fault."""
     try:
         yield
     except OSError as error:
-        blamed = MachineError if error.errno in _SHORTAGES else kind
+        blamed = MachineError if error.errno in (*_SHORTAGES, *_OUTAGES) else kind
         raise blamed(f"Could not {doing}: {describe_os_error(error)}.") from error

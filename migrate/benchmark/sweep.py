@@ -14,7 +14,7 @@ from migrate.common.progress import progress
 from migrate.common.text import listing
 from migrate.diagnosis.models import ExaminedModel
 from migrate.diagnosis.statistics import available_statistics
-from migrate.errors import CheckError, InputError, MachineError
+from migrate.errors import CheckError, InputError, MachineError, with_kind_of
 from migrate.triton.client import Connection, TritonError
 from migrate.triton.credentials import HEADERS_VARIABLE, TOKEN_VARIABLE, auth_headers
 
@@ -30,10 +30,11 @@ def send_one_request(connection: Connection, workload: Workload) -> None:
     try:
         connection.call("infer", workload.model.name, connection.encode(workload.request(1)))
     except TritonError as error:
-        raise CheckError(
+        message = (
             f"The first request to {workload.model.name} failed. {error}\n"
             f"It had {workload.description}, and a --timeout of {connection.deadline:g} s."
-        ) from error
+        )
+        raise with_kind_of(error, CheckError(message)) from error
 
 
 def sweep(

@@ -199,11 +199,11 @@ def _suggesting_unfused() -> Iterator[None]:
     try:
         yield
     except (CheckError, MachineError) as error:
-        kind = CheckError if isinstance(error, CheckError) else MachineError
-        raise kind(
+        error.args = (
             f"{error}\nIts lookups and pooling were fused. To try without that, run hps-migrate build with --unfused, "
-            "after giving convert or update --engine skip."
-        ) from error
+            "after giving convert or update --engine skip.",
+        )
+        raise
 
 
 def build_with_rtx(version: Version, scratch: Path) -> tuple[str, int, int]:

@@ -12,7 +12,7 @@ from migrate.deploy.engines import BuildTools, EngineMode, add_engine, build_too
 from migrate.deploy.memory import MemoryNeed
 from migrate.deploy.placement import HotKeys, Placement, place
 from migrate.deploy.writer import write_version
-from migrate.errors import MachineError, MigrateError
+from migrate.errors import MachineError, MigrateError, with_kind_of
 from migrate.repository.ps_config import check_room
 from migrate.repository.versions import PLUGIN_FILE, Version, check_serve_root
 from migrate.runners.cpu import CpuRunner
@@ -144,9 +144,8 @@ class Job:
                 try:
                     comparison = add_engine(written.version, tools, self._serve_root, self._scratch)
                 except MigrateError as error:
-                    raise MachineError(
-                        f"{written.version} is converted, but has no engine; hps-migrate build tries again. {error}"
-                    ) from error
+                    message = f"{written.version} is converted, but has no engine; hps-migrate build tries again."
+                    raise with_kind_of(error, MachineError(f"{message} {error}")) from error
                 written = replace(written, engine_comparison=comparison)
             finished.append(written)
         if self._former_plugin and self._former_plugin != checksum(self._repository / PLUGIN_FILE):

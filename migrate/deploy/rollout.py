@@ -15,7 +15,7 @@ from migrate.deploy.launch import load_seconds
 from migrate.deploy.placement import HotKeys
 from migrate.deploy.repeats import repeated_version
 from migrate.deploy.successors import Successor
-from migrate.errors import CheckError, InputError, MachineError, MigrateError, os_errors_as
+from migrate.errors import CheckError, InputError, MachineError, MigrateError, os_errors_as, with_kind_of
 from migrate.options import with_gpu_memory
 from migrate.repository.followers import check_workflow_files, forget_removed
 from migrate.repository.history import (
@@ -112,10 +112,11 @@ class Rollout:
             self.pushed = open_store(new).push()
         except MigrateError as error:
             command = command_line("hps-migrate", "tables", "push", new.repository, "--name", new.name)
-            raise MachineError(
+            message = (
                 f"{error}\n{new} is converted, but version {self.old.number} stays in service until its tables are "
                 f"pushed. To go on, run: {command}"
-            ) from error
+            )
+            raise with_kind_of(error, MachineError(message)) from error
         if new == self.old:
             self._resume()
             self._catch_up(new)

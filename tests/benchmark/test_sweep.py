@@ -76,8 +76,9 @@ def test_text_inputs(server):
 
 @pytest.mark.parametrize("protocol", ["http_url", "grpc_url"])
 def test_a_model_that_never_answers_meets_the_deadline(server, protocol):
-    with pytest.raises(migrate.CheckError, match=r"(?s)first request to stuck.*--timeout of 1 s"):
+    with pytest.raises(migrate.CheckError, match=r"(?s)first request to stuck.*--timeout of 1 s") as raised:
         bench(server, "stuck", protocol, timeout=1)
+    assert raised.value.kind == "environment"
 
 
 def test_a_full_queue_ends_the_sweep_and_keeps_what_was_measured(server, tmp_path):

@@ -188,6 +188,14 @@ def test_a_fused_engine_that_fails_names_the_way_round(fault, error, use_tools, 
         with pytest.raises(error, match=r"failed its check|out of memory") as raised:
             migrate.build(repo, unfused=unfused)
         assert ("--unfused" in str(raised.value)) != unfused
+        assert ("comparison" in raised.value.to_dict()) == (fault == "answers")
+
+
+def test_a_wrong_engine_for_merlins_plugin_is_not_worth_a_retry(use_tools, checkpoint, repo):
+    use_tools("answers")
+    with pytest.raises(migrate.MachineError, match="is converted, but has no engine") as raised:
+        convert(checkpoint, repo, plugin="merlin", engine="required")
+    assert raised.value.kind == "check"
 
 
 @pytest.mark.parametrize("live", [False, True])

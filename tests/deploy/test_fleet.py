@@ -119,7 +119,7 @@ def test_a_workflow_goes_back_with_its_weights_on_every_replica(repo, monkeypatc
     convert_day_1(repo)
     with serving(repo) as first, serving(repo) as second:
         urls = first.http_url, second.http_url
-        with CLICKS.called(urls[0], clients=1) as on_first, CLICKS.called(urls[1], clients=1) as on_second:
+        with CLICKS.called(urls[0], 1, pause=0.1) as on_first, CLICKS.called(urls[1], 1, pause=0.1) as on_second:
 
             def fail_the_second(url, number):
                 if (url, number) == (urls[1], 2):

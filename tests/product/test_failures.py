@@ -1,5 +1,6 @@
 """With --json, every failure is one JSON object that has a kind."""
 
+import errno
 import json
 
 import pytest
@@ -7,6 +8,7 @@ from typer.testing import CliRunner
 
 import migrate
 from migrate.cli.commands import app
+from migrate.errors import os_errors_as
 from migrate.repository.history import exclusive
 from tests.support.cases import cli
 from tests.support.converting import convert
@@ -51,6 +53,13 @@ def test_each_kind(checkpoint, repo):
     assert "kind" not in json.loads(cli("verify", repo, "--json").stdout)
     (repo / "m/1/probe.npz").unlink()
     assert failure("verify", repo)["kind"] == "check"
+
+
+@pytest.mark.parametrize(("code", "kind"), [(errno.ENOENT, "input"), (errno.ESTALE, "environment")])
+def test_a_volume_that_fails_is_worth_a_retry(code, kind):
+    with pytest.raises(migrate.MigrateError) as raised, os_errors_as(migrate.InputError, "read the checkpoint"):
+        raise OSError(code, "")
+    assert raised.value.kind == kind
 
 
 @pytest.mark.parametrize(

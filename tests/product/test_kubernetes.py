@@ -83,4 +83,5 @@ def test_the_containers_commands_and_probes_on_the_cpu_backend(tmp_path, monkeyp
         for url in server["http_url"], server["grpc_url"]:
             assert "HPS_TRITON_HEADERS" in refusal("update", repo, SAMPLE, "--url", url, status=1)
             assert cli("verify", repo, "--url", url).exit_code == 0
+        assert not (repo / "m/3").exists()
     assert "successfully loaded 'm'" in log.read_text()
