@@ -48,7 +48,7 @@ class CheckError(MigrateError):
 
 
 class MachineError(MigrateError):
-    """The machine let us down: a full disk, a missing tool, a builder or server that failed."""
+    """Something outside the input failed, such as a full disk, a missing tool, a builder or a server."""
 
 
 def with_kind_of(cause: MigrateError, error: MigrateError) -> MigrateError:
