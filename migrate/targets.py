@@ -30,6 +30,10 @@ class Target:
         return self.triton_backend == "tensorrt"
 
     @property
+    def needs_plugin(self) -> bool:
+        return self.has_engine and not self.embeds_tables
+
+    @property
     def runs_our_code(self) -> bool:
         """Whether the server imports this package, through the version's model.py."""
         return self.triton_backend == "python"

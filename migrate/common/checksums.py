@@ -60,7 +60,8 @@ def _object_checksum(path: ObjectPath, visit: Callable[[int, memoryview], None] 
         pool.shutdown(cancel_futures=True)
 
 
-def copy_object(source: ObjectPath, target: Path, advance: Callable[[int], None]) -> None:
+def copy_object(source: ObjectPath, target: Path, advance: Callable[[int], None]) -> str:
+    """Returns its checksum."""
     with target.open("wb", buffering=0) as file:
 
         def write(offset: int, block: memoryview) -> None:
@@ -69,7 +70,7 @@ def copy_object(source: ObjectPath, target: Path, advance: Callable[[int], None]
                 count = os.pwrite(file.fileno(), block, offset)
                 block, offset = block[count:], offset + count
 
-        checksum(source, write)
+        return checksum(source, write)
 
 
 def reading_threads() -> int:

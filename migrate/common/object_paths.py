@@ -5,7 +5,7 @@ import io
 import os
 import posixpath
 import stat
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatchcase
 from pathlib import Path, PosixPath, PurePath
@@ -119,6 +119,18 @@ class ObjectPath(PosixPath):
         """Hold it to what a listing said."""
         self._seen[self.key] = found
         return self
+
+    def as_listed(self, files: Mapping[str, StoredObject]) -> "ObjectPath":
+        """The same folder, with just these files under it."""
+        folder = object_path(self.store.scheme, self.store.host, self.key, self.store).known_as(FOLDER)
+        names: dict[str, set[str]] = {self.key: set()}
+        for name, found in files.items():
+            path = (folder / name).known_as(found)
+            while path != folder:
+                names.setdefault(path.parent.known_as(FOLDER).key, set()).add(path.name)
+                path = path.parent
+        folder._names.update({key: sorted(children) for key, children in names.items()})
+        return folder
 
     def read_into(self, buffer: memoryview, offset: int) -> None:
         """In parallel ranges."""

@@ -15,6 +15,7 @@ from migrate.errors import InputError, MachineError, MigrateError, install_extra
 _EXTRAS = {"s3": "s3", "gs": "gcs", "hdfs": "hdfs"}
 """By scheme."""
 _PART_BYTES, _MOST_PARTS, _PARTS_AT_ONCE = 16 << 20, 9000, 8
+_AMAZON = re.compile(r"https://s3[\w.-]*\.amazonaws\.com(\.cn)?/?")
 _SECRET_VARIABLE = re.compile(r"(AWS|FSSPEC|GOOGLE|GCS).*(KEY|SECRET|TOKEN|PASSWORD).*")
 _SECRET_IN_URL = re.compile(r'(?<=://)\S*@|\?\S*=[^\s"]*')
 
@@ -39,6 +40,15 @@ class ObjectStore:
 
     def url(self, key: str) -> str:
         return f"{self.scheme}://{self.host}/{key}".rstrip("/")
+
+    @property
+    def endpoint(self) -> str | None:
+        """Of an S3 server other than Amazon's, whichever of the libraries' settings named it."""
+        if self.scheme != "s3":
+            return None
+        with self._errors("read", ""):
+            url = str(self._fs.s3.meta.endpoint_url)
+        return None if _AMAZON.fullmatch(url) else url
 
     def info(self, key: str) -> StoredObject | None:
         with self._errors("read", key), suppress(FileNotFoundError):

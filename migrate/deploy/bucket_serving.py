@@ -21,8 +21,7 @@ def obstacle(origin: ObjectPath, version: Version) -> str | None:
         return "Triton can't read HDFS."
     if not re.fullmatch(r"[\w./-]*", origin.key, re.ASCII):
         return "Triton takes only letters, digits and . _ - in a bucket's paths."
-    needs_more = version.needs_push or (version.target.has_engine and not version.target.embeds_tables)
-    return WHOLE_REPOSITORY if needs_more else None
+    return WHOLE_REPOSITORY if version.needs_push or version.target.needs_plugin else None
 
 
 def location_for_triton(origin: Path, versions: list[Version]) -> str:
@@ -32,8 +31,8 @@ def location_for_triton(origin: Path, versions: list[Version]) -> str:
     if reason := next(filter(None, (obstacle(origin, version) for version in versions)), None):
         command = command_line("hps-migrate", "sync", origin, "-o", "DIR")
         raise InputError(f"{origin} can't be served where it is. {reason} Serve the folder that this makes: {command}")
-    endpoint = urlsplit(os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL") or "")
-    if origin.store.scheme != "s3" or not endpoint.hostname:
+    endpoint = urlsplit(origin.store.endpoint or "")
+    if not endpoint.hostname:
         return str(origin)
     port = endpoint.port or (80 if endpoint.scheme == "http" else 443)
     return f"s3://{endpoint.scheme}://{endpoint.hostname}:{port}/{str(origin).removeprefix('s3://')}"

@@ -17,6 +17,7 @@ from migrate.deploy.repeats import repeated_version
 from migrate.deploy.successors import Successor
 from migrate.errors import CheckError, InputError, MachineError, MigrateError, os_errors_as, with_kind_of
 from migrate.options import with_gpu_memory
+from migrate.repository.bucket.replica import check_not_a_copy
 from migrate.repository.followers import check_workflow_files, forget_removed
 from migrate.repository.history import (
     changing,
@@ -223,6 +224,7 @@ class Rollout:
 @contextmanager
 def rollout_of(model: Version, command: str, url: Urls = None, timeout: float = 0) -> Iterator[Rollout]:
     root, name, intent = model.repository, model.name, f"{command} of {model.name} from version "
+    check_not_a_copy(root)
     with (
         os_errors_as(MachineError, f"write {root}"),
         changing(model) as interrupted,

@@ -88,9 +88,7 @@ class Version:
 
 
 def check_serve_root(serve_root: Path, target: Target) -> None:
-    if isinstance(serve_root, ObjectPath) and (
-        target.writes_for_hps or (target.has_engine and not target.embeds_tables)
-    ):
+    if isinstance(serve_root, ObjectPath) and (target.writes_for_hps or target.needs_plugin):
         raise InputError(
             f"The HPS plugin reads ps.json and the tables from local files, so it can't be served from {serve_root} "
             "itself. Pass --serve-root with the folder that hps-migrate sync will keep on each server."

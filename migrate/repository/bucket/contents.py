@@ -16,7 +16,8 @@ from migrate.common.progress import progress
 from migrate.common.schema import Schema, parse
 from migrate.errors import InputError, MachineError, os_errors_as
 from migrate.repository.bucket.lease import LOCK_PREFIX
-from migrate.repository.versions import MANIFEST_FILE, PS_FILE
+from migrate.repository.ps_config import PsDocument, without
+from migrate.repository.versions import MANIFEST_FILE, PS_FILE, Version
 from migrate.triton.config import CONFIG_FILE
 
 JOURNAL_FILE = ".hps-migrate-journal.json"
@@ -55,6 +56,16 @@ class Contents:
     unfinished: tuple[FileGroup, ...]
     journal: Journal
 
+    @property
+    def leftovers(self) -> list[str]:
+        return [name for group in self.unfinished for name in group.files]
+
+    def published(self, document: PsDocument) -> PsDocument:
+        """Its ps.json without the entries of leftovers, any one of which would stop Merlin's plugin."""
+        places = (name.split("/") for name in self.leftovers if is_manifest(name))
+        versions = (Version(Path(), model, int(number)) for model, number, _ in places if number.isdecimal())
+        return without(document, [version.ps_name for version in versions])
+
 
 def consistently(repository: ObjectPath, use: Callable[[Contents], T]) -> T:
     """Start again if a writer gets in between. A long listing takes several requests, so two must agree."""
@@ -71,10 +82,12 @@ def consistently(repository: ObjectPath, use: Callable[[Contents], T]) -> T:
     raise MachineError(f"{repository} kept changing while it was being read. Try again.")
 
 
-def download(repository: ObjectPath, files: Mapping[str, StoredObject], folder: Path) -> None:
-    def fetch(name: str) -> None:
+def download(repository: ObjectPath, files: Mapping[str, StoredObject], folder: Path) -> dict[str, str]:
+    """Returns each one's checksum."""
+
+    def fetch(name: str) -> str:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        copy_object((repository / name).known_as(files[name]), folder / name, advance)
+        return copy_object((repository / name).known_as(files[name]), folder / name, advance)
 
     small = [name for name, found in files.items() if found.size <= RANGE_BYTES]
     with (
@@ -82,9 +95,8 @@ def download(repository: ObjectPath, files: Mapping[str, StoredObject], folder: 
         progress(f"Downloading {repository}", sum(found.size for found in files.values())) as advance,
         ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool,
     ):
-        list(pool.map(fetch, small))
-        for name in files.keys() - small:
-            fetch(name)
+        checksums = dict(zip(small, pool.map(fetch, small), strict=True))
+        return checksums | {name: fetch(name) for name in files.keys() - small}
 
 
 def is_scratch(name: str) -> bool:

@@ -20,8 +20,11 @@ from migrate.repository.bucket.contents import (
     is_config,
     outermost,
 )
+from migrate.repository.bucket.wholeness import not_whole, served_files
 from migrate.repository.new_files import install
+from migrate.repository.ps_config import read_ps, write_ps
 from migrate.repository.staging import staging
+from migrate.repository.versions import PS_FILE
 
 STATE_FILE = ".hps-migrate-sync.json"
 
@@ -43,22 +46,47 @@ def synchronize(origin: ObjectPath, folder: Path) -> Transfer:
         if not any(map(is_config, contents.files)):
             raise InputError(f"{origin} holds no published model, so {folder} stays as it is.")
         folder.mkdir(parents=True, exist_ok=True)
-        with staging(folder) as stage:
-            return _copy(origin, contents, folder, stage / "incoming")
+        return _copy(origin, contents, folder)
 
     with os_errors_as(MachineError, f"write {folder}"):
         return consistently(origin, copy)
 
 
-def _copy(origin: ObjectPath, contents: Contents, folder: Path, incoming: Path) -> Transfer:
-    """All is downloaded before anything changes, and a new folder appears by a rename."""
+def check_not_a_copy(repository: Path) -> None:
+    """No other replica would follow a change, and `sync` would undo it at some later time."""
+    if (path := repository / STATE_FILE).is_file():
+        raise InputError(
+            f"{repository} is sync's copy of {parse(ReplicaState, read_json(path), str(path)).origin}. Give this "
+            f"command that URL, or make the folder a repository of its own by removing {path}."
+        )
+
+
+def _copy(origin: ObjectPath, contents: Contents, folder: Path) -> Transfer:
+    """All is downloaded and checked before anything changes."""
     have = _read_state(origin, folder)
-    wanted = {
-        name: found
-        for name, found in contents.files.items()
-        if have.get(name) != found.identity or not (folder / name).is_file()
-    }
-    download(origin, wanted, incoming)
+    identities = {name: found.identity for name, found in contents.files.items()}
+    if contents.leftovers and PS_FILE in identities:
+        identities[PS_FILE] += " without leftovers"
+    wanted = {name: new for name, new in identities.items() if have.get(name) != new or not (folder / name).is_file()}
+    gone = sorted(have.keys() - contents.files)
+    if not (wanted or gone) and all((folder / name).is_dir() for name in contents.folders):
+        return Transfer({}, [])  # A stage may lie in a model's folder, and a Triton that polls would reload that.
+    recorded = served_files(origin, contents, have, folder)
+    with staging(folder, outside=folders_of(have) - folders_of(contents.files)) as stage:
+        fetched, incoming = {name: contents.files[name] for name in wanted}, stage / "incoming"
+        for name, checksum in download(origin, fetched, incoming).items():
+            if recorded.get(name, checksum) != checksum:
+                raise not_whole(f"{origin / name} is not the file that its manifest records", folder)
+        if contents.leftovers and (document := read_ps(incoming)) and contents.published(document)["models"]:
+            write_ps(incoming, contents.published(document))
+        removed = _move_in(origin, contents, have, wanted, incoming, folder)
+    return Transfer({name: found.size for name, found in fetched.items()}, removed)
+
+
+def _move_in(
+    origin: ObjectPath, contents: Contents, have: dict[str, str], wanted: dict[str, str], incoming: Path, folder: Path
+) -> list[str]:
+    """A new folder appears by a rename. Returns the files that went."""
     with locked(folder):
         if _read_state(origin, folder) != have:
             raise MachineError(f"Another command is changing {folder}. Try again when it has ended.")
@@ -74,8 +102,8 @@ def _copy(origin: ObjectPath, contents: Contents, folder: Path, incoming: Path) 
         removed = _remove(sorted(have.keys() - contents.files), contents, folder, incoming)
         now = {name: identity for name, identity in have.items() if name not in removed}
         if wanted or removed:
-            _write_state(origin, folder, now | {name: found.identity for name, found in wanted.items()})
-    return Transfer({name: found.size for name, found in wanted.items()}, removed)
+            _write_state(origin, folder, now | wanted)
+    return removed
 
 
 def _remove(names: list[str], contents: Contents, folder: Path, bin_folder: Path) -> list[str]:

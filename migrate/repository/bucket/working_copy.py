@@ -31,9 +31,9 @@ from migrate.repository.bucket.contents import (
 )
 from migrate.repository.bucket.lease import Lease, leased
 from migrate.repository.followers import ADAPTER_FILE
-from migrate.repository.ps_config import read_ps, without, write_ps
+from migrate.repository.ps_config import read_ps, write_ps
 from migrate.repository.staging import intents_in, leave_intent, staging
-from migrate.repository.versions import PLUGIN_FILE, Version
+from migrate.repository.versions import PLUGIN_FILE
 from migrate.triton.config import CONFIG_FILE
 
 _FOREIGN_BYTES = 1 << 20
@@ -75,18 +75,14 @@ class WorkingCopy:
         """Take back what a killed command had half uploaded, or half removed."""
         for intent in contents.journal.intents:
             leave_intent(self.root, intent)
-        leftovers = [name for group in contents.unfinished for name in group.files]
-        versions = (name.split("/") for name in leftovers if is_manifest(name))
-        entries = [
-            Version(self.root, model, int(number)).ps_name for model, number, _ in versions if number.isdecimal()
-        ]
-        if entries and (document := read_ps(self.root)) and without(document, entries) != document:
-            write_ps(self.root, without(document, entries))
+        leftovers = contents.leftovers
+        if leftovers and (document := read_ps(self.root)) and (published := contents.published(document)) != document:
+            write_ps(self.root, published)
         if self._lease and leftovers:
             self._is_uploading = True
             self._remove([name for name in reversed(leftovers) if is_config(name)])
-            self._upload_files(self._changed(self._local_files()))
-            self._remove(leftovers)
+            self._upload_files(self._changed(local := self._local_files()))
+            self._remove([*self._removed(local), *leftovers])
             for name in leftovers:
                 self._store.drop_parts((self._bucket / name).key)
             self._note(())

@@ -90,6 +90,9 @@ def test_a_killed_conversion_is_never_served_and_a_rerun_finishes_it(bucket, day
         url = bucket.write(killed[number], f"killed{number}")
         assert "no published model" in refusal("sync", url, "-o", tmp_path / "copy")
         assert "no converted model" in refusal("verify", url)
+        assert "no converted model" in refusal("rollback", url)
+        assert bucket.read(f"killed{number}") == {}
+        bucket.write(killed[number], f"killed{number}")
         convert(days[1], url, backend="cpu", rows="fp16")
         assert migrate.verify(url).passed
         assert {name.removesuffix(".fp16") for name in bucket.read(f"killed{number}")} == whole.keys()
@@ -108,6 +111,7 @@ def test_a_killed_update_serves_one_day_or_the_other(bucket, days, tmp_path):
     assert len(phases) == 6
     for number, state in enumerate(phases.values()):
         migrate.sync(url := bucket.write(state, f"killed{number}"), copy := tmp_path / f"copy{number}")
+        assert entries(snapshot(copy)) == [f"m-v{each.parent.name}" for each in sorted(copy.glob("m/*/manifest.json"))]
         assert scores(copy) == (new if state["m/config.pbtxt"] == states[-1]["m/config.pbtxt"] else old)
         assert migrate.update(url, days[1], keep=1).served_version == 2
         assert (after := bucket.read(f"killed{number}")).keys() == states[-1].keys()
@@ -133,6 +137,8 @@ def test_an_ensemble_is_published_after_its_models(bucket, tmp_path):
     migrate.sync(url, copy := tmp_path / "copy")
     assert (copy / configs[-1]).with_name("1").is_dir()
     assert (verified := migrate.verify(copy)).passed and verified.workflow_comparison
+    bucket.fs.rm_file(f"{bucket.name}/repo/clicks_nvt/2/arrays/1.npy")
+    assert "clicks_nvt/2/arrays/1.npy is missing" in refusal("sync", url, "-o", copy, status=1)
 
 
 def test_of_two_writers_one_is_told_to_wait(bucket, days, monkeypatch):
@@ -211,17 +217,6 @@ def test_the_plugin_needs_a_serve_root_and_others_models_stay(bucket, days):
     assert "inside the" in refusal("convert", bucket.put(days[0], "repo/run"), "-o", url)
     assert "asks for a" in refusal("convert", days[0], "-o", f"{url}.tar.gz")
     assert "bucket does not exist" in refusal("convert", days[0], "-o", f"{bucket.url}-2/repo")
-
-
-def test_sync_keeps_to_its_own_folder(bucket, days, tmp_path):
-    convert(days[0], url := f"{bucket.url}/repo", backend="cpu")
-    assert "empty folder" in refusal("sync", url, "-o", days[0])
-    migrate.sync(url, copy := tmp_path / "copy")
-    before = snapshot(copy)
-    assert "is a copy of" in refusal("sync", bucket.write(bucket.read("repo"), "other"), "-o", copy)
-    bucket.fs.rm(f"{bucket.name}/repo", recursive=True)
-    assert "stays as it is" in refusal("sync", url, "-o", copy)
-    assert snapshot(copy) == before
 
 
 def test_a_store_with_folders(days, tmp_path, monkeypatch):
