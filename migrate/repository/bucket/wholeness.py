@@ -22,7 +22,7 @@ from migrate.triton.config import CONFIG_FILE
 
 def served_files(origin: ObjectPath, contents: Contents, copied: Collection[str], folder: Path) -> dict[str, str]:
     """The checksums of the files of the versions that are served. Raises if `folder` couldn't safely follow."""
-    bucket, checksums = origin.as_listed(contents.files), {}
+    bucket, checksums = origin.as_listed(contents.files), dict[str, str]()
     for name in sorted({each.split("/")[0] for each in (*contents.files, *copied) if is_manifest(each)}):
         if f"{name}/{CONFIG_FILE}" not in contents.files:
             continue
