@@ -48,7 +48,7 @@ class LoadedModel:
         key_columns: Sequence[str] | None = None,
     ) -> Tensors:
         """An array for each output, of its type and shape. A table's columns are found as `migrate.predict` does."""
-        if isinstance(inputs, Mapping) and not self._reader.ensemble:
+        if isinstance(inputs, Mapping) and not (self._reader.ensemble or dense_columns or key_columns):
             return self._answer(conforming(inputs, self._manifest))
         batches = self._reader.read(requests_in_memory(inputs), [], dense=dense_columns, keys=key_columns)
         replies = []

@@ -14,7 +14,8 @@ from migrate.common.files import StrPath, file_named, replacing
 from migrate.common.paths import check_output_file
 from migrate.errors import InputError, MachineError, os_errors_as
 from migrate.scoring.scorer import ScoredBatch
-from migrate.verification.request_files import PARQUET_EXTENSIONS, Requests
+from migrate.verification.data_files import PARQUET_EXTENSIONS
+from migrate.verification.request_files import Requests
 
 
 def score_file(output: StrPath) -> Path:

@@ -7,7 +7,7 @@ import numpy as np
 
 from migrate.common.arrays import Array, Tensors
 from migrate.common.progress import progress
-from migrate.common.text import without_marks
+from migrate.common.text import listing, without_marks
 from migrate.errors import InputError
 from migrate.runners.base import Runner, finite, predict_in_batches
 from migrate.runners.cpu import CpuRunner
@@ -84,6 +84,11 @@ class Scorer:
                 self.runner.prepare_to_serve()
             with placed(batch.origin, batch.start):
                 outputs = finite(self._answer(batch), manifest)
+                if self.summaries and list(outputs) != list(self.summaries):
+                    raise InputError(
+                        f"This request is answered with {listing(outputs)}, and the earlier ones with "
+                        f"{listing(self.summaries)}. Score those in the old protocol apart from the others."
+                    )
                 for name, array in outputs.items():
                     self.summaries.setdefault(name, OutputSummary(list(array.shape))).add(name, array)
             for name in (name for name in kept if name in outputs):

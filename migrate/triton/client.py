@@ -14,28 +14,18 @@ from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 from migrate.common.arrays import Tensors
 from migrate.errors import InputError, MachineError
 from migrate.triton.config import ModelConfig
-from migrate.triton.credentials import (
-    CA_VARIABLE,
-    CERT_VARIABLE,
-    HEADERS_VARIABLE,
-    TLS_SCHEMES,
-    TOKEN_VARIABLE,
-    auth_headers,
-    tls_files,
-    wants_tls,
-    without_secrets,
-)
+from migrate.triton.credentials import PREFIXES, TLS_SCHEMES, auth_headers, tls_files, wants_tls, without_secrets
 
 DEADLINE_SECONDS = 60.0
 _FIRST_WITH_HTTP_CODES = (2, 42)
 """That of 24.01. Before it, every failure over HTTP was a 400."""
 _HINTS = {
     r"CERTIFICATE_VERIFY_FAILED|Hostname Verification|Peer name|verification check failed": (
-        f"Its certificate must name the host in --url, and come from a public authority or the one in {CA_VARIABLE}."
+        "Its certificate must name the host in {flag}, and come from a public authority or the one in {prefix}_CA."
     ),
-    "WRONG_VERSION_NUMBER|UNEXPECTED_EOF": f"That port doesn't speak TLS, or wants the certificate in {CERT_VARIABLE}.",
+    "WRONG_VERSION_NUMBER|UNEXPECTED_EOF": "That port doesn't speak TLS, or wants the certificate in {prefix}_CERT.",
     r"^\[(40[13]|StatusCode\.(UNAUTHENTICATED|PERMISSION_DENIED))\]|is restricted": (
-        f"Credentials are taken from {TOKEN_VARIABLE} and {HEADERS_VARIABLE}."
+        "Credentials are taken from {prefix}_TOKEN and {prefix}_HEADERS."
     ),
 }
 
@@ -54,7 +44,9 @@ class Connection:
     With no scheme, HTTP is tried and then gRPC: both with TLS, if the environment names a certificate.
     """
 
-    def __init__(self, url: str, deadline: float = DEADLINE_SECONDS) -> None:
+    def __init__(self, url: str, deadline: float = DEADLINE_SECONDS, *, flag: str = "--url") -> None:
+        """`flag` is the one that gave the `url`. It decides whose credentials are sent."""
+        self._flag, self._prefix = flag, PREFIXES[flag]
         try:
             parts = urlsplit(url if "://" in url else f"//{url}")
             valid = parts.scheme in ("", "http", "grpc", *TLS_SCHEMES) and bool(parts.hostname) and parts.port != 0
@@ -62,15 +54,15 @@ class Connection:
             valid = False
         if not valid or "@" in parts.netloc or parts.query:
             raise InputError(
-                "--url should look like http://127.0.0.1:8000 or grpc://127.0.0.1:8001, or https:// or grpcs:// for "
-                f"TLS. Credentials go in {TOKEN_VARIABLE} or {HEADERS_VARIABLE}."
+                f"{flag} should look like http://127.0.0.1:8000 or grpc://127.0.0.1:8001, or https:// or grpcs:// for "
+                f"TLS. Credentials go in {self._prefix}_TOKEN or {self._prefix}_HEADERS."
             )
-        self._headers = auth_headers()
+        self._headers = auth_headers(self._prefix)
         self.url, self.deadline = url, deadline
         self.is_local = parts.hostname in ("localhost", "127.0.0.1", "::1", "0.0.0.0")
         self.address = parts.netloc + parts.path.rstrip("/")
         failures = []
-        for scheme in [parts.scheme] if parts.scheme else TLS_SCHEMES if wants_tls() else ["http", "grpc"]:
+        for scheme in [parts.scheme] if parts.scheme else TLS_SCHEMES if wants_tls(self._prefix) else ["http", "grpc"]:
             try:
                 self._connect(scheme)
                 return
@@ -138,7 +130,7 @@ class Connection:
             settings = {"connection_timeout": min(10.0, self.deadline), "network_timeout": self.deadline}
         if self.scheme not in TLS_SCHEMES:
             return settings
-        files = tls_files()
+        files = tls_files(self._prefix)
         if self.protocol == "grpc":
             return {
                 "ssl": True,
@@ -159,6 +151,7 @@ class Connection:
                 cause = "that port doesn't speak HTTP. If it is Triton's gRPC port, write grpc://HOST:PORT."
             kind = BadRequestError if is_inference and self._is_invalid(error) else TritonError
             hints = "".join(f"\n{hint}" for sign, hint in _HINTS.items() if re.search(sign, cause))
+            hints = hints.format(flag=self._flag, prefix=self._prefix)
             shown = without_secrets(cause, self._headers)
             message = f"Triton at {self.url} failed over {self.scheme.upper()}: {shown}{hints}"
             # A traceback would print the original's words.

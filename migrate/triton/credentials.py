@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from migrate.common.text import without_marks
 from migrate.errors import InputError
 
-CA_VARIABLE = "HPS_TRITON_CA"
-CERT_VARIABLE = "HPS_TRITON_CERT"
-KEY_VARIABLE = "HPS_TRITON_KEY"
-TOKEN_VARIABLE = "HPS_TRITON_TOKEN"
-HEADERS_VARIABLE = "HPS_TRITON_HEADERS"
+PREFIXES = {"--url": "HPS_TRITON", "--against": "HPS_AGAINST"}
+"""The server of each flag has variables of its own, so that none is sent another's secrets."""
+_OWN = PREFIXES["--url"]
+TOKEN_VARIABLE = f"{_OWN}_TOKEN"
+HEADERS_VARIABLE = f"{_OWN}_HEADERS"
 
 TLS_SCHEMES = "https", "grpcs"
 _HEADER = re.compile(r"([A-Za-z0-9_.-]+)[ \t]*:[ \t]*([!-~][ -~]*)")
@@ -27,46 +27,46 @@ class TlsFiles:
     key: str | None
 
 
-def wants_tls() -> bool:
-    return any(map(_setting, (CA_VARIABLE, CERT_VARIABLE)))
+def wants_tls(prefix: str) -> bool:
+    return any(_setting(f"{prefix}_{name}") for name in ("CA", "CERT"))
 
 
-def tls_files() -> TlsFiles:
+def tls_files(prefix: str = _OWN) -> TlsFiles:
     """Read here, since gRPC would report a bad file as a server that can't be reached."""
-    ca, cert, key = (_path(variable) for variable in (CA_VARIABLE, CERT_VARIABLE, KEY_VARIABLE))
+    ca, cert, key = (_path(f"{prefix}_{name}") for name in ("CA", "CERT", "KEY"))
     if bool(cert) != bool(key):
-        raise InputError(f"Set both {CERT_VARIABLE} and {KEY_VARIABLE}, or neither.")
+        raise InputError(f"Set both {prefix}_CERT and {prefix}_KEY, or neither.")
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     try:
         if ca:
             context.load_verify_locations(ca)
     except OSError:
-        raise InputError(f"{CA_VARIABLE} names {ca}, from which no PEM certificate could be read.") from None
+        raise InputError(f"{prefix}_CA names {ca}, from which no PEM certificate could be read.") from None
     try:
         if cert:
             context.load_cert_chain(cert, key, password="")
     except OSError:
         raise InputError(
-            f"{CERT_VARIABLE} and {KEY_VARIABLE} should name a PEM certificate and its key, with no passphrase. "
+            f"{prefix}_CERT and {prefix}_KEY should name a PEM certificate and its key, with no passphrase. "
             f"They name {cert} and {key}."
         ) from None
     return TlsFiles(ca, cert, key)
 
 
-def auth_headers() -> dict[str, str]:
+def auth_headers(prefix: str = _OWN) -> dict[str, str]:
     """Their names are in lower case, which gRPC requires."""
     headers: dict[str, str] = {}
-    if token := _setting(TOKEN_VARIABLE):
+    if token := _setting(f"{prefix}_TOKEN"):
         if not (found := re.fullmatch(r"(?:[Bb]earer +)?([!-~]+)", token)):
-            raise InputError(f"{TOKEN_VARIABLE} should be one word of ASCII. Other headers go in {HEADERS_VARIABLE}.")
+            raise InputError(f"{prefix}_TOKEN should be one word of ASCII. Other headers go in {prefix}_HEADERS.")
         headers["authorization"] = f"Bearer {found[1]}"
-    for number, line in enumerate(_setting(HEADERS_VARIABLE).splitlines(), 1):
+    for number, line in enumerate(_setting(f"{prefix}_HEADERS").splitlines(), 1):
         if not line.strip():
             continue
         if not (found := _HEADER.fullmatch(line.strip())):
-            raise InputError(f"Line {number} of {HEADERS_VARIABLE} should be NAME: VALUE, in ASCII.")
+            raise InputError(f"Line {number} of {prefix}_HEADERS should be NAME: VALUE, in ASCII.")
         if (name := found[1].lower()) in headers:
-            raise InputError(f"Line {number} of {HEADERS_VARIABLE} repeats a header, or sets {TOKEN_VARIABLE}'s.")
+            raise InputError(f"Line {number} of {prefix}_HEADERS repeats a header, or sets {prefix}_TOKEN's.")
         headers[name] = found[2]
     return headers
 

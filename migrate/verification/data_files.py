@@ -14,8 +14,8 @@ from migrate.common.text import counted, listing
 from migrate.errors import InputError, os_errors_as
 
 _FILE_LIST = "_file_list.txt"
-_EXTENSIONS = (".parquet", ".parq", ".pq")
-_MAGIC = b"PAR1"
+PARQUET_EXTENSIONS = (".parquet", ".parq", ".pq")
+PARQUET_START = b"PAR1"
 
 
 @dataclass
@@ -90,7 +90,7 @@ def _add_entries(folder: Path, found: DataFiles, visited: set[Path]) -> None:
         # Spark's rule: _SUCCESS, _metadata and checksums are no data, but a partition's column may start with _.
         if path.name.startswith(".") or (path.name.startswith("_") and "=" not in path.name):
             inside = path.glob("*") if path.name.startswith("_") and path.name != "_delta_log" else ()
-            if any(each.suffix.lower() in _EXTENSIONS for each in (path, *inside)):
+            if any(each.suffix.lower() in PARQUET_EXTENSIONS for each in (path, *inside)):
                 found.left_out.append(path)
         elif not path.is_dir():
             if not _is_parquet(path):
@@ -113,10 +113,10 @@ def _is_parquet(path: Path) -> bool:
         raise InputError(f"{path} links to {path.readlink()}, which doesn't exist.")
     if not path.is_file():
         return False
-    if path.suffix.lower() in _EXTENSIONS:
+    if path.suffix.lower() in PARQUET_EXTENSIONS:
         return True
     with path.open("rb") as file:
-        return file.read(len(_MAGIC)) == _MAGIC
+        return file.read(len(PARQUET_START)) == PARQUET_START
 
 
 def _check_plain(folder: Path) -> None:

@@ -18,7 +18,7 @@ from migrate.verification.raw_data import cells_of, raw_values
 
 class EnsembleColumns:
     def __init__(self, workflow: Workflow, ensemble: Ensemble) -> None:
-        self._ensemble = ensemble
+        self._ensemble, self._workflow = ensemble, workflow
         self._declared = {tensor.name: tensor for tensor in ensemble.config.input}
         described = step_settings(workflow.folder).get("inputs")
         # The first release's steps have no description.
@@ -61,9 +61,14 @@ class EnsembleColumns:
             problem = "such large integers"
         else:
             return values
+        advice = (
+            f" With --name {self._workflow.version.name} in its place, the workflow runs on this machine and takes "
+            "them as training did, and only the model is called on a server."
+        )
         raise InputError(
-            f"{name} has {problem}, which its type in {self._ensemble.name} can't carry to a server. Without --name "
-            "or without --url, a compiled workflow runs on this machine and takes them as training did."
+            f"{name} has {problem}, and {self._ensemble.name} takes it as {dtype.name.replace('object', 'strings')}, "
+            f"which can't carry them to a server. Write what your clients send instead."
+            + (advice if self._workflow.compiled else "")
         )
 
     def _plain(self, name: str) -> RawColumn:

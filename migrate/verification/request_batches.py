@@ -83,6 +83,8 @@ class BatchReader:
         notes += requests.files.notes() if requests.files else ()
         if self.ensemble and (dense or keys):
             raise InputError(f"{self.ensemble.name} finds its raw columns by name, so it takes no column options.")
+        if requests.archives and (dense or keys):
+            raise InputError("--dense-columns and --key-columns are for tables. Arrays are found by their names.")
         if requests.tables:
             yield from self._from_tables(requests, notes, dense, keys, keep)
         for number, arrays in enumerate(requests.archives):

@@ -15,11 +15,10 @@ from migrate.common.files import absolute
 from migrate.common.text import listing
 from migrate.errors import InputError, os_errors_as
 from migrate.verification.column_file import ColumnFile
-from migrate.verification.data_files import DataFiles, find_files
+from migrate.verification.data_files import PARQUET_EXTENSIONS, PARQUET_START, DataFiles, find_files
 
 DecimalMark = Literal["point", "comma"]
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
-PARQUET_EXTENSIONS = (".parquet", ".parq", ".pq")
 
 
 class DataTable(Protocol):
@@ -85,13 +84,9 @@ def _open_files(path: Path, flag: str, decimal_mark: DecimalMark | None) -> Requ
 
 
 def _find_one(path: Path, flag: str) -> tuple[str, DataFiles]:
-    """An .npz file may have any name, and so may Parquet."""
     if not path.is_file():
         return "parquet", find_files(path, flag)  # It says what is wrong.
-    with path.open("rb") as file:
-        is_parquet = file.read(4) == b"PAR1"
-        kind = "parquet" if is_parquet else "npz" if zipfile.is_zipfile(file) else kind_by_name(path)
-    if kind is None and path.suffix.lower() != ".txt":
+    if (kind := kind_of(path)) is None and path.suffix.lower() != ".txt":
         raise InputError(
             f"{flag} {path} is not an .npz file, Parquet, or a file list that ends in .txt. "
             "If it is CSV, give it a name that ends in .csv or .tsv."
@@ -102,7 +97,7 @@ def _find_one(path: Path, flag: str) -> tuple[str, DataFiles]:
 def _find_in_folder(folder: Path, flag: str) -> tuple[str, DataFiles]:
     """Its Parquet, as for `--data`. If it has none, the .npz or CSV files directly in it."""
     entries = [path for path in sorted(folder.iterdir()) if not path.name.startswith(".")]
-    named = {path: kind_by_name(path) for path in entries if not path.name.startswith("_")}
+    named = {path: _kind_by_name(path) for path in entries if not path.name.startswith("_")}
     kinds = {kind for kind in named.values() if kind}
     if not kinds or "parquet" in kinds or (folder / "_file_list.txt").exists() or any(folder.rglob("*.parquet")):
         return "parquet", find_files(folder, flag)
@@ -111,16 +106,24 @@ def _find_in_folder(folder: Path, flag: str) -> tuple[str, DataFiles]:
     if len(kinds) > 1:
         raise InputError(f"{flag} {folder} has both .npz and CSV files. Give one file, or a folder of one kind.")
     (kind,) = kinds
-    if kind == "csv" and (inner := [path.name for path in entries if path.is_dir() and any(path.iterdir())]):
+    if inner := [path.name for path in entries if path.is_dir() and any(path.iterdir())]:
         raise InputError(
-            f"{flag} {folder} has subfolders ({listing(inner)}), where CSV isn't looked for, so rows could be missed. "
-            "Give one file, or a folder of files alone."
+            f"{flag} {folder} has subfolders ({listing(inner)}), where only Parquet is looked for, so rows could be "
+            "missed. Give one file, or a folder of files alone."
         )
     paths, others = [path for path in named if named[path]], [path for path in named if not named[path]]
     return kind, DataFiles(folder, paths, others)
 
 
-def kind_by_name(path: Path) -> str | None:
+def kind_of(path: Path) -> str | None:
+    """An .npz file may have any name, and so may Parquet."""
+    with path.open("rb") as file:
+        if file.read(len(PARQUET_START)) == PARQUET_START:
+            return "parquet"
+        return "npz" if zipfile.is_zipfile(file) else _kind_by_name(path)
+
+
+def _kind_by_name(path: Path) -> str | None:
     suffix = path.suffix.lower()
     if (Path(path.stem).suffix.lower() if suffix in COMPRESSIONS else suffix) in (".csv", ".tsv"):
         return "csv"

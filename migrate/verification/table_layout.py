@@ -38,6 +38,11 @@ def model_layout(
     notes, raw_advice = [], ""
     if workflow and (step := workflow.compiled):
         if raw_data.is_raw(step, tables, root, keys):
+            if keys:
+                raise InputError(
+                    f"--key-columns names transformed ids, but {tables[0]} looks raw: it lacks a column of the "
+                    f"workflow's, or has a value that {workflow} can't have made. For raw data, leave out the option."
+                )
             note = f"The data has raw columns, so it went through the workflow, {workflow}, on this machine."
             cells = raw_data.cells_of(step.inputs)
             return TableLayout(cells, lambda batch, _: raw_data.transformed(batch, workflow), notes=(note,))

@@ -85,6 +85,13 @@ def test_data_and_predictions(bucket, repo, tmp_path):
         migrate.predict(repo, rows, f"{bucket.url}/out/{number}.parquet")
         scores = pq.read_table(io.BytesIO(bucket.read("out")[f"{number}.parquet"]))["label"]
         np.testing.assert_allclose(scores, expected[:, 0], atol=1e-5)
+    bucket.write({"0.npz": (SAMPLE / "heldout/slot_ids.npz").read_bytes()}, "requests")
+    bucket.write({"0.txt": " ".join(map(str, expected[:, 0])).encode()}, "replies")
+    for rows, replies in ("requests", "replies"), ("csv", "out/scores.npz"), ("sample/heldout", "out/0.parquet"):
+        assert (
+            cli("verify", repo, "--input", f"{bucket.url}/{rows}", "--expected", f"{bucket.url}/{replies}").exit_code
+            == 0
+        )
     assert "names a folder" in refusal("predict", repo, "--input", inputs, "-o", f"{bucket.url}/new/")
     assert "overwrite" in refusal("predict", repo, "--input", inputs, "-o", inputs)
 

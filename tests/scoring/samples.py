@@ -1,8 +1,9 @@
-"""Five rows for the `model` fixture, as columns and as its own inputs."""
+"""Five rows for the `model` fixture, as columns and as its own inputs, and five for an ONNX model."""
 
 import numpy as np
 
 import migrate
+from tests.sources.onnx import models
 
 IDS = [2**63 - 1, 2**53 + 1, 3, 4, 5]
 COLUMNS = {
@@ -28,3 +29,20 @@ def assert_right(model, scores):
 
 def assert_close(scores, right):
     np.testing.assert_allclose(np.asarray(scores, float).reshape(-1), np.reshape(right, -1), rtol=0, atol=1e-6)
+
+
+def onnx_model(path):
+    graph = models.Graph()
+    table = graph.random("items", 300, 4)
+    history = graph.op("Flatten", graph.op("Gather", table, graph.input("history", "int64", "batch", 2, 3)))
+    item = graph.op("Gather", table, graph.input("item", "int32", "batch"))
+    joined = graph.op("Concat", history, item, graph.input("dense", "float32", "batch", 2), axis=1)
+    return graph.save(path, graph.head(joined, 30))
+
+
+ONNX_INPUTS = {
+    "history": np.arange(30).reshape(5, 2, 3),
+    "item": np.arange(5, dtype=np.int32),
+    "dense": INPUTS["dense"] / 1000,
+}
+ONNX_COLUMNS = {name: array.tolist() for name, array in ONNX_INPUTS.items()}

@@ -130,3 +130,15 @@ def test_a_folder_of_csv_is_read_in_order_unless_rows_could_be_missed(model, tmp
     (tmp_path / "_temporary/0").mkdir(parents=True)
     with pytest.raises(migrate.InputError, match="rows could be missed"):
         migrate.predict(model, tmp_path, **NAMED)
+
+
+def test_a_folder_of_requests_gives_one_score_for_every_row_or_none(clicks, tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    np.savez(folder / "a.npz", dense=[[1, 0.5]], keys=[[2, 3, 4]])
+    np.savez(folder / "b.npz", DES=[1, 0.5], CATCOLUMN=[2, 54, 81], ROWINDEX=range(4))
+    assert "b.npz: This request is answered with OUTPUT0" in refusal(
+        "predict", clicks, "--input", folder, "-o", tmp_path / "out.npz"
+    )
+    (folder / "later").mkdir()
+    (folder / "b.npz").rename(folder / "later/b.npz")
+    assert "rows could be missed" in refusal("predict", clicks, "--input", folder, "-o", tmp_path / "out.npz")

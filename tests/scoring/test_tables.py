@@ -4,11 +4,20 @@ import importlib.util
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 import migrate
-from tests.scoring.samples import COLUMNS, IDS, INPUTS, NAMED, assert_close, assert_right
+from tests.scoring.samples import (
+    COLUMNS,
+    IDS,
+    INPUTS,
+    NAMED,
+    ONNX_COLUMNS,
+    ONNX_INPUTS,
+    assert_close,
+    assert_right,
+    onnx_model,
+)
 from tests.sources.old_repository.workflow.steps import fitted
 from tests.sources.onnx import models
 from tests.support import graphs
@@ -16,7 +25,6 @@ from tests.support.checkpoints import write_checkpoint
 from tests.support.converting import convert
 from tests.support.ensembles import CLICKS
 from tests.support.environment import require
-from tests.support.triton import serving
 
 RAW = {name: array.reshape(-1).tolist() for name, array in np.load(CLICKS.request).items()}
 
@@ -61,6 +69,18 @@ def test_raw_columns_give_trainings_answers(clicks):
         migrate.predict(clicks, pa.table(RAW | {"age": [0.5] * 48}), name="clicks_ens")
 
 
+def test_named_key_columns_never_go_through_the_workflow(clicks):
+    ids = {"age": [1], "user": [2], "item": [3], "site": [4], "price": [0.5]}
+    named = {"dense_columns": ["age", "price"], "key_columns": ["user", "item", "site"]}
+    with migrate.load(clicks) as loaded:
+        right = loaded.predict({"dense": [[1, 0.5]], "keys": [[2, 3, 4]]})["label"]
+        assert_close(loaded.predict(pa.table(ids), **named)["label"], right)
+        with pytest.raises(migrate.InputError, match="looks raw"):
+            loaded.predict(pa.table(ids | {"user": [-1]}), **named)
+        with pytest.raises(migrate.InputError, match="are for tables"):
+            loaded.predict(ids, **named)
+
+
 def test_a_null_does_not_round_the_large_ids_beside_it(repo, tmp_path):
     workflow = fitted("strings_and_large_ids", tmp_path)
     migrate.convert(workflow.add_to(tmp_path / "exports/old"), repo, backend="cpu", slot_sizes=workflow.slot_sizes)
@@ -84,23 +104,6 @@ def test_a_model_that_mixes_samples_gets_full_batches_and_a_note(repo, tmp_path)
     assert "depend on the other rows" in result.notes[0]
 
 
-def onnx_model(path):
-    graph = models.Graph()
-    table = graph.random("items", 300, 4)
-    history = graph.op("Flatten", graph.op("Gather", table, graph.input("history", "int64", "batch", 2, 3)))
-    item = graph.op("Gather", table, graph.input("item", "int32", "batch"))
-    joined = graph.op("Concat", history, item, graph.input("dense", "float32", "batch", 2), axis=1)
-    return graph.save(path, graph.head(joined, 30))
-
-
-ONNX_INPUTS = {
-    "history": np.arange(30).reshape(5, 2, 3),
-    "item": np.arange(5, dtype=np.int32),
-    "dense": INPUTS["dense"] / 1000,
-}
-ONNX_COLUMNS = {name: array.tolist() for name, array in ONNX_INPUTS.items()}
-
-
 def test_an_onnx_model_takes_a_column_for_each_input(repo, tmp_path):
     models.convert(path := onnx_model(tmp_path / "model.onnx"), repo)
     right = models.original(path, **ONNX_INPUTS)
@@ -117,22 +120,3 @@ def test_an_onnx_model_takes_a_column_for_each_input(repo, tmp_path):
     ):
         with pytest.raises(migrate.InputError, match=words):
             migrate.predict(repo, pa.table(ONNX_COLUMNS | change), **options)
-
-
-def test_a_server_scores_tables_for_models_and_ensembles(repo, tmp_path):
-    workflow = fitted("lists", tmp_path)
-    migrate.convert(workflow.add_to(tmp_path / "exports/old"), repo, backend="cpu", slot_sizes=workflow.slot_sizes)
-    models.convert(path := onnx_model(tmp_path / "model.onnx"), repo, name="exported", backend="cpu")
-    right = np.tile(migrate.predict(repo, workflow.reply(), name="m").outputs["OUTPUT0"], 2)
-    rows = {name: cells * 2 for name, cells in workflow.case["request"].items()}
-    pq.write_table(pa.table(rows | {"id": range(80)}), raw := tmp_path / "raw.parquet")
-    with serving(repo) as server:
-        for name, url, output in ("m_ens", server.http_url, "OUTPUT0"), ("m", server.grpc_url, "label"):
-            result = migrate.predict(repo, raw, tmp_path / "out.parquet", name=name, url=url, keep_columns=["id"])
-            found = pq.read_table(result.output)
-            assert (found.column_names, found["id"].to_pylist()) == (["id", output], list(range(80)))
-            assert_close(found[output], right)
-        served = migrate.predict(repo, pa.table(ONNX_COLUMNS), name="exported", url=server.http_url)
-        assert_close(served.outputs["score"], models.original(path, **ONNX_INPUTS))
-        with pytest.raises(migrate.InputError, match="C2 has missing values"):
-            migrate.predict(repo, pa.table(rows | {"C2": [None, *rows["C2"][1:]]}), name="m_ens", url=server.http_url)

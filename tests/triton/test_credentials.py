@@ -1,5 +1,6 @@
 """Real Triton: its own TLS for gRPC, and a proxy's for HTTP. Both want a client's certificate, and a header."""
 
+import os
 import ssl
 import threading
 import traceback
@@ -99,7 +100,7 @@ def test_every_command_that_takes_a_url(secured, credentials, tmp_path):
         load = ["--batch-sizes", 2, "--concurrency", 2, "--seconds", 0.05, "--html", tmp_path / f"{scheme}.html"]
         commands += [
             ["predict", repo, "--input", tmp_path / "in.npz", "-o", tmp_path / f"{scheme}.npz", "--url", url],
-            ["verify", repo, "--input", tmp_path / "in.npz", "--against", url],
+            ["verify", repo, "--input", tmp_path / "in.npz", "--url", url],
             ["doctor", repo, "--url", url],
             ["bench", repo, *load, "--export", tmp_path / scheme, "--url", url.partition("://")[2]],
         ]
@@ -110,6 +111,20 @@ def test_every_command_that_takes_a_url(secured, credentials, tmp_path):
     assert f"--ssl-grpc-root-certifications-file {secured.folder}/ca.crt" in printed
     written = b"".join(path.read_bytes() for path in [*tmp_path.glob("*.html"), *tmp_path.glob("*/*.yaml")])
     assert not [secret for secret in (TOKEN, KEY) if secret in printed or secret.encode() in written]
+
+
+@pytest.mark.parametrize("scheme", ["https", "grpcs"])
+def test_a_second_server_gets_only_its_own_credentials(scheme, secured, credentials, monkeypatch):
+    given = {"inputs": requests(), "url": secured.plain, "against": secured.urls[scheme]}
+    for names in ("CA", "CERT", "KEY"), ("TOKEN", "HEADERS"):
+        with pytest.raises(TritonError, match=f"HPS_AGAINST_{names[0]}"):
+            migrate.verify(secured.repo, **given)
+        for name in names:
+            monkeypatch.setenv(f"HPS_AGAINST_{name}", os.environ[f"HPS_TRITON_{name}"])
+    assert migrate.verify(secured.repo, **given | {"url": None}).passed
+    monkeypatch.delenv("HPS_TRITON_TOKEN")
+    with pytest.raises(TritonError, match="HPS_TRITON_TOKEN"):
+        Connection(secured.urls["https"])
 
 
 @pytest.mark.parametrize("scheme", ["https", "grpcs"])

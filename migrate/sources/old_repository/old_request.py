@@ -1,20 +1,21 @@
 """`predict` and `verify` for a request in the old protocol."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from migrate.common.arrays import Array, Tensors, row_count
-from migrate.common.text import listing
-from migrate.errors import InputError
+from migrate.common.text import counted, listing
+from migrate.errors import CheckError, InputError
+from migrate.repository.interface import TensorSpec
 from migrate.repository.manifest import Manifest
 from migrate.repository.versions import Version
 from migrate.runners.base import conforming
 from migrate.sources.old_repository.adapter import Adapter, read_adapter
 from migrate.sources.old_repository.standalone.old_protocol import INPUTS, RequestError, Translator, scores
-from migrate.triton.client import Connection
+from migrate.triton.client import Connection, TritonError
 from migrate.triton.config import CONFIG_FILE, read_config
 
 _ACCEPTED = {"f": ("fiub", "numbers"), "b": ("biu", "booleans"), "O": ("OSU", "strings")}
@@ -45,24 +46,34 @@ class OldRequest:
         """The old protocol's form of the converted model's `outputs`."""
         return {self.output: scores([outputs[name] for name in self._adapter.layout.outputs]).reshape(-1)}
 
-    def outputs_of(self, reply: Mapping[str, ArrayLike]) -> Tensors:
+    def outputs_of(self, reply: Tensors) -> Tensors:
         """The reverse of `reply`."""
-        name, rows = self.output, row_count(self.inputs)
-        widths = {spec.name: spec.width for spec in self._version.manifest.outputs}
-        ends = np.cumsum([widths[output] for output in self._adapter.layout.outputs])
-        if np.size(reply.get(name, ())) != rows * ends[-1]:
-            raise InputError(
-                f"--expected should have {name!r}, with {rows * ends[-1]} values. It has: {listing(reply)}."
-            )
-        columns = np.split(np.reshape(reply[name], (rows, -1)), ends[:-1], axis=1)
-        return dict(zip(self._adapter.layout.outputs, columns, strict=True))
+        specs, rows, found = self._version.manifest.outputs, row_count(self.inputs), reply[self.output]
+        if found.size != (wanted := rows * sum(spec.width for spec in specs)):
+            raise CheckError(f"{self.name} answered with {counted(found.size, 'value')}; expected {wanted:,}.")
+        return split_scores([found.reshape(rows, -1)], specs)
 
     def send(self, url: str, number: int | None) -> Tensors:
         """To the old name, as an old client would."""
         batching = read_config(self._version.repository / self.name / CONFIG_FILE).max_batch_size > 0
         arrays = {name: array[None] if batching else array for name, array in self.arrays.items()}
         with closing(Connection(url)) as connection:
-            return connection.infer(self.name, arrays, [self.output], number)
+            reply = connection.infer(self.name, arrays, [self.output], number)
+            check_loaded(connection, self._version, self.name)
+        return reply
+
+
+def check_loaded(connection: Connection, version: Version, name: str) -> None:
+    """The old `name`, or an ensemble's, reaches whichever version that server has loaded."""
+    if not connection.call("is_model_ready", version.name, str(version.number)):
+        raise TritonError(f"Triton at {connection.url} doesn't have {version} ready, so {name} can't answer with it.")
+
+
+def split_scores(parts: list[Array], specs: Sequence[TensorSpec]) -> Tensors:
+    """The outputs, from matrices that have one each, or that have all their values side by side."""
+    if len(parts) != len(specs):
+        parts = np.split(np.hstack(parts), np.cumsum([spec.width for spec in specs])[:-1], axis=1)
+    return {spec.name: part.reshape(spec.dims) for spec, part in zip(specs, parts, strict=True)}
 
 
 def in_old_protocol(inputs: Tensors, manifest: Manifest) -> Tensors:

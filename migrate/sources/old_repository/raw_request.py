@@ -17,7 +17,7 @@ from migrate.repository.followers import workflow_folder
 from migrate.repository.versions import Version
 from migrate.sources.old_repository.adapter import Adapter, read_adapter
 from migrate.sources.old_repository.ensembles import Ensemble, steps_of
-from migrate.sources.old_repository.old_request import OldRequest, cast
+from migrate.sources.old_repository.old_request import OldRequest, cast, check_loaded
 from migrate.sources.old_repository.pairing import step_settings
 from migrate.sources.old_repository.standalone.compiled_step import CompiledStep
 from migrate.sources.old_repository.standalone.old_protocol import INPUTS, RequestError
@@ -126,6 +126,7 @@ class RawRequest(OldRequest):
         with closing(Connection(url)) as connection:
             parts = in_batches(self.columns, self._ensemble.config)
             replies = [connection.infer(self.name, part, [self.output])[self.output].reshape(-1) for part in parts]
+            check_loaded(connection, self.workflow.version, self.name)
         return {self.output: np.concatenate(replies)}
 
     def _for_step(self, columns: Tensors) -> Tensors:

@@ -10,11 +10,11 @@ from migrate.common.text import counted, listing
 from migrate.errors import CheckError, InputError
 from migrate.repository.versions import Version
 from migrate.sources.old_repository.old_config import key_dtype
-from migrate.sources.old_repository.old_request import cast, in_old_protocol
+from migrate.sources.old_repository.old_request import cast, in_old_protocol, split_scores
 from migrate.sources.old_repository.raw_request import RawRequest, in_batches
 from migrate.sources.old_repository.standalone.old_protocol import INPUTS
 from migrate.triton.client import Connection, TritonError
-from migrate.verification.replay.requests import Replayed, split_scores
+from migrate.verification.replay.requests import Replayed
 
 
 class LiveModel:
@@ -54,8 +54,16 @@ class LiveModel:
     def finish(self) -> None:
         pass
 
-    def is_at(self, connection: Connection, name: str) -> bool:
-        return (self._connection.address, self.name) == (connection.address, name)
+    def is_at(self, connection: Connection, name: str, request: Replayed) -> bool:
+        """One server has several ports and host names. Its count of the nanoseconds spent on a model gives it away."""
+        if name != self.name or connection.address == self._connection.address:
+            return name == self.name
+        self.answer(request)  # So that the count isn't 0.
+        try:
+            before, own, after = (_busy_time(each, name) for each in (connection, self._connection, connection))
+        except TritonError:  # Statistics may be restricted.
+            return False
+        return 0 < before <= own <= after
 
     def _infer(self, inputs: Tensors, outputs: list[str]) -> Tensors:
         reply = self._connection.infer(self.name, inputs, outputs)
@@ -78,3 +86,8 @@ class LiveModel:
             keys = cast("CATCOLUMN", arrays["CATCOLUMN"], key_dtype(self._config), f"its type in {self.description}")
             typed = arrays | {"CATCOLUMN": keys}
             yield {name: array[None] for name, array in typed.items()} if self._config.max_batch_size else typed
+
+
+def _busy_time(connection: Connection, name: str) -> int:
+    versions = connection.call("get_inference_statistics", name).get("model_stats", ())
+    return sum(int(each.get("inference_stats", {}).get("success", {}).get("ns", 0)) for each in versions)

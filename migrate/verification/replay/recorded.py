@@ -1,7 +1,6 @@
 """`--expected`: recorded replies, paired with the requests by their files' names or row by row."""
 
 import os
-import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,11 +17,12 @@ from migrate.repository.interface import ROWS, TensorSpec
 from migrate.repository.versions import Version
 from migrate.sources.old_repository.adapter import read_adapter
 from migrate.sources.old_repository.ensembles import Ensemble
+from migrate.sources.old_repository.old_request import split_scores
 from migrate.verification.column_file import BATCH_ROWS, Cells, ColumnFile
 from migrate.verification.probe import recorded_batch
-from migrate.verification.replay.requests import Replayed, split_scores
+from migrate.verification.replay.requests import Replayed
 from migrate.verification.replay.text_scores import read_scores
-from migrate.verification.request_files import DataTable, DecimalMark, kind_by_name, open_requests
+from migrate.verification.request_files import DataTable, DecimalMark, kind_of, open_requests
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,9 @@ class _ReplyFile:
         self.given, self._version, self._rows = given, version, 0
         self._client_output = client.output if client else None
         self._name = f"--expected {given}" if isinstance(given, Path) else "--expected"
-        opened = NpzFile(given) if isinstance(given, Path) and _is_archive(given) else given
+        with os_errors_as(InputError, "read --expected"):
+            kind = kind_of(given) if isinstance(given, Path) and not given.is_dir() else "tables"
+        opened = NpzFile(given) if isinstance(given, Path) and kind == "npz" else given
         self._arrays = opened if isinstance(opened, Mapping) else None
         self._streams: list[tuple[str, int, _Values]] = []
         """Side by side they are the outputs. Each has a name for messages, and so many values for each row."""
@@ -122,7 +124,7 @@ class _ReplyFile:
         elif self._arrays is not None:
             for name, width, spec in self._form(list(self._arrays), columns):
                 self._streams.append((f" in {name!r}", width, _Values(self._array(self._arrays, name, spec))))
-        elif not isinstance(given, Path) or _is_table(given):
+        elif kind or not isinstance(given, Path) or given.name.endswith("file_list.txt"):
             if not (tables := open_requests(given, "--expected", reading.decimal_mark).tables):
                 raise InputError(f"{self._name} has .npz files, which go only with a folder of .npz requests.")
             for name, width, spec in self._form(tables[0].names, columns):
@@ -219,14 +221,3 @@ def _column(table: ColumnFile, name: str, spec: TensorSpec | None) -> Iterator[A
                 raise InputError(f"{table} has no reply in row {start + counts.argmin():,} of {name!r}.")
         yield column.to_numpy(zero_copy_only=False)
         start += len(batch[name])
-
-
-def _is_table(path: Path) -> bool:
-    if path.is_dir() or kind_by_name(path):
-        return True
-    with os_errors_as(InputError, "read --expected"), path.open("rb") as file:
-        return file.read(4) == b"PAR1"
-
-
-def _is_archive(path: Path) -> bool:
-    return not path.is_dir() and (path.suffix.lower() in (".npz", ".zip") or zipfile.is_zipfile(path))

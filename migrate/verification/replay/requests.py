@@ -7,8 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from migrate.common.arrays import Array, Tensors
-from migrate.repository.interface import TensorSpec
+from migrate.common.arrays import Tensors
 from migrate.repository.versions import Version
 from migrate.sources.old_repository.ensembles import Ensemble
 from migrate.sources.old_repository.old_request import OldRequest
@@ -70,7 +69,7 @@ class ReplayInput:
     def _source(self, origin: str | None) -> str:
         if origin is None or (files := self.requests.files) is None:
             return "the inputs"
-        return str(Path(origin).relative_to(files.root)) if Path(origin).is_relative_to(files.root) else origin
+        return origin.removeprefix(f"{files.root}/")
 
 
 def _logged(table: ColumnFile, source: str, version: Version) -> Iterator[Replayed]:
@@ -90,10 +89,3 @@ def _logged(table: ColumnFile, source: str, version: Version) -> Iterator[Replay
                 request = OldRequest(dict(zip(cells, arrays, strict=True)), version)
             yield Replayed(place, 0, version.manifest.rows_in(request.inputs), request.inputs, request)
             number += 1
-
-
-def split_scores(parts: list[Array], specs: Sequence[TensorSpec]) -> Tensors:
-    """The outputs, from matrices that have one each, or that have all their values side by side."""
-    if len(parts) != len(specs):
-        parts = np.split(np.hstack(parts), np.cumsum([spec.width for spec in specs])[:-1], axis=1)
-    return {spec.name: part.reshape(spec.dims) for spec, part in zip(specs, parts, strict=True)}

@@ -1,7 +1,7 @@
 """Sends each request to the model, and compares its answers with the other side's."""
 
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from itertools import chain
 
@@ -17,6 +17,7 @@ from migrate.sources.base import SourceModel
 from migrate.sources.kinds import reload_source
 from migrate.sources.old_repository.adapter import read_adapter
 from migrate.sources.old_repository.ensembles import Ensemble
+from migrate.sources.old_repository.old_request import check_loaded
 from migrate.sources.old_repository.raw_request import RawRequest
 from migrate.tables.store import TableStore
 from migrate.triton.client import Connection, TritonError
@@ -94,21 +95,21 @@ def replay(
             other, model = RecordedReplies(plan.expected, reading, given.archives, notes), unrounded_source(version)
         elif plan.against is not None:
             names = [plan.against_name] if plan.against_name else _names(version, first)
-            other = LiveModel(_connect(stack, plan.against, "--against"), names, version)
+            second = stack.enter_context(closing(Connection(plan.against, flag="--against")))
+            other = LiveModel(second, names, version)
             model = unrounded_source(version)
         else:
             model = _source_of(version, allow_dynamic_dump=allow_dynamic_dump)
             other = _SourceAnswers(model)
         reference = stack.enter_context(stored_reference(version, model)) if model else None
         is_single = given.only_one is not None and plan.against is None
-        asked, answer = _own_side(stack, version, url, runner, first, other, notes, is_single=is_single)
+        with _stopping_at(first):
+            asked, answer = _own_side(stack, version, url, runner, first, other, notes, is_single=is_single)
         for request in chain([first], stream):
             if isinstance(runner, CpuRunner) and tally.rows <= _ROWS_WORTH_AN_INDEX < tally.rows + request.rows:
                 runner.prepare_to_serve()
-            try:
+            with _stopping_at(request):
                 found, theirs = answer(request), other.answer(request)
-            except TritonError as error:
-                raise type(error)(f"The replay stopped at {request}. {error}") from error
             batch = Batch.of(request.inputs, theirs, reference) if reference else Batch(request.inputs, theirs)
             rounding.add(batch)
             compared = RowErrors.between(found, batch.expected, request.rows, manifest)
@@ -131,6 +132,14 @@ def replay(
         passed=report.passed and not (rounded and rounded.lookups_wrong),
     )
     return comparison, report
+
+
+@contextmanager
+def _stopping_at(request: Replayed) -> Iterator[None]:
+    try:
+        yield
+    except TritonError as error:
+        raise type(error)(f"The replay stopped at {request}. {error}") from error
 
 
 class _SourceAnswers:
@@ -184,27 +193,18 @@ def _own_side(
     if version != served_version(version.repository, version.name):
         name = version.name
     if url is not None:
-        connection = _connect(stack, url, "--url")
-        if isinstance(other, LiveModel) and other.is_at(connection, name):
+        connection = stack.enter_context(closing(Connection(url)))
+        if isinstance(other, LiveModel) and other.is_at(connection, name, first):
             raise InputError(f"--url and --against both reach {other.description}, which would always match itself.")
         # The first release checked one old request against the converted model, so it needed no more to be loaded.
         if is_single and client and not isinstance(client, RawRequest) and not connection.call("is_model_ready", name):
             notes.append(f"{name} isn't ready on that server, so old clients would fail. {version.name} was asked.")
         elif name != version.name:
-            # Those names reach whichever version that server has loaded.
-            if not connection.call("is_model_ready", version.name, str(version.number)):
-                raise TritonError(f"Triton at {url} doesn't have {version} ready, so {name} can't answer with it.")
+            check_loaded(connection, version, name)
             live = LiveModel(connection, [name], version)
             return live.description, live.answer
     most = version.manifest.batch_rows
     return runner.description, lambda request: predict_in_batches(runner, request.inputs, most)
-
-
-def _connect(stack: ExitStack, url: str, flag: str) -> Connection:
-    try:
-        return stack.enter_context(closing(Connection(url)))
-    except InputError as error:
-        raise InputError(str(error).replace("--url", flag)) from None
 
 
 def _report(store: TableStore, runner: Runner, tally: Tally, max_differing: float, notes: list[str]) -> Replay:

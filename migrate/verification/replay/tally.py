@@ -53,8 +53,9 @@ def _worst(found: Array, expected: Array, rows: int) -> Array:
     with np.errstate(invalid="ignore", over="ignore"):
         errors = np.nan_to_num(np.abs(ours - theirs), nan=np.inf, posinf=np.inf)
     if expected.dtype.kind == "f":
-        # Both sides must be large, or one wild reply would make every other row's error look small.
-        errors /= np.minimum(np.abs(ours), np.abs(theirs))[np.isfinite(errors)].max(initial=1)
+        # Not by the request's largest value, or one wild row would make every other row's error look small.
+        sizes = np.where(np.isfinite(errors), np.minimum(np.abs(ours), np.abs(theirs)), 0).max(axis=1, initial=1)
+        errors /= np.maximum(sizes, np.sort(sizes)[(rows - 1) // 2])[:, None]
     else:
         errors = np.maximum(errors, (found != expected).reshape(rows, -1))  # Large ids can be one float64.
     places = np.arange(rows), errors.argmax(axis=1)

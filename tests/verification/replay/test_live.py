@@ -1,4 +1,4 @@
-"""Replays through two real Triton servers, in each protocol."""
+"""Replays through two real Triton servers, in each protocol. Batch scoring shares the first."""
 
 import shutil
 from contextlib import closing
@@ -13,8 +13,11 @@ import migrate
 from migrate.repository.versions import open_version
 from migrate.sources.old_repository.old_request import OldRequest, in_old_protocol
 from migrate.triton.client import Connection
+from tests.scoring.samples import ONNX_COLUMNS, ONNX_INPUTS, assert_close, onnx_model
 from tests.sources.old_repository.old import Samples, add_model, add_model_out_of_order, add_old_model, old_config
-from tests.support.ensembles import CLICKS, ENSEMBLE, convert_day_1
+from tests.sources.old_repository.workflow.steps import fitted
+from tests.sources.onnx import models
+from tests.support.ensembles import CLICKS, ENSEMBLE, convert_day_1, update_to
 from tests.support.triton import serving, started_with
 
 pytestmark = pytest.mark.xdist_group("replay")
@@ -50,12 +53,17 @@ def site(tmp_path_factory):
     migrate.convert(add_old_model(root / "old", "ads"), new, backend="cpu")
     shutil.copytree(new, other)
     convert_day_1(new)
+    lists = fitted("lists", root)
+    migrate.convert(lists.add_to(root / "exports/old"), new, backend="cpu", slot_sizes=lists.slot_sizes)
+    models.convert(onnx_model(root / "model.onnx"), new, name="exported", backend="cpu")
     shutil.rmtree(other / "ads")
     migrate.convert(root / "old/ads/1", other, name="rounded", backend="cpu", rows="int8")
     config = old_config("ads", "UINT32", "python", 8, "instance_group { kind: KIND_CPU }").split('"ads"', 1)[1]
     add_model(other, "ads", config, {"model.py": OLD_SERVER})
     with serving(new) as server, started_with(other) as second:
-        yield SimpleNamespace(root=root, new=new, http=server.http_url, grpc=server.grpc_url, second=second)
+        yield SimpleNamespace(
+            root=root, new=new, lists=lists, http=server.http_url, grpc=server.grpc_url, second=second
+        )
 
 
 def old_request(keys):
@@ -102,11 +110,11 @@ def test_a_parquet_log_of_old_requests_and_replies(site, tmp_path):
 
 def test_an_ensemble_against_a_server_and_against_recorded_replies(site):
     raw = pq.read_table(ENSEMBLE / "day1_heldout.parquet")[:150]
+    report = migrate.verify(site.new, name="clicks_ens", inputs=raw, against=site.http)
+    assert (report.passed, report.replay.rows) == (True, 150)
+    assert report.comparison.against == f"clicks_ens on Triton at {site.http}"
     for url in site.grpc, None:
         given = {"name": "clicks_ens", "url": url}
-        report = migrate.verify(site.new, **given, inputs=raw, against=site.http)
-        assert (report.passed, report.replay.rows) == (True, 150)
-        assert report.comparison.against == f"clicks_ens on Triton at {site.http}"
         passed = [migrate.verify(site.new, **given, inputs=CLICKS.request, expected=CLICKS.expected[d]) for d in (1, 2)]
         assert [each.passed for each in passed] == [True, False]
 
@@ -124,8 +132,9 @@ def test_a_server_that_gives_no_whole_reply_never_passes(site):
         replay(old_request(KEYS), against_name="absent")
     with pytest.raises(migrate.InputError, match="raw columns"):
         replay(old_request(KEYS), against=site.http, against_name="clicks_ens")
-    with pytest.raises(migrate.InputError, match="match itself"):
-        replay(old_request(KEYS), url=site.second)
+    for url, against in (site.second, site.second), (site.grpc, site.http):
+        with pytest.raises(migrate.InputError, match="match itself"):
+            replay(old_request(KEYS), url=url, against=against)
 
 
 def test_a_server_must_have_the_old_name_ready_but_for_one_request(site, tmp_path):
@@ -144,6 +153,34 @@ def test_a_server_must_have_the_old_name_ready_but_for_one_request(site, tmp_pat
                 migrate.verify(site.new, inputs=tmp_path, **given)
         finally:
             connection.call("load_model", "ads")
+
+
+def test_a_server_scores_tables_for_models_and_ensembles(site, tmp_path):
+    repo = site.new
+    right = np.tile(migrate.predict(repo, site.lists.reply(), name="m").outputs["OUTPUT0"], 2)
+    rows = {name: cells * 2 for name, cells in site.lists.case["request"].items()}
+    pq.write_table(pa.table(rows | {"id": range(80)}), raw := tmp_path / "raw.parquet")
+    for name, url, output in ("m_ens", site.http, "OUTPUT0"), ("m", site.grpc, "label"):
+        result = migrate.predict(repo, raw, tmp_path / "out.parquet", name=name, url=url, keep_columns=["id"])
+        found = pq.read_table(result.output)
+        assert (found.column_names, found["id"].to_pylist()) == (["id", output], list(range(80)))
+        assert_close(found[output], right)
+    served = migrate.predict(repo, pa.table(ONNX_COLUMNS), name="exported", url=site.http)
+    assert_close(served.outputs["score"], models.original(site.root / "model.onnx", **ONNX_INPUTS))
+
+    gap = pa.table(rows | {"C2": [None, *rows["C2"][1:]]})
+    with pytest.raises(migrate.InputError, match=r"C2 has missing values.* With --name m_direct"):
+        migrate.predict(repo, gap, name="m_ens", url=site.http)
+    advised = migrate.predict(repo, gap, name="m_direct", url=site.http).outputs["label"]
+    assert_close(advised, migrate.predict(repo, gap, name="m_ens").outputs["OUTPUT0"])
+
+
+def test_a_server_that_missed_an_update_gives_no_scores_for_the_new_version(site, repo):
+    update_to(2, shutil.copytree(site.new, repo), name="clicks")
+    old = {"DES": [1, 0.5], "CATCOLUMN": [2, 54, 81], "ROWINDEX": range(4)}
+    for name, request in ("clicks_ens", CLICKS.request), ("clicks", old):
+        with pytest.raises(migrate.MachineError, match="doesn't have clicks_direct version 2 ready"):
+            migrate.predict(repo, request, name=name, url=site.http)
 
 
 def test_rounded_rows_match_a_server_with_the_same_rows_or_with_exact_ones(site, repo):

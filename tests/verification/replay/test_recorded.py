@@ -10,6 +10,7 @@ import pytest
 
 import migrate
 from migrate.verification.replay import text_scores
+from tests.sources.onnx import models as onnx_models
 from tests.support import graphs
 from tests.support.cases import Case, cli
 from tests.support.checkpoints import write_checkpoint
@@ -88,6 +89,19 @@ def test_one_wild_reply_hides_no_other_row(model):
     assert migrate.verify(model, inputs=requests(100), expected={"label": replies}).replay.differing_rows == 100
 
 
+def test_one_large_score_hides_no_other_row(repo, tmp_path):
+    graph = onnx_models.Graph()
+    item = graph.op("Gather", graph.random("items", 300, 4), graph.input("item", "int64", "batch"))
+    output = graph.op("Add", item, graph.input("dense", "float32", "batch", 4))
+    onnx_models.convert(graph.save(tmp_path / "model.onnx", output), repo)
+    inputs = {"item": np.arange(9), "dense": np.zeros((9, 4))}
+    inputs["dense"][0] = 1e6
+    ((name, replies),) = migrate.predict(repo, inputs).outputs.items()
+    replies[:2] += 1
+    found = migrate.verify(repo, inputs=inputs, expected={name: replies}).replay
+    assert [each.row for each in found.worst_rows] == [1]
+
+
 def test_missing_replies_and_no_rows_never_pass(model, tmp_path):
     words = "verify", model, "--max-differing", 0.9, *record(tmp_path, requests(300), scores(model, requests(300)))
     assert cli(*words).exit_code == 0
@@ -135,6 +149,8 @@ def test_parquet_with_its_replies_in_a_column(model, tmp_path):
     report = migrate.verify(model, **given, expected_columns="score")
     assert [(each.source, each.row) for each in report.replay.worst_rows] == [("b.parquet", 50)]
     assert not report.passed
+    (listed := tmp_path / "log/_file_list.txt").write_text("1\na.parquet\n")
+    assert migrate.verify(model, **given | {"inputs": listed, "expected": listed}, expected_columns="score").passed
 
 
 def test_several_outputs_in_each_form(repo, tmp_path):
