@@ -82,4 +82,5 @@ class Bucket:
 
     def read(self, prefix):
         names = self.fs.find(start := f"{self.name}/{prefix}/")
-        return {name.removeprefix(start): self.fs.cat_file(name) for name in names}
+        contents = self.fs.cat_ranges(names, None, None, on_error="raise")
+        return {name.removeprefix(start): content for name, content in zip(names, contents, strict=True)}
