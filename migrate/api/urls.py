@@ -9,6 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from pydantic import BaseModel
 
+from migrate.common.notes import Note
 from migrate.common.object_paths import ObjectPath
 from migrate.common.paths import check_output_folder, in_storage
 from migrate.errors import InputError, MigrateError
@@ -97,7 +98,9 @@ def _reworded(value: Any, urls: dict[str, ObjectPath]) -> Any:
     if type(value) in (list, tuple):
         return type(value)(_reworded(each, urls) for each in value)
     for local, url in urls.items():
-        if isinstance(value, str):
+        if isinstance(value, Note):
+            value = value.with_replaced(local, str(url))
+        elif isinstance(value, str):
             value = value.replace(local, str(url))
         elif isinstance(value, Path) and value.is_relative_to(local):
             return url / value.relative_to(local)

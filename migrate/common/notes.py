@@ -32,6 +32,11 @@ class Note(str):
         )
         return note
 
+    def with_replaced(self, old: str, new: str) -> "Note":
+        """`replace` would give a plain string, with no importance."""
+        text, subject, topic = (part.replace(old, new) for part in (self, self.subject, self.topic))
+        return Note.of(text, self.importance, subject, topic)
+
 
 Notes = tuple[
     Annotated[

@@ -54,6 +54,7 @@ def test_a_models_life(bucket, days, scratch, tmp_path, monkeypatch):
     result = convert(days[0], url, backend="cpu")
     assert result.next_commands == (f"hps-migrate serve {url}",)
     assert str(result.repository) == url
+    assert str(result).split("\n\n")[1].startswith("To do: Check whether training added slot offsets")
     assert "already has a model named 'm'" in refusal("convert", days[0], "-o", url, "--name", "m")
     assert "no rename" in refusal("convert", days[0], "-o", url, "--name", "m", "--replace")
     assert not migrate.update(url, days[0]).changed
