@@ -14,7 +14,7 @@ from migrate.common.arrays import Arrays, NpzFile
 from migrate.common.files import StrPath, absolute
 from migrate.common.notes import Notes
 from migrate.common.read_ahead import read_ahead
-from migrate.common.reports import Block, Grid, Report, noted
+from migrate.common.reports import Block, Grid, Report, other_notes, to_do
 from migrate.common.text import counted
 from migrate.runners.devices import Device, open_runner
 from migrate.scoring.held_scores import HeldScores
@@ -47,6 +47,7 @@ class Prediction(Report):
     def blocks(self) -> Iterator[Block]:
         saved = f", saved in {self.output}" if self.output else ""
         yield f"{counted(self.rows, 'prediction')} from {self.name} version {self.version} ({self.runner}){saved}."
+        yield from to_do(self.notes)
         yield Grid(
             ("output", "shape", "least", "mean", "most"),
             [
@@ -54,7 +55,7 @@ class Prediction(Report):
                 for name, each in self._summaries.items()
             ],
         )
-        yield from noted(self.notes)
+        yield from other_notes(self.notes)
 
 
 def as_arrays(arrays: Arrays) -> Mapping[str, ArrayLike]:

@@ -67,7 +67,7 @@ class Update(Report):
             yield f"Pushed into Redis: {listing(table.tag for table in self.pushed)}."
         if self.removed_versions:
             yield f"Removed version {listing(self.removed_versions)}."
-        yield _overlap(self.overlap_bytes, in_redis=bool(self.pushed))
+        yield from _overlap(self.overlap_bytes, in_redis=bool(self.pushed))
 
 
 class Rollback(Report):
@@ -90,7 +90,7 @@ class Rollback(Report):
         yield from to_do(self.notes)
         yield _now_serving(self.served_version, self.replicas)
         yield from other_notes(self.notes)
-        yield _overlap(self.overlap_bytes)
+        yield from _overlap(self.overlap_bytes)
 
 
 @takes_urls(changes="repository")
@@ -186,10 +186,11 @@ def rollback(
     )
 
 
-def _overlap(table_bytes: int, *, in_redis: bool = False) -> str:
+def _overlap(table_bytes: int, *, in_redis: bool = False) -> Iterator[Block]:
     if in_redis:
-        return f"While the versions are switched, Redis holds the tables of both: at least {size(table_bytes)}."
-    return f"While it switches versions, Triton holds the tables of both in memory: {size(table_bytes)}."
+        yield f"While the versions are switched, Redis holds the tables of both: at least {size(table_bytes)}."
+    elif table_bytes:
+        yield f"While it switches versions, Triton holds the tables of both in memory: {size(table_bytes)}."
 
 
 def _now_serving(number: int, replicas: Sequence[str]) -> str:

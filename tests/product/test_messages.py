@@ -69,6 +69,12 @@ def test_having_no_gpu_is_no_failure_but_a_broken_tensorrt_is_told(checkpoint, r
     assert "bindings don't load" in convert_where(toolkit.EngineUnavailableError("Its bindings don't load."))
 
 
+def test_a_switch_between_versions_with_no_tables_does_not_speak_of_their_memory():
+    fields = {"name": "m", "withdrawn_version": 2, "served_version": 1, "loaded": False, "notes": ()}
+    assert "memory: 1.0 kB" in str(migrate.Rollback(repository="repo", overlap_bytes=1000, **fields))
+    assert "memory" not in str(migrate.Rollback(repository="repo", overlap_bytes=0, **fields))
+
+
 def test_inspect_has_one_line_for_all_slots():
     printed = paragraphs("inspect", SAMPLE)
     assert printed[1].startswith("To do: ") and "--slot-sizes" in printed[1]
