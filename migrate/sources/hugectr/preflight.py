@@ -129,26 +129,20 @@ def advice(checkpoint: Checkpoint, options: Options) -> Iterator[str]:
             verb = "added" if reader.slot_sizes_certain else "may have added"
             yield action(f"The data reader {verb} slot offsets. {offsets} --slot-sizes {commas(reader.slot_sizes)}")
         elif own := _layer_slot_sizes(checkpoint):
-            yield (
-                action(
-                    f"The embedding's slot_size_array is {commas(own)}. {offsets} the data reader's array as "
-                    "--slot-sizes; it is often the same."
-                )
+            yield action(
+                f"The embedding's slot_size_array is {commas(own)}. {offsets} the data reader's array as "
+                "--slot-sizes; it is often the same."
             )
         elif _slots_follow_one_another(model):
-            yield (
-                action(
-                    "The model was trained with slot offsets: each slot's keys start above those of the slot before. "
-                    f"{offsets} the data reader's slot_size_array as --slot-sizes."
-                )
+            yield action(
+                "The model was trained with slot offsets: each slot's keys start above those of the slot before. "
+                f"{offsets} the data reader's slot_size_array as --slot-sizes."
             )
         elif not reader.slot_sizes_certain:
-            yield (
-                action(
-                    "Check whether training added slot offsets, which the files don't record. If it did, clients must "
-                    "add them to their ids too. To have the model add them, convert with the data reader's "
-                    "slot_size_array as --slot-sizes."
-                )
+            yield action(
+                "Check whether training added slot offsets, which the files don't record. If it did, clients must "
+                "add them to their ids too. To have the model add them, convert with the data reader's "
+                "slot_size_array as --slot-sizes."
             )
     if not options.dense_log1p and model.inputs.dense_width and reader.dense_log1p is not False:
         known = (

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from migrate.common.notes import action
 from migrate.common.object_paths import ObjectPath
 from migrate.common.text import listing
 from migrate.errors import InputError
@@ -64,12 +63,10 @@ def find_snapshot(folder: Path, dense: Path | None, iteration: int | None) -> Sn
     if later := [other for other in chosen if _is_newer(other.dense, other.iteration or 0, highest)]:
         last = max(later, key=lambda snapshot: _written(snapshot.dense))
         raise InputError(
-            action(
-                f"{folder} is ambiguous: {highest.dense.name} has the highest number ({_time(highest.dense)}), but "
-                f"{last.dense.name} was written later ({_time(last.dense)}). save_params_to_files writes iteration 0, "
-                "each fit counts from 0 again, and copying can change the times. "
-                f"Choose with --iteration {last.iteration} or --iteration {highest.iteration}."
-            )
+            f"{folder} is ambiguous: {highest.dense.name} has the highest number ({_time(highest.dense)}), but "
+            f"{last.dense.name} was written later ({_time(last.dense)}). save_params_to_files writes iteration 0, "
+            "each fit counts from 0 again, and copying can change the times. "
+            f"Choose with --iteration {last.iteration} or --iteration {highest.iteration}."
         )
     return highest
 

@@ -124,11 +124,9 @@ def _shown(value: object) -> object:
 
 def _changed_answers(model: OldModel, checkpoint: Checkpoint, layout: Layout, options: Options) -> Iterator[str]:
     if (threshold := _setting(model, "hit_rate_threshold")) is not None and threshold < 1:
-        yield (
-            routine(
-                f"Dropped hit_rate_threshold {threshold:g}. Below 1, it let the old server answer with the default "
-                "vector for a trained key that wasn't cached. Lookups are now exact."
-            )
+        yield routine(
+            f"Dropped hit_rate_threshold {threshold:g}. Below 1, it let the old server answer with the default "
+            "vector for a trained key that wasn't cached. Lookups are now exact."
         )
     listed = model.entry.default_value_for_each_table[: len(layout.tables)]
     if defaults := [value for value in (*listed, *_graph_defaults(checkpoint.document)) if value not in (0, "0")]:
@@ -139,11 +137,9 @@ def _changed_answers(model: OldModel, checkpoint: Checkpoint, layout: Layout, op
     if options.precision == "fp32" and (_setting(model, "mixed_precision") or model.entry.use_mixed_precision):
         yield f"Dropped mixed precision: the model runs in float32. {TF32_ADVICE}"
     if (labels := _labels(checkpoint)) > 1:
-        yield (
-            action(
-                f"The model gives {labels} scores a sample, and the old backend cut each reply down to as many values "
-                f"as samples. A reply now has them all, sample after sample, in the order {listing(layout.outputs)}."
-            )
+        yield action(
+            f"The model gives {labels} scores a sample, and the old backend cut each reply down to as many values "
+            f"as samples. A reply now has them all, sample after sample, in the order {listing(layout.outputs)}."
         )
     if checkpoint.source.ntp:
         yield "The old backend never loaded BatchNorm's statistics. The new model does, so its answers will differ."

@@ -154,9 +154,7 @@ def advice(export: Export, options: Options) -> Iterator[str]:
         if known.dtype.name not in _ENGINE_TYPES
     ]
     if odd and options.target.has_engine:
-        yield (
-            action(
-                f"{listing(odd)}, which an engine can't take or return. Export with int32, int64 or float32, or use "
-                "--backend cpu."
-            )
+        yield action(
+            f"{listing(odd)}, which an engine can't take or return. Export with int32, int64 or float32, or use "
+            "--backend cpu."
         )

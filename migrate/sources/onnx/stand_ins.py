@@ -54,11 +54,9 @@ def stand_in_obstacles(export: Export, table: GraphTable, rows: TableRows) -> It
 def stand_in_advice(export: Export, table: GraphTable, rows: TableRows) -> Iterator[str]:
     if rows.replaces and rows.table.records != table.shape[0]:
         for node in (node for node in _sized_steps(export, table) if node.op_type == "Add"):
-            yield (
-                action(
-                    f"{node_label(node)} adds the size of the stand-in, {table.shape[0]:,}, to keys of {table.name!r}, "
-                    "as Keras 3 does to negative ones. Such a key now reads another row, so send none."
-                )
+            yield action(
+                f"{node_label(node)} adds the size of the stand-in, {table.shape[0]:,}, to keys of {table.name!r}, "
+                "as Keras 3 does to negative ones. Such a key now reads another row, so send none."
             )
 
 
