@@ -11,6 +11,7 @@ To write a page that this checks:
     - the page's folder is `/home/me`;
     - a figure with a decimal point may be off by 1%, and one under 1e-5 is rounding noise that equals any other such;
     - blank lines and the widths of spaces don't count.
+- The output is that of a machine with no TensorRT, so `convert` and `update` don't look for one here.
 - Blocks that are indented or fenced as anything else are not run or checked. They are for what needs a GPU, an
   installation or the reader's own files.
 """
@@ -28,6 +29,7 @@ from pathlib import Path
 import pytest
 
 import migrate
+from migrate.engine.toolkit import NotGpuHostError
 from tests.support.cases import cli
 from tests.support.environment import PROJECT
 from tests.support.triton import serving
@@ -113,12 +115,17 @@ class Terminal(ExitStack):
         self.printed = printed
 
 
+def no_tensorrt():
+    raise NotGpuHostError("TensorRT is not installed.")
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page) and page.name not in OWN_TESTS], ids=named)
 def test_commands_run_and_print_what_is_shown(page, tmp_path, monkeypatch):
     if "\nhps-migrate samples " not in page.read_text():
         migrate.samples(tmp_path / "sample_models")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    monkeypatch.setattr("migrate.deploy.engines.find_toolkit", no_tensorrt)
     outdated = []
     with Terminal() as terminal:
         for language, text in blocks(page):
