@@ -1,5 +1,6 @@
 """Writing a table as an HPS folder. Each byte is checked, checksummed and copied or rounded in one pass."""
 
+import ctypes
 import fcntl
 import os
 import tempfile
@@ -19,6 +20,7 @@ from migrate.errors import InputError
 from migrate.tables.table import KEY_FILE, VECTOR_FILE, Column, Table
 
 _FICLONE = 0x40049409
+_KEEP_SIZE = 1
 _SPOT_CHECKS = 256
 _ENCODED_BYTES = 1 << 20
 """At once, by one thread. Rounding makes several passes, which a block of this size spends in the processor's cache."""
@@ -81,6 +83,14 @@ def _clone(source: int, target: int) -> bool:
     return True
 
 
+def _reserve(target: int, size: int) -> None:
+    """Threads that fill one file out of order take several times as long on ext4 unless it has its blocks already.
+
+    A file system that can't do this says no, where os.posix_fallocate would write to every block instead.
+    """
+    ctypes.CDLL(None).fallocate(target, _KEEP_SIZE, ctypes.c_int64(0), ctypes.c_int64(size))
+
+
 def _is_plain_matrix(table: Table) -> bool:
     """Whether one stretch of a file has the very bytes of the vector file, as in an ONNX model or a .npy file."""
     column, is_whole = table.vectors, table.records > 0 and table.keys is None and table.only_slots is None
@@ -102,6 +112,8 @@ def _copy(
 ) -> str:
     with source.open("rb") as original, target.open("wb", buffering=0) as copy:
         cloned = part is None and not isinstance(source, ObjectPath) and _clone(original.fileno(), copy.fileno())
+        if not cloned:
+            _reserve(copy.fileno(), len(part) if part else source.stat().st_size)
 
         def visit(offset: int, block: memoryview) -> None:
             check(offset, block)
