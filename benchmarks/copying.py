@@ -5,16 +5,18 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from harness import COMMAND, WIDTH, Cost, describe, measure, typical, write_dlrm
+from harness import COMMAND, WIDTH, Cost, describe, measure_copy, typical, write_dlrm
 
 
 def side_by_side(scratch: Path, gigabytes: float, rounds: int, rows: str) -> tuple[Cost, Cost]:
     checkpoint, output = write_dlrm(scratch / "checkpoint", int(gigabytes * 1e9) // (4 * WIDTH)), scratch / "output"
     copies, conversions = list[Cost](), list[Cost]()
     for _ in range(rounds):
-        copies.append(measure(["cp", "-r", checkpoint, output]))
+        copies.append(measure_copy(["cp", "-r", checkpoint, output]))
         shutil.rmtree(output)
-        conversions.append(measure([*COMMAND, "convert", checkpoint, "-o", output, "--engine", "skip", "--rows", rows]))
+        conversions.append(
+            measure_copy([*COMMAND, "convert", checkpoint, "-o", output, "--engine", "skip", "--rows", rows])
+        )
         shutil.rmtree(output)
     shutil.rmtree(checkpoint)
     describe(f"cp -r, {gigabytes:g} GB", typical(copies))

@@ -18,6 +18,7 @@ WIDTH, SLOTS = 128, 26
 BOTTOM, TOP = [13, 512, 256, WIDTH], [480, 1024, 1024, 512, 256, 1]
 TABLE = "dlrm0_sparse_1.model"
 _BLOCK_ROWS = 1 << 16
+_REST_SECONDS = 6
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,16 @@ def measure(command: Sequence[object]) -> Cost:
     if status:
         raise SystemExit(f"{command} ended with status {status}")
     return Cost(seconds, peaks["RssAnon"], peaks["VmHWM"], _children_seconds() - used)
+
+
+def measure_copy(command: Sequence[object]) -> Cost:
+    """A virtual machine gives freed memory back to its host after about two seconds, and is slow to get it again.
+
+    Without a rest, only a command that starts writing at once would reuse the pages of the last output.
+    """
+    os.sync()
+    time.sleep(_REST_SECONDS)
+    return measure(command)
 
 
 def _children_seconds() -> float:

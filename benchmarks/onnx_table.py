@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from harness import COMMAND, WIDTH, Cost, describe, measure, typical
+from harness import COMMAND, WIDTH, Cost, describe, measure_copy, typical
 from onnx.helper import make_graph, make_model, make_node, make_opsetid, make_tensor_value_info
 
 _BLOCK_ROWS = 1 << 16
@@ -48,9 +48,11 @@ def main() -> None:
         export = write_export(Path(scratch) / "export", int(arguments.gigabytes * 1e9) // (4 * WIDTH))
         output = Path(scratch) / "output"
         for _ in range(arguments.rounds):
-            copies.append(measure(["cp", "-r", export, output]))
+            copies.append(measure_copy(["cp", "-r", export, output]))
             shutil.rmtree(output)
-            conversions.append(measure([*COMMAND, "convert", export / "model.onnx", "-o", output, "--engine", "skip"]))
+            conversions.append(
+                measure_copy([*COMMAND, "convert", export / "model.onnx", "-o", output, "--engine", "skip"])
+            )
             shutil.rmtree(output)
     copy, conversion = typical(copies), typical(conversions)
     describe(f"cp -r, {arguments.gigabytes:g} GB", copy)
