@@ -1,12 +1,11 @@
 """`bench`: latency, throughput and achieved batch size under load."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
 
-from migrate.api.predict import as_arrays
 from migrate.benchmark.client_load import ClientLoad
 from migrate.benchmark.keys import Distribution
 from migrate.benchmark.load import Plan, SharedMemory
@@ -23,7 +22,7 @@ from migrate.benchmark.sweep import (
     sweep,
 )
 from migrate.benchmark.workload import choose_model, make_workload, parts
-from migrate.common.arrays import Arrays
+from migrate.common.arrays import Arrays, NpzFile
 from migrate.common.files import StrPath, absolute, file_named, replace_text
 from migrate.common.notes import Notes
 from migrate.common.paths import check_local, check_output_file
@@ -103,7 +102,8 @@ def bench(
     root, folder = absolute(repository), None if export is None else absolute(export)
     page = file_named(html, "--html") if html is not None and url is not None else None
     models = read_models(root)
-    model, given = choose_model(models, name), None if inputs is None else as_arrays(inputs)
+    model = choose_model(models, name)
+    given = inputs if isinstance(inputs, Mapping | None) else NpzFile(absolute(inputs))
     if folder:
         check_export_folder(folder, root)
     if page:

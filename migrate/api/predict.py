@@ -1,17 +1,16 @@
 """`predict`: a converted model's answers."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from numpy.typing import ArrayLike
 from pydantic import Field, PrivateAttr
 
 from migrate.api.urls import takes_urls
-from migrate.common.arrays import Arrays, NpzFile
-from migrate.common.files import StrPath, absolute
+from migrate.common.arrays import Arrays
+from migrate.common.files import StrPath
 from migrate.common.notes import Notes
 from migrate.common.read_ahead import read_ahead
 from migrate.common.reports import Block, Grid, Report, other_notes, to_do
@@ -56,10 +55,6 @@ class Prediction(Report):
             ],
         )
         yield from other_notes(self.notes)
-
-
-def as_arrays(arrays: Arrays) -> Mapping[str, ArrayLike]:
-    return arrays if isinstance(arrays, Mapping) else NpzFile(absolute(arrays))
 
 
 @takes_urls(reads="repository", saves="output")

@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from migrate.common.arrays import Array, Tensors, join_rows
+from migrate.common.arrays import Array, Tensors, join_rows, row_count
 from migrate.repository.manifest import SlotRecord
 from migrate.repository.versions import PROBE_FILE, Version
 from migrate.sources.hugectr.model import slot_end
@@ -30,7 +30,7 @@ class StoredKeys:
         self._weights = np.cumsum(ranks**-EXPONENT if distribution == "power-law" else np.ones(len(ranks)))
 
     def rows(self, count: int) -> Tensors:
-        picks = self._rng.integers(0, len(next(iter(self._probe.values()))), count)
+        picks = self._rng.integers(0, row_count(self._probe), count)
         tensors = {name: array[picks] for name, array in self._probe.items()}
         for slot, ids in zip(self._manifest.slots, self._ids, strict=True):
             weights = self._weights[: len(ids)]

@@ -12,7 +12,7 @@ import typer
 import migrate
 from migrate.cli import options as shared
 from migrate.cli.output import Commands, reporting, show
-from migrate.cli.parameters import REQUIRED, Argument, Option, choice, names, numbers, output, output_file, table_paths
+from migrate.cli.parameters import REQUIRED, Argument, Option, choice, names, numbers, output, table_paths
 
 app = typer.Typer(
     name="hps-migrate",
@@ -155,7 +155,7 @@ _command(
     "capture",
     "Write a complete graph from a training script or notebook.",
     Argument("script", Path, "TRAIN.py", "The training script or notebook. It is run.", REQUIRED),
-    output_file("GRAPH.json", "The graph to write."),
+    output("GRAPH.json", "The graph to write."),
     Argument("args", list[str], "[-- ARGS]", "The arguments to run the script with."),
     Option("model", str, "MODEL", "Which model to take, by number or name, if it builds several."),
     Option("nodes", int, "N", "How many MPI ranks the script should see.", 1),
@@ -191,7 +191,7 @@ _command(
         REQUIRED,
         flags=("--input",),
     ),
-    output_file("FILE", "Where to save the scores: .parquet, .csv or .npz."),
+    output("FILE", "Where to save the scores: .parquet, .csv or .npz."),
     *shared.VERSION,
     *shared.RUNNER,
     names("keep_columns", "A,B,...", "Columns to copy beside the scores, such as an id. NEW=OLD renames one."),

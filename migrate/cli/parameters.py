@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -36,7 +36,7 @@ class Option:
         return typer.Option(*self.spellings, help=self.help, metavar=self.metavar, min=self.least)
 
     def parameter(self) -> inspect.Parameter:
-        # Path() would make hdfs:///a and hdfs://a the same.
+        # Path() would make hdfs:///a and hdfs://a the same, and lose the final slash that shows a folder was meant.
         hint = Annotated[str if self.type is Path else self.type, self.declaration()]  # type: ignore[valid-type]
         return inspect.Parameter(self.name, inspect.Parameter.KEYWORD_ONLY, default=self.default, annotation=hint)
 
@@ -53,11 +53,6 @@ def choice(name: str, words: str, help: str) -> Option:
 
 def output(metavar: str, help: str) -> Option:
     return Option("output", Path, metavar, help, REQUIRED, flags=("--output", "-o"))
-
-
-def output_file(metavar: str, help: str) -> Option:
-    """As text, since a Path loses the final slash that shows a folder was meant."""
-    return replace(output(metavar, help), type=str)
 
 
 def numbers(name: str, metavar: str, help: str) -> Option:

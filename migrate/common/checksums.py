@@ -66,15 +66,19 @@ def copy_object(source: ObjectPath, target: Path, advance: Callable[[int], None]
 
         def write(offset: int, block: memoryview) -> None:
             advance(block.nbytes)
-            while block.nbytes:
-                count = os.pwrite(file.fileno(), block, offset)
-                block, offset = block[count:], offset + count
+            write_exactly(file.fileno(), block, offset)
 
         return checksum(source, write)
 
 
 def reading_threads() -> int:
     return min(8, len(os.sched_getaffinity(0)))
+
+
+def write_exactly(descriptor: int, block: memoryview, offset: int) -> None:
+    while block.nbytes:
+        count = os.pwrite(descriptor, block, offset)
+        block, offset = block[count:], offset + count
 
 
 def read_exactly(descriptor: int, buffer: memoryview, offset: int, path: Path) -> None:

@@ -1,7 +1,9 @@
 """One run of `convert` or `update`: model versions written into a stage, with engines where they can be had."""
 
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 
 from migrate.common.checksums import checksum
@@ -19,6 +21,7 @@ from migrate.runners.cpu import CpuRunner
 from migrate.sources.base import SourceModel
 from migrate.sources.old_repository.raw_request import Workflow
 from migrate.tables.store import file_store
+from migrate.triton.config import serve_versions
 from migrate.verification.comparison import Comparison
 from migrate.verification.ensemble_check import compare_workflow
 
@@ -68,6 +71,13 @@ class Job:
         self._written.append((Written(version, comparison), tools))
         self._models.append(model)
         return version
+
+    def draft_history(self, name: str, models: Mapping[int, SourceModel], served: Sequence[int]) -> None:
+        """An old repository's versions, by number. A rollback returns from each to the one before it."""
+        versions = [self.draft(name, number, model) for number, model in models.items()]
+        for earlier, version in pairwise(versions):
+            version.amend(replaces=earlier.number)
+        serve_versions(versions[0].config_path, served)
 
     def _tools_for(self, model: SourceModel) -> tuple[BuildTools | None, list[str]]:
         options, present = model.options, self._repository / PLUGIN_FILE

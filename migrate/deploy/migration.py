@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +26,6 @@ from migrate.sources.old_repository.other_models import others_to_copy, write_ot
 from migrate.sources.old_repository.pairing import UNPAIRABLE_SETTINGS, obstacle, pair, step_settings, step_version_for
 from migrate.sources.old_repository.raw_request import Workflow
 from migrate.sources.old_repository.workflow.step_config import StepOptions
-from migrate.triton.config import serve_versions
 
 
 @dataclass
@@ -179,11 +177,6 @@ def _databases(old: list[OldModel], given: Mapping[str, Any], repository: Path) 
 
 
 def write_model(job: Job, stage: Path, model: MigratedModel) -> None:
-    versions = [
-        job.draft(model.old.direct_name, number, HugeCtrModel(checkpoint, model.options))
-        for number, checkpoint in model.checkpoints.items()
-    ]
-    for earlier, version in pairwise(versions):
-        version.amend(replaces=earlier.number)
-    serve_versions(versions[0].config_path, model.old.served)
+    versions = {number: HugeCtrModel(checkpoint, model.options) for number, checkpoint in model.checkpoints.items()}
+    job.draft_history(model.old.direct_name, versions, model.old.served)
     write_adapter(stage, model.old, model.layout, model.options)

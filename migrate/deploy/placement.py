@@ -13,7 +13,7 @@ from migrate.common.text import listing, size
 from migrate.errors import InputError
 from migrate.options import Options
 from migrate.repository.manifest import hot_key_files
-from migrate.repository.ps_config import merged, ps_document, read_ps, write_ps
+from migrate.repository.ps_config import write_staged_entry
 from migrate.repository.versions import Version
 from migrate.sources.base import SourceModel
 from migrate.tables.gpu_budget import Footprint, divide, equal_shares, footprints, room_for_vectors
@@ -202,11 +202,11 @@ def _write_ranking(version: Version, number: int, counter: KeyCounter) -> Rankin
 
 
 def _record(version: Version, rows: list[int] | None, ranked_tables: int) -> None:
-    manifest, stage = version.manifest, version.repository
+    manifest = version.manifest
     added = {name: checksum(version.folder / name) for n in range(ranked_tables) for name in hot_key_files(n)}
     tables = (table.model_copy(update={"gpu_rows": rows and rows[n]}) for n, table in enumerate(manifest.tables))
     version.amend(tables=tuple(tables), checksums=manifest.checksums | added)
-    write_ps(stage, merged(read_ps(stage), ps_document(version), stage, staged=True))
+    write_staged_entry(version)
 
 
 def _report(tables: Sequence[Footprint], rows: list[int], rankings: list[Ranking], notes: list[str]) -> Placement:

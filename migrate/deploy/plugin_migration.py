@@ -1,7 +1,6 @@
 """A whole repository of HPS_TRT graphs: read and checked first, then written into a stage."""
 
 from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
 
 from migrate.common.notes import about
@@ -16,7 +15,6 @@ from migrate.sources.old_repository.contents import OldRepository
 from migrate.sources.old_repository.other_models import others_to_copy, write_others
 from migrate.sources.old_repository.workflow.step_config import StepOptions
 from migrate.sources.onnx.plugin_repository import PluginRepository
-from migrate.triton.config import serve_versions
 
 
 @dataclass
@@ -42,10 +40,7 @@ class PluginMigration:
 
     def write(self, job: Job, stage: Path, steps: StepOptions) -> None:
         for name, models in self.models.items():
-            versions = [job.draft(name, number, model) for number, model in models.items()]
-            for earlier, version in pairwise(versions):
-                version.amend(replaces=earlier.number)
-            serve_versions(versions[0].config_path, self.served[name])
+            job.draft_history(name, models, self.served[name])
         write_others(stage, self.repository, _as_old(self.found), self.others, {}, steps, self.notes, self.problems)
 
 

@@ -12,7 +12,7 @@ from migrate.graph.plugin_nodes import PluginLookups
 from migrate.release import __version__
 from migrate.repository.manifest import Manifest, write_manifest
 from migrate.repository.model_config import add_warmup, check_cuda_graphs, model_config
-from migrate.repository.ps_config import merged, ps_document, read_ps, write_ps
+from migrate.repository.ps_config import write_staged_entry
 from migrate.repository.versions import MANIFEST_FILE, PROBE_FILE, PS_FILE, Version
 from migrate.runners.cpu import CpuRunner
 from migrate.sources.base import SourceModel
@@ -85,8 +85,7 @@ def _write_files(
     add_warmup(config, manifest, model.warmup_requests(), folder.parent)
     write_config(version.config_path, config)
     if version.needs_ps_entry:
-        stage = version.repository
-        write_ps(stage, merged(read_ps(stage), ps_document(version), stage, staged=True))
+        write_staged_entry(version)
     return probe
 
 

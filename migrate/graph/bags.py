@@ -9,7 +9,7 @@ import onnx
 from migrate.graph.bag_loops import BagLoop, find_bags
 from migrate.graph.constants import initializers, small_value
 from migrate.graph.edits import Edit
-from migrate.graph.network import Value
+from migrate.graph.network import Value, integers
 from migrate.graph.tensor_types import inferred_types, numpy_type
 from migrate.graph.wiring import SHAPE_READERS, all_nodes, attribute, producers, upstream
 
@@ -64,8 +64,8 @@ class _Rewriter:
             return
 
         bounds, count = net.cast(net.tensor(bag.bounds), np.int64), self._count(bag)
-        starts = net.op("Slice", bounds, _list(0), count)
-        ends = net.op("Slice", bounds, _list(1), net.op("Add", count, _list(1)))
+        starts = net.op("Slice", bounds, integers(0), count)
+        ends = net.op("Slice", bounds, integers(1), net.op("Add", count, integers(1)))
         lengths = net.op("Sub", ends, starts)
         longest = self._longest_fixed(bag)
         steps = np.arange(longest or self._most, dtype=np.int64)[None]
@@ -164,7 +164,7 @@ class _Rewriter:
         return None if bounds is None else int(np.diff(bounds).max(initial=1))
 
     def _count(self, bag: BagLoop) -> Value:
-        return _list(bag.count) if isinstance(bag.count, int) else self._net.reshape(self._net.tensor(bag.count))
+        return integers(bag.count) if isinstance(bag.count, int) else self._net.reshape(self._net.tensor(bag.count))
 
     def _take(self, name: str, places: Value, sources: set[str]) -> Value:
         """The values at these places of a list, with 0 for a place outside it.
@@ -185,7 +185,7 @@ class _Rewriter:
         values = net.tensor(name)
         size = net.op("Shape", values)
         inside = net.op("And", net.op("GreaterOrEqual", places, _ZERO), net.op("Less", places, size))
-        return net.op("Gather", net.op("Pad", values, _list(0, 1)), net.op("Where", inside, places, size), axis=0)
+        return net.op("Gather", net.op("Pad", values, integers(0, 1)), net.op("Where", inside, places, size), axis=0)
 
     def _size(self, name: str) -> Value:
         if not self._is_piece(name):
@@ -232,7 +232,3 @@ class _Rewriter:
     def _given(self, names: set[str]) -> frozenset[str]:
         """The inputs on whose values these tensors depend."""
         return frozenset(upstream(self._made_by, names, values_only=True) & self._inputs)
-
-
-def _list(*values: int) -> Value:
-    return np.array(values, np.int64)

@@ -72,22 +72,22 @@ class Network:
 
     def reshape(self, x: Value, *dims: int) -> Value:
         """Reshape to [-1, *dims]."""
-        return self.op("Reshape", x, _integers(-1, *dims))
+        return self.op("Reshape", x, integers(-1, *dims))
 
     def slice(self, x: Value, start: int, stop: int, axis: int) -> Value:
-        return self.op("Slice", x, _integers(start), _integers(stop), _integers(axis))
+        return self.op("Slice", x, integers(start), integers(stop), integers(axis))
 
     def unsqueeze(self, x: Value, axis: int) -> Value:
-        return self.op("Unsqueeze", x, _integers(axis))
+        return self.op("Unsqueeze", x, integers(axis))
 
     def take(self, x: Value, indices: Sequence[int], axis: int) -> Value:
-        return self.op("Gather", x, _integers(*indices), axis=axis)
+        return self.op("Gather", x, integers(*indices), axis=axis)
 
     def concat(self, parts: Sequence[Value], axis: int) -> Value:
         return parts[0] if len(parts) == 1 else self.op("Concat", *parts, axis=axis)
 
     def sum(self, x: Value, axis: int, *, keep: bool = False) -> Value:
-        return self.op("ReduceSum", x, _integers(axis), keepdims=int(keep))
+        return self.op("ReduceSum", x, integers(axis), keepdims=int(keep))
 
     def mean(self, x: Value, axis: int) -> Value:
         return self.op("ReduceMean", x, axes=[axis], keepdims=1)
@@ -95,7 +95,7 @@ class Network:
     def max(self, x: Value, axis: int, *, keep: bool = False) -> Value:
         if self.graph.opset < 18:
             return self.op("ReduceMax", x, axes=[axis], keepdims=int(keep))
-        return self.op("ReduceMax", x, _integers(axis), keepdims=int(keep))
+        return self.op("ReduceMax", x, integers(axis), keepdims=int(keep))
 
     def linear(self, x: Value, weight: Array, bias: Array | None = None) -> Value:
         """x @ weight + bias."""
@@ -157,7 +157,7 @@ def _fit_half(a: Bounds, b: Bounds, sums: Bounds) -> bool:
     return _HEADROOM * large <= _FLOAT16_MAX and small >= _LEAST_UNSCALED
 
 
-def _integers(*values: int) -> Array:
+def integers(*values: int) -> Array:
     return np.array(values, dtype=np.int64)
 
 

@@ -12,11 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from migrate.common.checksums import checksum
-from migrate.common.files import replacing
 from migrate.common.json_files import read_json
 from migrate.common.text import listing
 from migrate.errors import CheckError, InputError
-from migrate.repository.new_files import install, match_repository
+from migrate.repository.new_files import install, write_text
 from migrate.repository.versions import DIRECT_SUFFIX, Version, versions_of
 from migrate.triton.config import CONFIG_FILE, read_config, serve_versions
 from migrate.triton.models import version_folders
@@ -160,10 +159,7 @@ def _read_pairs(folder: Path) -> dict[str, Any]:
 
 def _write_pairs(folder: Path, pairs: dict[str, Any]) -> None:
     if pairs != _read_pairs(folder):
-        with replacing(path := folder / PAIRS_FILE) as temporary:
-            temporary.write_text(json.dumps(pairs) + "\n", encoding="utf-8")
-            if not path.exists():
-                match_repository(temporary, path)
+        write_text(folder / PAIRS_FILE, json.dumps(pairs) + "\n")
 
 
 def _policy(folder: Path) -> list[int]:

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from migrate.common.arrays import Tensors
+from migrate.common.arrays import Array, Tensors
 from migrate.common.files import replace_text
 from migrate.common.json_files import read_json
 from migrate.common.paths import check_utf8, in_storage
@@ -26,6 +26,10 @@ class SlotRecord(StrictSchema):
     tables: tuple[int, ...]
     trained_keys: tuple[int, int] | None
     """Its lowest and highest stored key, where the table has a slot_id file."""
+
+    def ids(self, inputs: Tensors) -> Array:
+        """Its columns of a request, with their padding and without the offset."""
+        return inputs[self.input][:, self.start : self.start + self.width].astype("int64")
 
 
 class FileStamp(StrictSchema):

@@ -9,7 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from migrate.common.access import Access
-from migrate.common.files import temporary_beside
+from migrate.common.files import replacing, temporary_beside
+from migrate.common.paths import check_utf8
 from migrate.triton.config import CONFIG_FILE
 
 _EXAMPLES = (f"[!.]*/{CONFIG_FILE}", "[0-9]*/model.*", "model.*")
@@ -30,6 +31,15 @@ def install(source: Path, target: Path) -> None:
         with temporary_beside(target) as temporary:
             shutil.copyfile(source, temporary)
             install(temporary, target)
+
+
+def write_text(path: Path, text: str) -> None:
+    """Write a repository's file in one step, whether or not it is there yet."""
+    check_utf8(text, path.name)
+    with replacing(path) as temporary:
+        temporary.write_text(text, encoding="utf-8")
+        if not path.exists():
+            match_repository(temporary, path)
 
 
 def match_repository(source: Path, target: Path) -> None:

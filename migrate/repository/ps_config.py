@@ -8,15 +8,14 @@ from typing import Any
 import xxhash
 
 from migrate.common.addresses import parse_addresses
-from migrate.common.files import followed, replacing
+from migrate.common.files import followed
 from migrate.common.json_files import read_json
-from migrate.common.paths import check_utf8
 from migrate.common.row_formats import Rows
 from migrate.common.schema import Index, OneOrMany, Real, Schema, Size, parse
 from migrate.errors import InputError
 from migrate.options import Options
 from migrate.repository.manifest import Manifest, TableRecord, hot_key_files
-from migrate.repository.new_files import match_repository
+from migrate.repository.new_files import write_text
 from migrate.repository.versions import PS_FILE, Version, model_names, parse_ps_name, versions_of
 from migrate.repository.volatile_db import (
     check_connections,
@@ -160,15 +159,15 @@ def read_ps_file(path: Path) -> PsDocument:
 
 def write_ps(repository: Path, document: PsDocument) -> None:
     """HPS refuses a file with no models, so there is then no file."""
-    path, text = repository / PS_FILE, json.dumps(document, indent=2) + "\n"
-    if not document["models"]:
-        followed(path).unlink(missing_ok=True)
-        return
-    check_utf8(text, path.name)
-    with replacing(path) as temporary:
-        temporary.write_text(text, encoding="utf-8")
-        if not path.exists():
-            match_repository(temporary, path)
+    if document["models"]:
+        write_text(repository / PS_FILE, json.dumps(document, indent=2) + "\n")
+    else:
+        followed(repository / PS_FILE).unlink(missing_ok=True)
+
+
+def write_staged_entry(version: Version) -> None:
+    stage = version.repository
+    write_ps(stage, merged(read_ps(stage), ps_document(version), stage, staged=True))
 
 
 def merged(existing: PsDocument | None, added: PsDocument, repository: Path, *, staged: bool = False) -> PsDocument:

@@ -51,7 +51,7 @@ class Source:
 
     @property
     def is_onnx(self) -> bool:
-        return self.folder.suffix.lower() == ".onnx" and not self.folder.is_dir()
+        return _is_onnx(self.folder)
 
     @property
     def named_tables(self) -> list[tuple[str | None, Path]]:
@@ -93,11 +93,15 @@ def check_can_stream(source: Path, *tables: Path) -> None:
     """Only a checkpoint is read from object storage. The other sources are mapped into memory, or copied whole."""
     remote = next((path for path in (source, *tables) if isinstance(path, ObjectPath)), None)
     is_repository = remote is source and any(any(source.glob(f"{place}config.pbtxt")) for place in ("", "*/"))
-    if is_repository or (remote and source.suffix.lower() == ".onnx" and not source.is_dir()):
+    if is_repository or (remote and _is_onnx(source)):
         raise InputError(
             f"{remote} is {'a Triton repository' if is_repository else 'part of an ONNX model'}, and only a HugeCTR "
             "checkpoint can be converted straight from object storage. Copy it to a local folder first."
         )
+
+
+def _is_onnx(path: Path) -> bool:
+    return path.suffix.lower() == ".onnx" and not path.is_dir()
 
 
 def _named_table(given: StrPath) -> tuple[str | None, Path]:

@@ -39,7 +39,7 @@ class HostTable:
         self._default = default
         self._scanner = ScanningLookup(self._table)
         self._indexed: NativeRows | NumpyRows | None = None
-        self._small = self._table.records * (8 + self._table.vectors.row_bytes) <= _SMALL_BYTES
+        self._small = rows.table_bytes(self._table.records, width) <= _SMALL_BYTES
         self._shared = shared
         if self._small:
             self.build_index()

@@ -2,7 +2,6 @@
 
 import ctypes
 import fcntl
-import os
 import tempfile
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -12,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from migrate.common.arrays import Array
-from migrate.common.checksums import RunningChecksum, checksum, reading_threads
+from migrate.common.checksums import RunningChecksum, checksum, reading_threads, write_exactly
 from migrate.common.object_paths import ObjectPath
 from migrate.common.progress import Advance, progress
 from migrate.common.row_formats import FLOAT16, FLOAT32, RowFormat
@@ -117,9 +116,8 @@ def _copy(
 
         def visit(offset: int, block: memoryview) -> None:
             check(offset, block)
-            written = block.nbytes if cloned else 0
-            while written < block.nbytes:
-                written += os.pwrite(copy.fileno(), block[written:], offset + written)
+            if not cloned:
+                write_exactly(copy.fileno(), block, offset)
             advance(block.nbytes)
 
         return checksum(target if cloned else source, visit, part)

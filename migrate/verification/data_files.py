@@ -13,7 +13,7 @@ from migrate.common.paths import in_storage
 from migrate.common.text import counted, listing
 from migrate.errors import InputError, os_errors_as
 
-_FILE_LIST = "_file_list.txt"
+FILE_LIST = "_file_list.txt"
 PARQUET_EXTENSIONS = (".parquet", ".parq", ".pq")
 PARQUET_START = b"PAR1"
 
@@ -73,9 +73,9 @@ def _add_folder(folder: Path, found: DataFiles, visited: set[Path]) -> None:
     if (real := folder.resolve()) in visited:
         return
     visited.add(real)
-    if (folder / _FILE_LIST).is_file():
+    if (folder / FILE_LIST).is_file():
         start, unlisted = len(found.paths), DataFiles(folder)
-        _add_listed(folder / _FILE_LIST, found, folder_given=True)
+        _add_listed(folder / FILE_LIST, found, folder_given=True)
         with suppress(InputError, OSError):  # Only for a note, so no fault among the other files matters.
             _add_entries(folder, unlisted, {real})
         listed = {path.resolve() for path in found.paths[start:]}

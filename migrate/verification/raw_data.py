@@ -26,10 +26,9 @@ def is_raw(
 ) -> bool:
     described, file = None if key_columns else parquet.described_columns(files, root), files[0]
     is_described = bool(key_columns or (described and described.keys))
-    names = {*file.names, *file.partitions}
-    if not names.issuperset(column.name for column in step.inputs):
-        return False
     wanted = [column.name for column in step.inputs]
+    if not file.has(wanted):
+        return False
     found = ((each, batch) for each in files if each.has(wanted) for batch in each.batches(wanted, _ROWS_LOOKED_AT))
     file, batch = next(found, (file, {}))
     values = {name: _values(_as_numbers(file, batch, name))[0] for name in batch}
@@ -38,7 +37,7 @@ def is_raw(
     cats, conts, total = step.settings["cats"], step.settings["conts"], sum(step.settings["slot_sizes"])
     return (
         not is_described
-        or not names.issuperset([*cats, *conts])
+        or not files[0].has([*cats, *conts])
         or any(not _could_be_ids(values[name], total) for name in cats if name in values)
         or any(values[name].dtype.kind == "f" and np.isnan(values[name]).any() for name in conts if name in values)
     )
@@ -48,7 +47,7 @@ def label_columns(files: list[ParquetFile], root: Path, manifest: Manifest, name
     """Those named, else those in NVTabular's metadata, else those with the outputs' names."""
     described = None if named else parquet.described_columns(files, root)
     labels = list(named or (described and described.labels) or sorted(spec.name for spec in manifest.outputs))
-    if not named and not {*files[0].names, *files[0].partitions}.issuperset(labels):
+    if not named and not files[0].has(labels):
         raise InputError(f"{files[0].path} has raw columns, and none named {listing(labels)}. Give --label-columns.")
     return labels
 

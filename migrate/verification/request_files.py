@@ -15,7 +15,7 @@ from migrate.common.files import absolute
 from migrate.common.text import listing
 from migrate.errors import InputError, os_errors_as
 from migrate.verification.column_file import ColumnFile
-from migrate.verification.data_files import PARQUET_EXTENSIONS, PARQUET_START, DataFiles, find_files
+from migrate.verification.data_files import FILE_LIST, PARQUET_EXTENSIONS, PARQUET_START, DataFiles, find_files
 
 DecimalMark = Literal["point", "comma"]
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
@@ -99,7 +99,7 @@ def _find_in_folder(folder: Path, flag: str) -> tuple[str, DataFiles]:
     entries = [path for path in sorted(folder.iterdir()) if not path.name.startswith(".")]
     named = {path: _kind_by_name(path) for path in entries if not path.name.startswith("_")}
     kinds = {kind for kind in named.values() if kind}
-    if not kinds or "parquet" in kinds or (folder / "_file_list.txt").exists() or any(folder.rglob("*.parquet")):
+    if not kinds or "parquet" in kinds or (folder / FILE_LIST).exists() or any(folder.rglob("*.parquet")):
         return "parquet", find_files(folder, flag)
     with suppress(InputError):
         return "parquet", find_files(folder, flag)

@@ -164,7 +164,7 @@ def misplaced_keys(manifest: Manifest, inputs: Tensors) -> list[str]:
 
 
 def _ids(slot: SlotRecord, inputs: Tensors, manifest: Manifest) -> Array:
-    ids = inputs[slot.input][:, slot.start : slot.start + slot.width].astype(np.int64)
+    ids = slot.ids(inputs)
     present: Array = ids[ids != manifest.options.padding_key]
     return present
 

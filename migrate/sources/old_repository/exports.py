@@ -168,14 +168,13 @@ def _model_holding(found: OldRepository, weights: Path) -> OldModel | None:
 
 
 def _step_to_take(served: Version, exported: list[ExportedStep], *, redo: bool) -> ExportedStep | None:
-    folders = [each.folder for name in steps_of(served) if (each := Workflow.of(served, name))]
+    steps = steps_of(served)
+    folders = [each.folder for name in steps if (each := Workflow.of(served, name))]
     present, offered = set(map(_identity, folders)), {_identity(step.folder) for step in exported}
     redo = redo or not all(any(_has_columns_of(step, folder) for folder in folders) for step in exported)
     if not exported or (offered == present and None not in offered and not redo):
         return None
-    if reason := obstacle(served, steps_of(served)) or (
-        len(exported) > 1 and "The export has several workflow steps for it."
-    ):
+    if reason := obstacle(served, steps) or (len(exported) > 1 and "The export has several workflow steps for it."):
         raise InputError(
             f"The export has another workflow, and {served.name} can't change that together with its weights. "
             f"{reason} Convert the export into a new repository."

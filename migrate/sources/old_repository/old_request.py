@@ -81,7 +81,7 @@ def in_old_protocol(inputs: Tensors, manifest: Manifest) -> Tensors:
     if not manifest.slots or any(len(slot.tables) != 1 for slot in manifest.slots):
         raise InputError("The old protocol can't address this model, since it needs one table behind each slot.")
     slots = sorted(manifest.slots, key=lambda slot: slot.tables)
-    ids = [inputs[slot.input][:, slot.start : slot.start + slot.width].astype(np.int64) for slot in slots]
+    ids = [slot.ids(inputs) for slot in slots]
     present = [each != manifest.options.padding_key for each in ids]
     keys = np.hstack([each + slot.offset for each, slot in zip(ids, slots, strict=True)])[np.hstack(present)]
     counts, tables = np.stack([each.sum(axis=1) for each in present], axis=1), np.array([s.tables[0] for s in slots])

@@ -109,9 +109,7 @@ class KeyProbe:
 
 def _row_count(table: GraphTable) -> int | None:
     """None for a table that takes any key."""
-    if table.rows is None:
-        return table.shape[0]
-    return table.rows.table.records if table.rows.is_numbered else None
+    return table.row_count if table.rows is None or table.rows.is_numbered else None
 
 
 def key_ranges(probe: KeyProbe, layout: RequestLayout) -> dict[str, dict[int, KeyRange]]:

@@ -35,7 +35,7 @@ class TraitSearch:
         for table in {slot.tables[0] for slot in self._slots if slot.tables} if len(sample) else ():
             slots = {number: slot for number, slot in enumerate(self._slots) if slot.tables[:1] == (table,)}
             # In one call, since each may read through all of a large table's keys.
-            keys = [_ids(slot, sample.inputs) + slot.offset for slot in slots.values()]
+            keys = [slot.ids(sample.inputs) + slot.offset for slot in slots.values()]
             held = self._table(table).holds(np.hstack(keys).ravel()).reshape(len(sample), -1)
             parts = np.split(held, np.cumsum([slot.width for slot in slots.values()])[:-1], axis=1)
             for (number, slot), part in zip(slots.items(), parts, strict=True):
@@ -75,7 +75,7 @@ class TraitSearch:
     def _key_columns(self, differing: Tensors, matching: Tensors) -> Iterator[tuple[int | None, str, Array, Array]]:
         """By slot, or by input for an ONNX model, which has no slots."""
         for number, slot in enumerate(self._slots):
-            yield number, f"slot {number}", _ids(slot, differing), _ids(slot, matching)
+            yield number, f"slot {number}", slot.ids(differing), slot.ids(matching)
         for spec in () if self._slots else self._manifest.inputs:
             if spec.holds_keys and spec.name in differing:
                 own, other = (inputs[spec.name].reshape(-1, spec.width) for inputs in (differing, matching))
@@ -114,12 +114,8 @@ class TraitSearch:
         return int(keys[np.any([self._table(table).holds(keys) for table in tables], axis=0).argmin()])
 
     def _present(self, slot: SlotRecord, inputs: Tensors) -> Array:
-        present: Array = _ids(slot, inputs) != self._manifest.options.padding_key
+        present: Array = slot.ids(inputs) != self._manifest.options.padding_key
         return present
-
-
-def _ids(slot: SlotRecord, inputs: Tensors) -> Array:
-    return inputs[slot.input][:, slot.start : slot.start + slot.width].astype(np.int64)
 
 
 def _surprise(differing: Array, matching: Array) -> float:

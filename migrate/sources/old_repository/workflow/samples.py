@@ -96,11 +96,8 @@ def _tensors(step: CompiledStep, samples: list[Sample]) -> dict[str, Array]:
     for column in step.inputs:
         rows = [sample[column.name] for sample in samples]
         lengths = np.array([len(row) for row in rows], np.int64)
-        rows = (
-            [[value for row in rows for value in row]]
-            if flat
-            else [(row * max(lengths))[: max(lengths)] for row in rows]
-        )
+        longest = max(lengths, default=0)
+        rows = [[value for row in rows for value in row]] if flat else [(row * longest)[:longest] for row in rows]
         with np.errstate(all="ignore"):
             values = np.array(rows, object)
             tensors[column.tensor] = values if column.dtype == TEXT else np.array(rows).astype(column.dtype)

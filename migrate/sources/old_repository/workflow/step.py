@@ -40,8 +40,6 @@ _FILES = (
 class WrittenStep:
     kind: Literal["compiled", "fallback", "refused"]
     """A refused step has problems, and fails its load with them."""
-    fingerprint: str | None
-    """None where the workflow can't be read."""
     notes: list[str]
     problems: list[str]
     length_inputs: list[str]
@@ -78,7 +76,7 @@ def write_step(
         (version / STEP_FILE).write_text(json.dumps(settings, indent=2) + "\n", encoding="utf-8")
     named: list[str] = [about(place, note, " ") for note in notes]
     lengths = [column["lengths_tensor"] for column in settings.get("inputs", ()) if column["is_list"]]
-    return WrittenStep(settings["kind"], settings["fingerprint"], named, settings.get("problems", []), lengths)
+    return WrittenStep(settings["kind"], named, settings.get("problems", []), lengths)
 
 
 def write_step_code(version: Path) -> None:

@@ -34,7 +34,6 @@ _FIELD = re.compile(r"\$\$|\{\{|\}\}|\$(?P<name>[A-Za-z_][\w.]*)|\$?\{(?P<code>[
 class Kernel:
     def __init__(self, notebook: Path, mirror: Mirror, args: Sequence[str]) -> None:
         self._notebook = notebook
-        self._mirror = mirror
         self._launcher = ScriptLauncher(mirror, args)
         self._namespace = main_namespace(notebook)
         self._written: set[Path] = set()

@@ -78,9 +78,11 @@ class ScriptLauncher:
         """`code` didn't run. If it starts a training script, the script's default arguments may be the wrong ones."""
         for name in dict.fromkeys(re.findall(r"[\w./-]+\.py\b", code)):
             path = self._found(Path(name))
-            if self.trains(path) and self._args:
+            if not self.trains(path):
+                continue
+            if self._args:
                 self._unused.setdefault(path, place)
-            elif self.trains(path):
+            else:
                 self._unused.pop(path, None)
                 report.add_lost_model(place, problem, path.name, wants_arguments=True)
 
@@ -89,8 +91,9 @@ class ScriptLauncher:
         imported = {vars(module)["__file__"] for module in list(sys.modules.values()) if is_users_module(module)}
         imported.discard(vars(sys.modules["__main__"]).get("__file__"))
         for path, place in list(self._unused.items()):
-            is_module = str(path) in imported or self._is_imported_by_another(path)
-            if only in (None, path) and not is_module and self.trains(path):
+            if only not in (None, path) or str(path) in imported or self._is_imported_by_another(path):
+                continue
+            if self.trains(path):
                 if not self._args and re.search(r"\bargv\b|parse_(known_)?args", text_of(path)):
                     report.warnings.append(
                         f"{place}: no line starts {path.name}, so it ran without arguments. If training gave it some, "
