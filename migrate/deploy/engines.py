@@ -12,6 +12,7 @@ import onnx
 from migrate.common.checksums import checksum
 from migrate.common.files import locked, temporary_beside
 from migrate.common.notes import routine
+from migrate.common.reports import command_line
 from migrate.common.working_copies import fetch
 from migrate.deploy.memory import MemoryNeed
 from migrate.engine import trtexec
@@ -49,6 +50,8 @@ from migrate.repository.versions import (
     RTX_FILE,
     Version,
     check_serve_root,
+    model_names,
+    versions_of,
 )
 from migrate.repository.volatile_db import redis_block
 from migrate.runners.base import Runner
@@ -188,6 +191,7 @@ def add_engine(
         compute_capability=tools.gpu.compute_capability,
         checksum=checksum(plan),
         plugin_library=str(plugin) if plugin else None,
+        pooling="fused" if is_fused else None if fuse else "unfused",
     )
     version.amend(engine=record, serve_root=str(serve_root))
     install(plan, version.folder / PLAN_FILE)
@@ -247,6 +251,8 @@ def _bundled_plugin(toolkit: Toolkit, repository: Path, scratch: Path, named: Pa
             return present
         raise EngineUnavailableError(f"The HPS_TRT plugin could not be built. {error}") from error
     if not (fault := plugin_fault(library, toolkit.major, redis=redis)):
+        if named and named != present:
+            _check_loads_fused_engines(named, repository)
         return library
     if usable:
         return present
@@ -254,6 +260,21 @@ def _bundled_plugin(toolkit: Toolkit, repository: Path, scratch: Path, named: Pa
         f"{library} {fault}. Run hps-migrate build-plugin here, with the headers of TensorRT {toolkit.version}, and "
         "name the result with --plugin-library."
     )
+
+
+def _check_loads_fused_engines(library: Path, repository: Path) -> None:
+    """It will take the place of the one that all the repository's engines use."""
+    if pools_lookups(library) or not (repository / PLUGIN_FILE).is_file():
+        return
+    for name in model_names(repository):
+        for version in versions_of(repository, name):
+            if version.engine_pooling == "fused":
+                flags = "--name", name, "--model-version", version.number, "--unfused"
+                raise InputError(
+                    f"{library} can't load the engine of {version}, whose lookups are fused, and would replace the "
+                    f"repository's {PLUGIN_FILE}. Leave out --plugin-library, or first run: "
+                    + command_line("hps-migrate", "build", repository, *flags)
+                )
 
 
 def _prepare_for_merlin(version: Version, serve_root: Path) -> None:

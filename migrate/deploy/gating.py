@@ -3,6 +3,7 @@
 from contextlib import closing, nullcontext
 
 from migrate.errors import CheckError
+from migrate.repository.history import unfinished_update
 from migrate.repository.versions import Version
 from migrate.runners.cpu import CpuRunner
 from migrate.sources.old_repository.raw_request import Workflow
@@ -18,5 +19,18 @@ def gate(staged: Version, served: Version, data: DataSet, workflow: Workflow | N
     ):
         scored = score(store, runner, data, workflow, baseline)
     if not scored.passed:
-        raise CheckError(f"{staged} failed on the data and was not published.\n\n{scored}", data=scored)
+        raise CheckError(
+            f"{staged} failed on the data and was not published.{_left_waiting(served)}\n\n{scored}", data=scored
+        )
     return scored
+
+
+def _left_waiting(served: Version) -> str:
+    """It may hold the very weights that have just failed."""
+    waiting = unfinished_update(served.repository, served.name)
+    if waiting is None:
+        return ""
+    return (
+        f" Version {waiting.number}, from an earlier update, is still waiting, and was not scored now. If it has the "
+        "same weights, don't run build or tables push, which would serve it. The next update that passes supersedes it."
+    )

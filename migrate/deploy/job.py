@@ -50,6 +50,8 @@ class Job:
         """Whether a running Triton will be asked to load the versions beside those that it serves."""
         self.is_live_here = False
         """Whether it is on this machine, whose memory they then share."""
+        self.fuses = True
+        """False to build the engines as --unfused does."""
         self._stage, self._repository, self._engine = stage, repository, engine
         self._serve_root, self._serve_root_given = serve_root or origin_of(repository), serve_root is not None
         self._plugin_library = absolute(plugin_library) if plugin_library else None
@@ -117,7 +119,7 @@ class Job:
         """Call once the rows are placed, so that each engine is verified as it will be served."""
         for number, (written, tools) in enumerate(self._written):
             if tools and not written.version.target.runs_hps:
-                comparison = add_engine(written.version, tools, self._serve_root, self._scratch)
+                comparison = add_engine(written.version, tools, self._serve_root, self._scratch, fuse=self.fuses)
                 self._written[number] = replace(written, engine_comparison=comparison), None
 
     def check_workflow(self, workflow: Workflow, model: SourceModel) -> None:
@@ -152,7 +154,7 @@ class Job:
             written = replace(staged, version=replace(staged.version, repository=self._repository))
             if tools:
                 try:
-                    comparison = add_engine(written.version, tools, self._serve_root, self._scratch)
+                    comparison = add_engine(written.version, tools, self._serve_root, self._scratch, fuse=self.fuses)
                 except MigrateError as error:
                     message = f"{written.version} is converted, but has no engine; hps-migrate build tries again."
                     raise with_kind_of(error, MachineError(f"{message} {error}")) from error

@@ -83,6 +83,7 @@ class Rollout:
                 hot_keys,
             )
             job.is_live, job.is_live_here = bool(self.fleet), self.fleet.is_local
+            job.fuses = self.old.engine_pooling != "unfused"
             staged = job.draft(name, next_number(root, name), model)
             new.add_workflow(staged)
             _check_no_problems(staged, "A checkpoint doesn't mend that. Give update an export, with what it lacked.")

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Literal
 
 from migrate.common.arrays import Array, Tensors
 from migrate.common.files import replace_text
@@ -101,6 +102,8 @@ class EngineRecord(StrictSchema):
     checksum: str
     plugin_library: str | None
     """As the server will see it."""
+    pooling: Literal["fused", "unfused"] | None = None
+    """Whether it has an HPS_POOLED node, or the user asked for none. None if neither."""
 
 
 class WorkflowRecord(StrictSchema):

@@ -1,5 +1,6 @@
 """An engine is verified, then published, then served. The real CPU runner stands where the engine's would."""
 
+import shlex
 import shutil
 from dataclasses import dataclass, replace
 
@@ -15,10 +16,11 @@ from migrate.repository.versions import open_version
 from migrate.runners.cpu import CpuRunner
 from migrate.tables.store import file_store
 from migrate.triton.config import read_config
+from tests.plugin.tools import marked_library
 from tests.support import graphs
 from tests.support.cases import cli
 from tests.support.checkpoints import snapshot, write_checkpoint
-from tests.support.converting import convert, op_types
+from tests.support.converting import SAMPLE, SAMPLE_SLOT_SIZES, convert, op_types
 from tests.support.environment import PROJECT
 from tests.tables.redis.clusters import configure, unused_address
 
@@ -133,6 +135,40 @@ def test_pooling_is_fused_for_the_builder_alone(library, flags, lookup, use_tool
     (identity,) = [each.s.decode() for each in node.attribute if each.name.startswith("table_identit")]
     assert [identity] == file_store(open_version(repo)).identities()
     assert "HPS_TRT" in op_types(repo)
+
+
+def test_an_update_leaves_its_engine_unfused_if_the_served_one_was_asked_to_be(use_tools, repo, tmp_path):
+    days = [write_checkpoint(tmp_path / f"{seed}", graphs.dlrm(nnz=(3, 1, 2)), seed=seed) for seed in range(4)]
+    convert(days[0], repo)
+    use_tools(library=b"HPS_POOLED")
+    migrate.build(repo, unfused=True)
+    migrate.update(repo, days[1])
+    migrate.update(repo, days[2])
+    assert b"HPS_POOLED" not in (repo / "m/3/model.plan").read_bytes()
+    migrate.build(repo)
+    migrate.update(repo, days[3])
+    fused = [b"HPS_POOLED" in (repo / f"m/{number}/model.plan").read_bytes() for number in (1, 2, 3, 4)]
+    assert fused == [False, False, True, True]
+
+
+def test_a_plugin_that_cannot_pool_does_not_replace_one_that_an_engine_needs(use_tools, repo, tmp_path):
+    use_tools(library=b"HPS_POOLED")
+    convert(write_checkpoint(tmp_path / "bags", graphs.dlrm(nnz=(3, 1, 2))), repo, engine="required")
+    first = marked_library(tmp_path / "first.so", "10")
+    arguments = Toolkit("10.3.0"), repo, tmp_path, first
+    with pytest.raises(migrate.InputError, match="can't load the engine of m version 1") as raised:
+        engines._bundled_plugin(*arguments, redis=False)
+    assert cli(*shlex.split(str(raised.value).rpartition("hps-migrate ")[2])).exit_code == 0
+    assert engines._bundled_plugin(*arguments, redis=False) == first
+
+
+def test_a_failed_gate_names_the_version_that_build_would_serve(use_tools, repo):
+    convert(SAMPLE, repo, engine="required", iteration=1000, slot_sizes=SAMPLE_SLOT_SIZES)
+    for is_waiting in False, True:
+        with pytest.raises(migrate.CheckError, match="was not published") as raised:
+            migrate.update(repo, SAMPLE, engine="skip", data=SAMPLE / "heldout", min_auc=0.95)
+        assert ("Version 2, from an earlier update, is still waiting" in str(raised.value)) == is_waiting
+        migrate.update(repo, SAMPLE, engine="skip")
 
 
 def set_policy(repo, policy):
