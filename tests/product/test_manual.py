@@ -11,6 +11,7 @@ To write a page that this checks:
     - the page's folder is `/home/me`;
     - a figure with a decimal point may be off by 1%, and one under 1e-5 is rounding noise that equals any other such;
     - blank lines and the widths of spaces don't count.
+- Round a NumPy array before printing it. Its last digits differ between processors, and NumPy pads to suit them.
 - The output is that of a machine with no TensorRT, so `convert` and `update` don't look for one here.
 - Blocks that are indented or fenced as anything else are not run or checked. They are for what needs a GPU, an
   installation or the reader's own files.
