@@ -71,15 +71,19 @@ def build(
     serve_root: StrPath | None = None,
     plugin_library: StrPath | None = None,
     unfused: bool = False,
+    fused: bool = False,
 ) -> Build:
     """Build a model's engine, verify it and publish it.
 
     By default that is the version that `update` left waiting for an engine, which is then served, or else the
     one being served. `runtime="rtx"` needs no GPU, and checks that the network builds. `unfused` leaves
-    each lookup as an HPS_TRT node, with its pooling in TensorRT's own layers.
+    each lookup as an HPS_TRT node, with its pooling in TensorRT's own layers. Later builds and updates
+    keep that choice, until `fused` undoes it.
     """
     if runtime not in ("tensorrt", "rtx"):
         raise InputError(f"--runtime should be tensorrt or rtx, not {runtime!r}.")
+    if fused and unfused:
+        raise InputError("Give --fused or --unfused, not both.")
     check_local(serve_root, plugin_library)
     version = open_version(repository, name, model_version)
     for path in version.folder, serve_root, plugin_library:
@@ -93,7 +97,7 @@ def build(
         version,
         absolute(serve_root) if serve_root else None,
         absolute(plugin_library) if plugin_library else None,
-        fuse=not unfused,
+        fuse=fused if fused or unfused else None,
     )
     plan = version.folder / PLAN_FILE
     return Build(

@@ -173,6 +173,7 @@ _command(
     shared.SERVE_ROOT,
     shared.PLUGIN_LIBRARY,
     Option("unfused", bool, None, "Keep lookups apart from their pooling, as model.onnx has them.", False),
+    Option("fused", bool, None, "Undo an earlier --unfused, which builds and updates otherwise keep.", False),
 )
 _command(
     "build_plugin",

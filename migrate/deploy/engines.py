@@ -51,6 +51,7 @@ from migrate.repository.versions import (
     Version,
     check_serve_root,
     model_names,
+    served_version,
     versions_of,
 )
 from migrate.repository.volatile_db import redis_block
@@ -126,16 +127,24 @@ def build_tools_for(
     if mode == "auto" and options.redis and options.target.runs_hps:
         return None, ["No engine was built. Merlin's plugin would connect to Redis while it is built."]
     try:
-        return find_build_tools(options, repository, scratch, plugin_library), []
+        tools = find_build_tools(options, repository, scratch, plugin_library)
     except EngineUnavailableError as error:
         if mode == "required":
             raise
         note = f"No engine was built here. {error}"
         return None, [routine(note) if isinstance(error, NotGpuHostError) else note]
+    _check_loads_fused_engines(tools, options, repository)
+    return tools, []
+
+
+def stays_fused(version: Version) -> bool:
+    """Whether a new engine is fused by default: as the version's last one was, or else as the served one is."""
+    engine = version.manifest.engine or served_version(version.repository, version.name).manifest.engine
+    return engine is None or engine.pooling != "unfused"
 
 
 def publish_engine(
-    version: Version, serve_root: Path | None, library: Path | None, *, fuse: bool = True
+    version: Version, serve_root: Path | None, library: Path | None, *, fuse: bool | None = None
 ) -> tuple[BuildTools, Comparison]:
     """Give a published version its engine, and put it in service if an update was waiting for that."""
     if not version.target.has_engine:
@@ -143,6 +152,8 @@ def publish_engine(
         raise InputError(f"{version} was converted with {flag}, which needs no engine. Run hps-migrate serve.")
     with changing(version), staging(version.repository, version.name) as scratch:
         tools = find_build_tools(version.manifest.options, version.repository, scratch, library)
+        _check_loads_fused_engines(tools, version.manifest.options, version.repository, version)
+        fuse = stays_fused(version) if fuse is None else fuse
         if obstacle := MemoryNeed.of_version(version).obstacle():
             raise MachineError(obstacle)
         comparison = add_engine(version, tools, serve_root or version.serve_root, scratch, fuse=fuse)
@@ -251,8 +262,6 @@ def _bundled_plugin(toolkit: Toolkit, repository: Path, scratch: Path, named: Pa
             return present
         raise EngineUnavailableError(f"The HPS_TRT plugin could not be built. {error}") from error
     if not (fault := plugin_fault(library, toolkit.major, redis=redis)):
-        if named and named != present:
-            _check_loads_fused_engines(named, repository)
         return library
     if usable:
         return present
@@ -262,13 +271,18 @@ def _bundled_plugin(toolkit: Toolkit, repository: Path, scratch: Path, named: Pa
     )
 
 
-def _check_loads_fused_engines(library: Path, repository: Path) -> None:
-    """It will take the place of the one that all the repository's engines use."""
-    if pools_lookups(library) or not (repository / PLUGIN_FILE).is_file():
+def _check_loads_fused_engines(
+    tools: BuildTools, options: Options, repository: Path, rebuilt: Version | None = None
+) -> None:
+    """The plugin will take the place of the one that all the repository's engines use."""
+    library = tools.plugin if options.target.ships_plugin and repository.is_dir() else None
+    if library is None or library == repository / PLUGIN_FILE or pools_lookups(library):
         return
     for name in model_names(repository):
         for version in versions_of(repository, name):
-            if version.engine_pooling == "fused":
+            engine = None if version == rebuilt else version.manifest.engine
+            # One from another major version of TensorRT can't be loaded here with any plugin.
+            if engine and engine.pooling == "fused" and Toolkit(engine.tensorrt).major == tools.toolkit.major:
                 flags = "--name", name, "--model-version", version.number, "--unfused"
                 raise InputError(
                     f"{library} can't load the engine of {version}, whose lookups are fused, and would replace the "

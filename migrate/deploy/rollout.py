@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from migrate.common.files import StrPath
 from migrate.common.notes import action, routine
 from migrate.common.reports import command_line
-from migrate.deploy.engines import EngineMode
+from migrate.deploy.engines import EngineMode, stays_fused
 from migrate.deploy.fleet import RESTART_NOTE, Fleet, Urls, fleet_at
 from migrate.deploy.gating import gate
 from migrate.deploy.job import Job, Written
@@ -29,6 +29,7 @@ from migrate.repository.history import (
     put_in_service,
     surplus_versions,
     unfinished_update,
+    withdraw_unfinished_update,
 )
 from migrate.repository.staging import publish_version, remove_version, staging
 from migrate.repository.versions import Version, open_version, served_version, served_versions, versions_of
@@ -83,7 +84,7 @@ class Rollout:
                 hot_keys,
             )
             job.is_live, job.is_live_here = bool(self.fleet), self.fleet.is_local
-            job.fuses = self.old.engine_pooling != "unfused"
+            job.fuses = stays_fused(self.old)
             staged = job.draft(name, next_number(root, name), model)
             new.add_workflow(staged)
             _check_no_problems(staged, "A checkpoint doesn't mend that. Give update an export, with what it lacked.")
@@ -96,6 +97,11 @@ class Rollout:
             if same := repeated_version(staged, self.old):
                 job.drop_draft_for(same, may_build=same != self.old)
                 self.changed = same != self.old or self.resumed_from is not None
+                if same == self.old and (withdrawn := withdraw_unfinished_update(same)):
+                    notes.append(
+                        f"Version {withdrawn.number} was waiting to be served, and is withdrawn, since this update "
+                        f"asks for version {same.number}. Its files stay."
+                    )
             else:
                 job.complete()
                 if pin_served_versions(root, name):

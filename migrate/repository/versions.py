@@ -75,10 +75,6 @@ class Version:
         return self.target.has_engine and not (self.folder / PLAN_FILE).is_file()
 
     @property
-    def engine_pooling(self) -> str | None:
-        return self.manifest.engine.pooling if self.manifest.engine else None
-
-    @property
     def plugin_library(self) -> Path | None:
         """The one that its engine needs, on this machine. Ours moves with the repository."""
         engine = self.manifest.engine

@@ -16,7 +16,6 @@ from migrate.repository.versions import open_version
 from migrate.runners.cpu import CpuRunner
 from migrate.tables.store import file_store
 from migrate.triton.config import read_config
-from tests.plugin.tools import marked_library
 from tests.support import graphs
 from tests.support.cases import cli
 from tests.support.checkpoints import snapshot, write_checkpoint
@@ -46,9 +45,9 @@ class CpuTools(engines.BuildTools):
 
 @pytest.fixture
 def use_tools(monkeypatch, tmp_path):
-    def use(fault=None, library=b"first"):
+    def use(fault=None, library=b"first", tensorrt="10.3.0"):
         (tmp_path / "plugin.so").write_bytes(library)
-        tools = CpuTools(Toolkit("10.3.0"), Gpu("A100", "8.0"), tmp_path / "plugin.so", fault)
+        tools = CpuTools(Toolkit(tensorrt), Gpu("A100", "8.0"), tmp_path / "plugin.so", fault)
         monkeypatch.setattr(engines, "find_build_tools", lambda *arguments: tools)
 
     use()
@@ -137,29 +136,64 @@ def test_pooling_is_fused_for_the_builder_alone(library, flags, lookup, use_tool
     assert "HPS_TRT" in op_types(repo)
 
 
-def test_an_update_leaves_its_engine_unfused_if_the_served_one_was_asked_to_be(use_tools, repo, tmp_path):
-    days = [write_checkpoint(tmp_path / f"{seed}", graphs.dlrm(nnz=(3, 1, 2)), seed=seed) for seed in range(4)]
+def test_engines_stay_unfused_until_that_is_undone(use_tools, repo, tmp_path):
+    days = [write_checkpoint(tmp_path / f"{seed}", graphs.dlrm(nnz=(3, 1, 2)), seed=seed) for seed in range(5)]
     convert(days[0], repo)
     use_tools(library=b"HPS_POOLED")
     migrate.build(repo, unfused=True)
-    migrate.update(repo, days[1])
-    migrate.update(repo, days[2])
-    assert b"HPS_POOLED" not in (repo / "m/3/model.plan").read_bytes()
     migrate.build(repo)
+    migrate.update(repo, days[1])
+    (command,) = migrate.update(repo, days[2], engine="skip").next_commands
+    assert cli(*shlex.split(command)[1:]).exit_code == 0
     migrate.update(repo, days[3])
-    fused = [b"HPS_POOLED" in (repo / f"m/{number}/model.plan").read_bytes() for number in (1, 2, 3, 4)]
-    assert fused == [False, False, True, True]
+    assert cli("build", repo, "--fused", "--unfused").exit_code == 2
+    assert cli("build", repo, "--fused").exit_code == 0
+    migrate.update(repo, days[4])
+    migrate.build(repo, model_version=1)
+    fused = [b"HPS_POOLED" in (repo / f"m/{number}/model.plan").read_bytes() for number in range(1, 6)]
+    assert fused == [False, False, False, True, True]
 
 
-def test_a_plugin_that_cannot_pool_does_not_replace_one_that_an_engine_needs(use_tools, repo, tmp_path):
+@pytest.fixture
+def fused_repo(use_tools, repo, tmp_path):
+    """Version 1 is fused and served, and version 2 waits."""
+    days = [write_checkpoint(tmp_path / f"{seed}", graphs.dlrm(nnz=(3, 1, 2)), seed=seed) for seed in range(2)]
     use_tools(library=b"HPS_POOLED")
-    convert(write_checkpoint(tmp_path / "bags", graphs.dlrm(nnz=(3, 1, 2))), repo, engine="required")
-    first = marked_library(tmp_path / "first.so", "10")
-    arguments = Toolkit("10.3.0"), repo, tmp_path, first
+    convert(days[0], repo, engine="required")
+    migrate.update(repo, days[1], engine="skip")
+    return repo
+
+
+@pytest.mark.parametrize("is_lost", [False, True])
+def test_a_plugin_that_cannot_pool_is_refused_until_no_other_engine_needs_that(
+    is_lost, use_tools, fused_repo, tmp_path
+):
+    if is_lost:
+        (fused_repo / "libhps_plugin.so").unlink()
+    use_tools(library=b"first")
+    with pytest.raises(migrate.InputError, match="can't load the engine of m version 1"):
+        migrate.update(fused_repo, tmp_path / "1")
     with pytest.raises(migrate.InputError, match="can't load the engine of m version 1") as raised:
-        engines._bundled_plugin(*arguments, redis=False)
+        migrate.build(fused_repo)
     assert cli(*shlex.split(str(raised.value).rpartition("hps-migrate ")[2])).exit_code == 0
-    assert engines._bundled_plugin(*arguments, redis=False) == first
+    assert migrate.build(fused_repo).version == 2
+
+
+def test_fused_engines_of_another_tensorrt_do_not_hold_the_plugin(use_tools, fused_repo):
+    use_tools(library=b"first", tensorrt="11.0.0")
+    assert migrate.build(fused_repo).version == 2
+
+
+def test_an_update_to_what_is_served_withdraws_the_version_that_waits(use_tools, checkpoint, retrained, repo):
+    convert(checkpoint, repo, engine="required")
+    migrate.update(repo, retrained, engine="skip")
+    assert "Version 2 was waiting to be served, and is withdrawn" in str(migrate.update(repo, checkpoint))
+    assert "withdrawn" not in str(migrate.update(repo, checkpoint))
+    assert migrate.build(repo).version == 1
+    migrate.build(repo, model_version=2)
+    assert [version.state for version in migrate.status(repo).models[0].versions] == ["served", "kept"]
+    assert migrate.update(repo, retrained).served_version == 3
+    assert migrate.rollback(repo).served_version == 1
 
 
 def test_a_failed_gate_names_the_version_that_build_would_serve(use_tools, repo):

@@ -11,7 +11,7 @@ from migrate.engine import plugin_build
 from migrate.engine.plugin_build import build_plugin, find_tensorrt_headers, plugin_tensorrt_major, sources_digest
 from migrate.engine.toolkit import Toolkit
 from migrate.errors import InputError, MachineError
-from tests.plugin.tools import PLUGINS, marked_library, require_cmake, require_nvcc, succeed
+from tests.plugin.tools import PLUGINS, require_cmake, require_compiler, require_nvcc, succeed
 
 pytestmark = pytest.mark.xdist_group("plugin")
 
@@ -93,6 +93,14 @@ def test_other_files_are_not_our_plugin(tmp_path):
     assert plugin_tensorrt_major(tmp_path / "empty.so") is None
     with pytest.raises(InputError, match=r"absent\.so"):
         plugin_tensorrt_major(tmp_path / "absent.so")
+
+
+def marked_library(path, mark, *flags):
+    """A real shared library, with nothing in it but the mark."""
+    require_compiler()
+    source = f'extern "C" const char mark[] = "hps-migrate plugin for TensorRT {mark}";'
+    succeed("c++", "-shared", "-xc++", "-", "-xnone", "-Wl,--no-as-needed", *flags, "-o", path, input=source)
+    return path
 
 
 @pytest.mark.parametrize(

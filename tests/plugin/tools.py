@@ -66,11 +66,3 @@ def run_doctest(program, env=None):
     output = succeed(*without_address_randomisation(), program, env=env).stdout
     assert "Status: SUCCESS" in output
     assert " 0 passed" not in output
-
-
-def marked_library(path, mark, *flags):
-    """A real shared library, with nothing in it but the mark."""
-    require_compiler()
-    source = f'extern "C" const char mark[] = "hps-migrate plugin for TensorRT {mark}";'
-    succeed("c++", "-shared", "-xc++", "-", "-xnone", "-Wl,--no-as-needed", *flags, "-o", path, input=source)
-    return path
