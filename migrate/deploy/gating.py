@@ -32,6 +32,5 @@ def _left_waiting(served: Version) -> str:
         return ""
     return (
         f" Version {waiting.number}, from an earlier update, is still waiting, and was not scored now. If it has the "
-        "same weights, don't run build or tables push, which would serve it. To withdraw it, run update with the "
-        f"checkpoint of version {served.number}."
+        "same weights, don't run build or tables push, which would serve it. The next update that passes supersedes it."
     )

@@ -13,13 +13,14 @@ _DERIVED = ONNX_FILE, PROBE_FILE, LOOKUPS_FILE
 
 
 def repeated_version(staged: Version, served: Version) -> Version | None:
-    """The version being served, or one that an earlier run left unserved, if `staged` is the same and it is intact."""
-    for version in filter(None, [served, unfinished_update(served.repository, served.name)]):
-        if changed_workflow_files(version):
-            continue
-        if _contents(version, served.repository) == _contents(staged, served.repository) and not changed_files(version):
-            return version
-    return None
+    """The version that waits, or else the one being served, if `staged` is the same and it is intact.
+
+    While one waits, even the served checkpoint must supersede it, or `build` would put it in service.
+    """
+    version = unfinished_update(served.repository, served.name) or served
+    if changed_workflow_files(version) or _contents(version, served.repository) != _contents(staged, served.repository):
+        return None
+    return None if changed_files(version) else version
 
 
 def _contents(version: Version, repository: Path) -> list[object]:

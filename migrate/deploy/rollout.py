@@ -29,7 +29,6 @@ from migrate.repository.history import (
     put_in_service,
     surplus_versions,
     unfinished_update,
-    withdraw_unfinished_update,
 )
 from migrate.repository.staging import publish_version, remove_version, staging
 from migrate.repository.versions import Version, open_version, served_version, served_versions, versions_of
@@ -97,11 +96,6 @@ class Rollout:
             if same := repeated_version(staged, self.old):
                 job.drop_draft_for(same, may_build=same != self.old)
                 self.changed = same != self.old or self.resumed_from is not None
-                if same == self.old and (withdrawn := withdraw_unfinished_update(same)):
-                    notes.append(
-                        f"Version {withdrawn.number} was waiting to be served, and is withdrawn, since this update "
-                        f"asks for version {same.number}. Its files stay."
-                    )
             else:
                 job.complete()
                 if pin_served_versions(root, name):

@@ -75,7 +75,7 @@ def in_use(old: Version) -> list[Version]:
 
 
 def unfinished_update(repository: Path, name: str) -> Version | None:
-    """The newest version, if it has been neither served nor withdrawn."""
+    """The newest version, if it has never been served."""
     newest = versions_of(repository, name)[-1]
     return newest if newest != served_version(repository, name) and newest.manifest.replaces is None else None
 
@@ -84,13 +84,6 @@ def waiting_version(repository: Path, name: str) -> Version | None:
     """An unfinished update that `build` will put in service."""
     version = unfinished_update(repository, name)
     return version if version and version.target.has_engine else None
-
-
-def withdraw_unfinished_update(served: Version) -> Version | None:
-    """It is then kept like a version that was rolled back, which `build` and `tables push` don't put in service."""
-    if version := unfinished_update(served.repository, served.name):
-        version.amend(replaces=served.number)
-    return version
 
 
 def pin_served_versions(repository: Path, name: str) -> bool:

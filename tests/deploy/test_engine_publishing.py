@@ -19,7 +19,7 @@ from migrate.triton.config import read_config
 from tests.support import graphs
 from tests.support.cases import cli
 from tests.support.checkpoints import snapshot, write_checkpoint
-from tests.support.converting import SAMPLE, SAMPLE_SLOT_SIZES, convert, op_types
+from tests.support.converting import SAMPLE, SAMPLE_SLOT_SIZES, answers, convert, op_types, refusal, requests
 from tests.support.environment import PROJECT
 from tests.tables.redis.clusters import configure, unused_address
 
@@ -184,16 +184,39 @@ def test_fused_engines_of_another_tensorrt_do_not_hold_the_plugin(use_tools, fus
     assert migrate.build(fused_repo).version == 2
 
 
-def test_an_update_to_what_is_served_withdraws_the_version_that_waits(use_tools, checkpoint, retrained, repo):
+def test_an_update_to_what_is_served_supersedes_the_version_that_waits(use_tools, checkpoint, retrained, repo):
     convert(checkpoint, repo, engine="required")
+    served = migrate.predict(repo, requests()).outputs["label"]
     migrate.update(repo, retrained, engine="skip")
-    assert "Version 2 was waiting to be served, and is withdrawn" in str(migrate.update(repo, checkpoint))
-    assert "withdrawn" not in str(migrate.update(repo, checkpoint))
-    assert migrate.build(repo).version == 1
-    migrate.build(repo, model_version=2)
-    assert [version.state for version in migrate.status(repo).models[0].versions] == ["served", "kept"]
-    assert migrate.update(repo, retrained).served_version == 3
+    for _ in "first", "retried":
+        assert migrate.update(repo, checkpoint, engine="skip").model.version == 3
+    assert migrate.build(repo).version == 3
+    np.testing.assert_array_equal(migrate.predict(repo, requests()).outputs["label"], served)
+    assert not migrate.update(repo, checkpoint).changed
     assert migrate.rollback(repo).served_version == 1
+
+
+@pytest.mark.parametrize(
+    ("engine", "day", "is_refused"),
+    [("skip", 0, True), ("skip", 2, False), ("required", 0, True), ("required", 2, True)],
+)
+def test_the_graph_of_a_version_that_was_set_aside_is_not_assumed(engine, day, is_refused, use_tools, repo, tmp_path):
+    days = [write_checkpoint(tmp_path / f"{seed}", graphs.dlrm(), seed=seed) for seed in range(3)]
+    first, second = tmp_path / "first.json", tmp_path / "second.json"
+    for folder in days:
+        next(folder.glob("*.json")).replace(first)
+    second.write_text(first.read_text().replace('"ReLU"', '"Sigmoid"', 1))
+    convert(days[0], repo, engine="required", graph=first)
+    if migrate.update(repo, days[1], engine=engine, graph=second).served_version == 2:
+        migrate.rollback(repo)
+    flags = []
+    if is_refused:
+        message = refusal("update", repo, days[day])
+        flags = message.partition("trained with: ")[2].split()[:2]
+        assert flags == ["--graph", str(repo / "m/1/graph.json")]
+    assert cli("update", repo, days[day], *flags).exit_code == 0
+    expected = answers(days[day], requests(), graph=first if is_refused else second)
+    np.testing.assert_allclose(migrate.predict(repo, requests()).outputs["label"], expected["label"], atol=1e-5)
 
 
 def test_a_failed_gate_names_the_version_that_build_would_serve(use_tools, repo):

@@ -197,6 +197,16 @@ def test_a_workflow_waits_with_its_weights_for_an_engine(repo, tmp_path):
     assert "versions: [2, 999999]" in (repo / "clicks_nvt/config.pbtxt").read_text()
 
 
+def test_weights_that_were_rolled_back_do_not_return_without_their_workflow(repo, tmp_path):
+    convert_day_1(repo, slot_sizes=None)
+    update_to(2, repo, slot_sizes=None)
+    migrate.rollback(repo)
+    alone = {day: shutil.copytree(DAY[day] / "clicks/1", tmp_path / f"{day}") for day in (1, 2)}
+    assert "weights of clicks_direct version 2, which has another workflow" in refusal("update", repo, alone[2])
+    assert not migrate.update(repo, alone[1]).changed
+    assert CLICKS.predicted(repo) == 1
+
+
 def test_the_gate_takes_raw_columns_through_the_workflow_that_would_be_served(repo, tmp_path):
     convert_day_1(repo, slot_sizes=None)
     gate = {"data": ENSEMBLE / "day2_heldout.parquet", "min_auc": 0.8}

@@ -7,8 +7,9 @@ from migrate.common.checksums import checksum
 from migrate.common.json_files import read_json
 from migrate.errors import InputError
 from migrate.options import Options
+from migrate.repository.history import unfinished_update
 from migrate.repository.interface import TensorSpec
-from migrate.repository.versions import GRAPH_FILE, Version
+from migrate.repository.versions import GRAPH_FILE, Version, served_version
 from migrate.sources.base import Source
 from migrate.sources.hugectr.capture import disagreements
 from migrate.sources.hugectr.checkpoint import Checkpoint, load_checkpoint
@@ -33,6 +34,8 @@ def load_successor(
         source = replace(source, graph=last.folder / GRAPH_FILE)
         notes.append(f"Used the graph of {last}. If the network has changed, pass --graph or --train-script.")
     checkpoint = load_checkpoint(source, options, read_json(last.folder / GRAPH_FILE) if source.train_script else None)
+    if notes and not find_graph(source.folder):
+        _check_no_rival_graph(last, source, options, checkpoint.source.dense)
     if notes and manifest.source.train_script:
         checkpoint = _with_the_same_script(checkpoint, last)
     _check_interface(last, checkpoint, resized)
@@ -52,6 +55,25 @@ def _check_graph_still_holds(last: Version, folder: Path) -> None:
     saved = find_graph(folder)
     if saved and (differences := disagreements(read_json(last.folder / GRAPH_FILE), read_json(saved))):
         raise InputError(f"{saved} differs from the graph of {last}: {differences[0]} Pass --graph or --train-script.")
+
+
+def _check_no_rival_graph(last: Version, source: Source, options: Options, dense: Path | None) -> None:
+    """The newest version may have been set aside for its graph, and weights don't say which graph they are for."""
+    served = served_version(last.repository, last.name)
+    ours, rival = last.folder / GRAPH_FILE, served.folder / GRAPH_FILE
+    try:
+        if not disagreements(read_json(ours), read_json(rival)):
+            return
+        is_waiting = last == unfinished_update(last.repository, last.name)
+        if is_waiting and dense and checksum(dense) != served.manifest.source.checksums.get("dense"):
+            return
+        load_checkpoint(replace(source, graph=rival), options)
+    except InputError:
+        return  # The served graph can't be the checkpoint's.
+    raise InputError(
+        f"The checkpoint fits the graph of {served}, which is served, and that of version {last.number}, which is "
+        f"newer. The two differ, so say which it was trained with: --graph {rival} or --graph {ours}"
+    )
 
 
 def _with_the_same_script(checkpoint: Checkpoint, last: Version) -> Checkpoint:

@@ -1,16 +1,18 @@
 """What `update` takes for a migrated model: a checkpoint, or a newly exported repository with its own workflow."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from migrate.common.checksums import checksum
 from migrate.common.notes import action, routine
 from migrate.common.text import commas, listing
 from migrate.errors import InputError, os_errors_as
 from migrate.options import Options, WorkflowHash, make_options
 from migrate.repository.followers import changed_workflow_files
 from migrate.repository.history import unfinished_update
-from migrate.repository.versions import DIRECT_SUFFIX, Version
+from migrate.repository.versions import DIRECT_SUFFIX, Version, versions_of
 from migrate.sources.base import Source, SourceModel, check_can_stream
 from migrate.sources.foreign_options import check_for_hugectr
 from migrate.sources.hugectr.checkpoint import Checkpoint
@@ -107,6 +109,8 @@ def read_retraining(
                 "give update --slot-sizes."
             ) from None
         raise
+    if present and not exported and checkpoint.source.dense:
+        _check_not_known_with_another(present, checkpoint.source.dense)
     if source != files:
         checkpoint = with_graph_expected(checkpoint, source, files)
     return Retraining(checkpoint, options, step, sizes, slot_sizes is not None, notes)
@@ -191,6 +195,20 @@ def _has_columns_of(exported: ExportedStep, folder: Path) -> bool:
 def _identity(folder: Path) -> tuple[object, ...] | None:
     fingerprint = fingerprint_in(folder)
     return (fingerprint, *lists_beside(folder).items()) if fingerprint else None
+
+
+def _check_not_known_with_another(present: Workflow, dense: Path) -> None:
+    """A version that was rolled back or superseded still says which workflow its weights were trained on."""
+    served, digest, known = present.version, checksum(dense), {}
+    for version in versions_of(served.repository, served.name):
+        with suppress(InputError):  # A damaged version that isn't served mustn't stop an update.
+            if version.manifest.source.checksums.get("dense") == digest and (workflow := Workflow.of(version)):
+                known[_identity(workflow.folder) or workflow.folder] = version
+    if known and (_identity(present.folder) or present.folder) not in known:
+        raise InputError(
+            f"These are the weights of {known.popitem()[1]}, which has another workflow than the one being served. "
+            "Give update the whole export that they came from."
+        )
 
 
 def _workflow_stays(served: Version, workflow: object, *, is_same: bool) -> str:
