@@ -18,9 +18,12 @@ def repeated_version(staged: Version, served: Version) -> Version | None:
     While one waits, even the served checkpoint must supersede it, or `build` would put it in service.
     """
     version = unfinished_update(served.repository, served.name) or served
-    if changed_workflow_files(version) or _contents(version, served.repository) != _contents(staged, served.repository):
-        return None
-    return None if changed_files(version) else version
+    return version if repeats(staged, version) and not changed_files(version) else None
+
+
+def repeats(staged: Version, version: Version) -> bool:
+    root = version.repository
+    return not changed_workflow_files(version) and _contents(version, root) == _contents(staged, root)
 
 
 def _contents(version: Version, repository: Path) -> list[object]:

@@ -13,7 +13,7 @@ from migrate.deploy.gating import gate
 from migrate.deploy.job import Job, Written
 from migrate.deploy.launch import load_seconds
 from migrate.deploy.placement import HotKeys
-from migrate.deploy.repeats import repeated_version
+from migrate.deploy.repeats import repeated_version, repeats
 from migrate.deploy.successors import Successor
 from migrate.errors import CheckError, InputError, MachineError, MigrateError, os_errors_as, with_kind_of
 from migrate.options import with_gpu_memory
@@ -53,6 +53,8 @@ class Rollout:
     resumed_from: int | None = None
     """The version that the same command had already switched away from, when it was killed."""
     changed: bool = True
+    copies_served: bool = False
+    """The new version has what the old one has. Counting both for --keep would cost the version to roll back to."""
     notes: list[str] = field(default_factory=list)
     scored: DataScore | None = None
     pushed: list[PushedTable] = field(default_factory=list)
@@ -93,7 +95,9 @@ class Rollout:
             staged = job.place_rows()
             if workflow and new.has_new_workflow:
                 self._pair(workflow.step)
-            if same := repeated_version(staged, self.old):
+            same = repeated_version(staged, self.old)
+            self.copies_served = same != self.old and repeats(staged, self.old)
+            if same:
                 job.drop_draft_for(same, may_build=same != self.old)
                 self.changed = same != self.old or self.resumed_from is not None
             else:
@@ -168,7 +172,7 @@ class Rollout:
 
     def remove_surplus(self, keep: int) -> Iterator[int]:
         """Yield the number of each version that goes."""
-        if not self.changed:
+        if not self.changed or self.copies_served:
             return
         root, name = self.old.repository, self.old.name
         if self.loaded:

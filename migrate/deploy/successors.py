@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from migrate.errors import InputError
 from migrate.options import WorkflowHash, make_options
 from migrate.repository.followers import adapter_folder
+from migrate.repository.history import unfinished_update
 from migrate.repository.staging import check_output
 from migrate.repository.versions import GRAPH_FILE, Version, versions_of
 from migrate.sources.base import Source, SourceModel
@@ -28,8 +29,7 @@ class Successor:
         cls, served: Version, files: Source, slot_sizes: SlotSizes | None, workflow_hash: WorkflowHash | None
     ) -> "Successor":
         check_output(served.repository, files.folder)
-        # After a rollback, the newest version's slot sizes may belong to a workflow that is withdrawn.
-        last = served if served.manifest.workflow else versions_of(served.repository, served.name)[-1]
+        last = _version_to_repeat(served)
         slot_sizes, files = read_slot_sizes(slot_sizes, files, last.folder / GRAPH_FILE)
         sizes, hashing = make_options(slot_sizes=slot_sizes).slot_sizes, step_options(workflow_hash, None).workflow_hash
         if adapter_folder(served) and not files.is_onnx:
@@ -52,3 +52,11 @@ class Successor:
             self.notes.extend(add_step(staged, self.served, self.retraining, self.workflow_hash))
         elif (manifest := self.served.manifest).workflow or manifest.problems:
             staged.amend(workflow=manifest.workflow, problems=manifest.problems)
+
+
+def _version_to_repeat(served: Version) -> Version:
+    """The newest, unless its slot sizes may belong to a workflow that isn't being served."""
+    if not served.manifest.workflow:
+        return versions_of(served.repository, served.name)[-1]
+    waiting = unfinished_update(served.repository, served.name)
+    return waiting if waiting and waiting.manifest.workflow == served.manifest.workflow else served

@@ -7,7 +7,7 @@ from itertools import count
 from pathlib import Path
 
 from migrate.common.files import locked
-from migrate.errors import MachineError, MigrateError
+from migrate.errors import InputError, MachineError, MigrateError
 from migrate.repository.followers import announce, follow
 from migrate.repository.recovery import is_unsettled, settle
 from migrate.repository.staging import clear_abandoned
@@ -84,6 +84,16 @@ def waiting_version(repository: Path, name: str) -> Version | None:
     """An unfinished update that `build` will put in service."""
     version = unfinished_update(repository, name)
     return version if version and version.target.has_engine else None
+
+
+def versions_with_weights(model: Version, dense_checksum: str | None) -> list[Version]:
+    """Those of the model's versions that were made from this dense file, oldest first."""
+    found = []
+    for version in versions_of(model.repository, model.name):
+        with suppress(InputError):  # A damaged version that isn't served mustn't stop an update.
+            if version.manifest.source.checksums.get("dense") == dense_checksum:
+                found.append(version)
+    return found
 
 
 def pin_served_versions(repository: Path, name: str) -> bool:

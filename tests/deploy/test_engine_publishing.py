@@ -19,8 +19,9 @@ from migrate.triton.config import read_config
 from tests.support import graphs
 from tests.support.cases import cli
 from tests.support.checkpoints import snapshot, write_checkpoint
-from tests.support.converting import SAMPLE, SAMPLE_SLOT_SIZES, answers, convert, op_types, refusal, requests
+from tests.support.converting import SAMPLE, SAMPLE_SLOT_SIZES, convert, op_types, requests
 from tests.support.environment import PROJECT
+from tests.support.two_graphs import Days
 from tests.tables.redis.clusters import configure, unused_address
 
 
@@ -196,27 +197,21 @@ def test_an_update_to_what_is_served_supersedes_the_version_that_waits(use_tools
     assert migrate.rollback(repo).served_version == 1
 
 
-@pytest.mark.parametrize(
-    ("engine", "day", "is_refused"),
-    [("skip", 0, True), ("skip", 2, False), ("required", 0, True), ("required", 2, True)],
-)
-def test_the_graph_of_a_version_that_was_set_aside_is_not_assumed(engine, day, is_refused, use_tools, repo, tmp_path):
-    days = [write_checkpoint(tmp_path / f"{seed}", graphs.dlrm(), seed=seed) for seed in range(3)]
-    first, second = tmp_path / "first.json", tmp_path / "second.json"
-    for folder in days:
-        next(folder.glob("*.json")).replace(first)
-    second.write_text(first.read_text().replace('"ReLU"', '"Sigmoid"', 1))
-    convert(days[0], repo, engine="required", graph=first)
-    if migrate.update(repo, days[1], engine=engine, graph=second).served_version == 2:
-        migrate.rollback(repo)
-    flags = []
-    if is_refused:
-        message = refusal("update", repo, days[day])
-        flags = message.partition("trained with: ")[2].split()[:2]
-        assert flags == ["--graph", str(repo / "m/1/graph.json")]
-    assert cli("update", repo, days[day], *flags).exit_code == 0
-    expected = answers(days[day], requests(), graph=first if is_refused else second)
-    np.testing.assert_allclose(migrate.predict(repo, requests()).outputs["label"], expected["label"], atol=1e-5)
+def test_superseding_with_what_is_served_keeps_the_version_to_roll_back_to(use_tools, checkpoint, retrained, repo):
+    convert(checkpoint, repo, engine="required")
+    migrate.update(repo, retrained)
+    migrate.update(repo, write_checkpoint(repo.parent / "third", graphs.dlrm(), seed=2), engine="skip")
+    for _ in "first", "retried":
+        assert migrate.update(repo, retrained, keep=2).removed_versions == ()
+    assert [migrate.rollback(repo).served_version for _ in range(2)] == [2, 1]
+
+
+@pytest.mark.parametrize(("day", "is_refused"), [(0, True), (1, False), (2, False)])
+def test_the_graph_of_a_waiting_version_is_not_assumed_for_the_served_weights(day, is_refused, use_tools, repo):
+    days = Days(repo.parent)
+    convert(days[0], repo, engine="required", graph=days.first)
+    assert migrate.update(repo, days[1], engine="skip", graph=days.second).served_version == 1
+    days.update(repo, day, days.first if is_refused else days.second, asked=is_refused)
 
 
 def test_a_failed_gate_names_the_version_that_build_would_serve(use_tools, repo):

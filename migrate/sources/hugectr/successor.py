@@ -1,22 +1,16 @@
 """Reads a retrained checkpoint, and checks that it can stand in for the last version."""
 
-from dataclasses import replace
-from pathlib import Path
-
-from migrate.common.checksums import checksum
 from migrate.common.json_files import read_json
 from migrate.errors import InputError
 from migrate.options import Options
-from migrate.repository.history import unfinished_update
 from migrate.repository.interface import TensorSpec
-from migrate.repository.versions import GRAPH_FILE, Version, served_version
+from migrate.repository.versions import GRAPH_FILE, Version
 from migrate.sources.base import Source
-from migrate.sources.hugectr.capture import disagreements
 from migrate.sources.hugectr.checkpoint import Checkpoint, load_checkpoint
-from migrate.sources.hugectr.discovery import find_graph
 from migrate.sources.hugectr.graph import read_graph
 from migrate.sources.hugectr.model import interface
 from migrate.sources.hugectr.preflight import preflight
+from migrate.sources.hugectr.reused_graph import load_with_graph_of, with_script_recorded
 
 
 def successor_options(last: Version, source: Source) -> Options:
@@ -28,60 +22,18 @@ def load_successor(
     last: Version, source: Source, options: Options, *, resized: bool = False
 ) -> tuple[Checkpoint, list[str]]:
     """`resized` lets the slots have other sizes, since a new workflow gives clients the keys that go with them."""
-    manifest, notes = last.manifest, []
-    if manifest.source.graph_given and not (source.graph or source.train_script) and source.folder.is_dir():
-        _check_graph_still_holds(last, source.folder)
-        source = replace(source, graph=last.folder / GRAPH_FILE)
+    notes = []
+    if last.manifest.source.graph_given and not (source.graph or source.train_script) and source.folder.is_dir():
+        checkpoint = load_with_graph_of(last, source, options)
         notes.append(f"Used the graph of {last}. If the network has changed, pass --graph or --train-script.")
-    checkpoint = load_checkpoint(source, options, read_json(last.folder / GRAPH_FILE) if source.train_script else None)
-    if notes and not find_graph(source.folder):
-        _check_no_rival_graph(last, source, options, checkpoint.source.dense)
-    if notes and manifest.source.train_script:
-        checkpoint = _with_the_same_script(checkpoint, last)
+    else:
+        earlier = read_json(last.folder / GRAPH_FILE) if source.train_script else None
+        checkpoint = load_checkpoint(source, options, earlier)
+    checkpoint = with_script_recorded(checkpoint, last)
     _check_interface(last, checkpoint, resized)
     if not resized:
         _check_keys_still_fit(last, checkpoint)
     return checkpoint, notes + preflight(checkpoint, options, with_advice=False)
-
-
-def _script_in(folder: Path, last: Version) -> Path:
-    return folder / Path(last.manifest.source.train_script or "").name
-
-
-def _check_graph_still_holds(last: Version, folder: Path) -> None:
-    script, recorded = _script_in(folder, last), last.manifest.source.checksums.get("train_script")
-    if recorded and script.is_file() and checksum(script) != recorded:
-        raise InputError(f"{script} has changed since {last} was made. Pass it with --train-script.")
-    saved = find_graph(folder)
-    if saved and (differences := disagreements(read_json(last.folder / GRAPH_FILE), read_json(saved))):
-        raise InputError(f"{saved} differs from the graph of {last}: {differences[0]} Pass --graph or --train-script.")
-
-
-def _check_no_rival_graph(last: Version, source: Source, options: Options, dense: Path | None) -> None:
-    """The newest version may have been set aside for its graph, and weights don't say which graph they are for."""
-    served = served_version(last.repository, last.name)
-    ours, rival = last.folder / GRAPH_FILE, served.folder / GRAPH_FILE
-    try:
-        if not disagreements(read_json(ours), read_json(rival)):
-            return
-        is_waiting = last == unfinished_update(last.repository, last.name)
-        if is_waiting and dense and checksum(dense) != served.manifest.source.checksums.get("dense"):
-            return
-        load_checkpoint(replace(source, graph=rival), options)
-    except InputError:
-        return  # The served graph can't be the checkpoint's.
-    raise InputError(
-        f"The checkpoint fits the graph of {served}, which is served, and that of version {last.number}, which is "
-        f"newer. The two differ, so say which it was trained with: --graph {rival} or --graph {ours}"
-    )
-
-
-def _with_the_same_script(checkpoint: Checkpoint, last: Version) -> Checkpoint:
-    """Record the script without running it, so that the next update can tell if it changes."""
-    script = _script_in(checkpoint.source.folder, last)
-    return (
-        replace(checkpoint, source=replace(checkpoint.source, train_script=script)) if script.is_file() else checkpoint
-    )
 
 
 def _check_interface(last: Version, checkpoint: Checkpoint, resized: bool) -> None:

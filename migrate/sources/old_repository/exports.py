@@ -11,8 +11,8 @@ from migrate.common.text import commas, listing
 from migrate.errors import InputError, os_errors_as
 from migrate.options import Options, WorkflowHash, make_options
 from migrate.repository.followers import changed_workflow_files
-from migrate.repository.history import unfinished_update
-from migrate.repository.versions import DIRECT_SUFFIX, Version, versions_of
+from migrate.repository.history import unfinished_update, versions_with_weights
+from migrate.repository.versions import DIRECT_SUFFIX, Version
 from migrate.sources.base import Source, SourceModel, check_can_stream
 from migrate.sources.foreign_options import check_for_hugectr
 from migrate.sources.hugectr.checkpoint import Checkpoint
@@ -199,10 +199,10 @@ def _identity(folder: Path) -> tuple[object, ...] | None:
 
 def _check_not_known_with_another(present: Workflow, dense: Path) -> None:
     """A version that was rolled back or superseded still says which workflow its weights were trained on."""
-    served, digest, known = present.version, checksum(dense), {}
-    for version in versions_of(served.repository, served.name):
-        with suppress(InputError):  # A damaged version that isn't served mustn't stop an update.
-            if version.manifest.source.checksums.get("dense") == digest and (workflow := Workflow.of(version)):
+    known = {}
+    for version in versions_with_weights(present.version, checksum(dense)):
+        with suppress(InputError):  # Its workflow may be damaged.
+            if workflow := Workflow.of(version):
                 known[_identity(workflow.folder) or workflow.folder] = version
     if known and (_identity(present.folder) or present.folder) not in known:
         raise InputError(
