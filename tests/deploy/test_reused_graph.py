@@ -1,6 +1,7 @@
 """update uses an earlier version's graph only where the checkpoint can't be meant for another."""
 
 import json
+import shlex
 import shutil
 
 import numpy as np
@@ -96,19 +97,44 @@ def scripted_day(folder, day, activations):
     return folder
 
 
-@pytest.mark.parametrize("names_the_graph", [False, True])
-def test_an_unchanged_script_settles_it_and_is_still_watched(names_the_graph, repo, tmp_path):
+def assert_answers_as(repo, day, script):
+    inputs = {"dense": np.ones((2, 13), np.float32), "keys": np.zeros((2, 26), np.int64)}
+    expected = answers(day, inputs, train_script=script)["label"]
+    np.testing.assert_allclose(migrate.predict(repo, inputs).outputs["label"], expected, atol=1e-5)
+
+
+def test_a_script_does_not_settle_it_and_is_still_watched_after_the_answer(repo, tmp_path):
     networks = ["[relu, relu, linear]", *["[relu, linear, linear]"] * 2, "[linear, relu, linear]"]
     days = [scripted_day(tmp_path / f"day{day}", day, network) for day, network in enumerate(networks)]
     convert(days[0], repo, backend="cpu", train_script=days[0] / "train.py")
     migrate.update(repo, days[1], train_script=days[1] / "train.py")
     migrate.rollback(repo)
 
-    migrate.update(repo, days[2], graph=repo / "m/2/graph.json" if names_the_graph else None)
-    inputs = {"dense": np.ones((2, 13), np.float32), "keys": np.zeros((2, 26), np.int64)}
-    expected = answers(days[2], inputs, train_script=days[2] / "train.py")["label"]
-    np.testing.assert_allclose(migrate.predict(repo, inputs).outputs["label"], expected, atol=1e-5)
+    migrate.update(repo, days[2], graph=offered(refusal("update", repo, days[2]), repo / "m/2/graph.json"))
+    assert_answers_as(repo, days[2], days[2] / "train.py")
     assert "train.py has changed since" in refusal("update", repo, days[3])
+
+
+@pytest.mark.parametrize("is_rolled_back", [False, True])
+def test_the_choice_among_a_notebooks_models_has_the_same_rules(is_rolled_back, repo, tmp_path):
+    networks = ["[relu, relu, linear]", *["[relu, linear, linear]"] * 2]
+    days = [scripted_day(tmp_path / f"day{day}", day, network) for day, network in enumerate(networks)]
+    sources = [f"%%writefile {day}.py\n{(days[day] / 'train.py').read_text()}" for day in (0, 1)]
+    cells = [{"cell_type": "code", "source": source} for source in (*sources, "!python 0.py", "!python 1.py")]
+    (notebook := tmp_path / "train.ipynb").write_text(json.dumps({"nbformat": 4, "cells": cells}))
+    convert(days[0], repo, backend="cpu", train_script=notebook, train_model=1)
+    migrate.update(repo, days[1], train_script=notebook, train_model=2)
+    if is_rolled_back:
+        migrate.rollback(repo)
+    else:
+        migrate.update(repo, days[2], train_script=notebook)
+        assert_answers_as(repo, days[2], days[2] / "train.py")
+
+    message = refusal("update", repo, days[0], "--train-script", notebook)
+    assert "--train-model NUMBER" in message
+    assert "2. 1.py" in refusal(*shlex.split(message.partition("run: hps-migrate")[2]))
+    migrate.update(repo, days[0], train_script=notebook, train_model=1)
+    assert_answers_as(repo, days[0], days[0] / "train.py")
 
 
 @pytest.mark.parametrize("backend", ["cpu", "tensorrt"])

@@ -10,7 +10,7 @@ from migrate.sources.hugectr.checkpoint import Checkpoint, load_checkpoint
 from migrate.sources.hugectr.graph import read_graph
 from migrate.sources.hugectr.model import interface
 from migrate.sources.hugectr.preflight import preflight
-from migrate.sources.hugectr.reused_graph import load_with_graph_of, with_script_recorded
+from migrate.sources.hugectr.reused_graph import load_with_choice_of, load_with_graph_of, with_script_recorded
 
 
 def successor_options(last: Version, source: Source) -> Options:
@@ -26,9 +26,10 @@ def load_successor(
     if last.manifest.source.graph_given and not (source.graph or source.train_script) and source.folder.is_dir():
         checkpoint = load_with_graph_of(last, source, options)
         notes.append(f"Used the graph of {last}. If the network has changed, pass --graph or --train-script.")
+    elif source.train_script:
+        checkpoint = load_with_choice_of(last, source, options)
     else:
-        earlier = read_json(last.folder / GRAPH_FILE) if source.train_script else None
-        checkpoint = load_checkpoint(source, options, earlier)
+        checkpoint = load_checkpoint(source, options)
     checkpoint = with_script_recorded(checkpoint, last)
     _check_interface(last, checkpoint, resized)
     if not resized:
