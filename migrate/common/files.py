@@ -103,3 +103,7 @@ def absolute(path: StrPath) -> Path:
     check_local(path)
     # Like a shell, and unlike Path.expanduser, this leaves ~NAME as it is where there is no such user.
     return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111
+
+
+def visible_entries(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if not path.name.startswith("."))

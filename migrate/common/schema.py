@@ -1,6 +1,6 @@
 """Pydantic building blocks for files that people write by hand."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -55,8 +55,13 @@ def parse(schema: type[Parsed], data: Any, where: str, name_field: Callable[[str
         raise InputError(f"{where}: {'; '.join(problems)}.") from None
 
 
+def field_path(parts: Iterable[str | int]) -> str:
+    """Such as `.layers[0].type`."""
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in parts)
+
+
 def _problem(item: dict[str, Any], name_field: Callable[[str], str]) -> str:
-    path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in item["loc"])
+    path = field_path(item["loc"])
     field = name_field(path.lstrip(".")) if path else ""
     if item["type"] == "missing":
         return f"{field} is missing"

@@ -11,7 +11,7 @@ from typing import Literal, Protocol
 from numpy.typing import ArrayLike
 
 from migrate.common.arrays import NpzFile
-from migrate.common.files import absolute
+from migrate.common.files import absolute, visible_entries
 from migrate.common.text import listing
 from migrate.errors import InputError, os_errors_as
 from migrate.verification.column_file import ColumnFile
@@ -96,7 +96,7 @@ def _find_one(path: Path, flag: str) -> tuple[str, DataFiles]:
 
 def _find_in_folder(folder: Path, flag: str) -> tuple[str, DataFiles]:
     """Its Parquet, as for `--data`. If it has none, the .npz or CSV files directly in it."""
-    entries = [path for path in sorted(folder.iterdir()) if not path.name.startswith(".")]
+    entries = visible_entries(folder)
     named = {path: _kind_by_name(path) for path in entries if not path.name.startswith("_")}
     kinds = {kind for kind in named.values() if kind}
     if not kinds or "parquet" in kinds or (folder / FILE_LIST).exists() or any(folder.rglob("*.parquet")):

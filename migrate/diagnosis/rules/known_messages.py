@@ -36,6 +36,9 @@ _CHECK_THE_WORKFLOW = (
     "Check that the server has the NVTabular that saved the workflow, and the request's columns and their types. "
     "For an ensemble around a HugeCTR model, convert compiles the workflow to a step that needs no NVTabular."
 )
+_UPGRADE_DRIVER = "Upgrade the driver on the host, or use an older image and build the engines again in it."
+_RAISE_MEMORY_LIMIT = "Raise the container's memory limit, or load fewer models and instances."
+_ADD_THE_GPU = "Add the GPU to deployed_device_list, or take it out of the gpus of instance_group."
 _SEE_THE_MODEL = "The server shows what the model takes at /v2/models/NAME/config."
 _WIDEN_PROFILE = "build the engine for larger shapes (for a converted model, convert with a higher --max-batch-size)"
 
@@ -132,13 +135,13 @@ KNOWN_MESSAGES = (
             r" was detected and compatibility mode is unavailable"
         ],
         "The host's NVIDIA driver, {found}, is too old for this image, which needs {needed} or later.",
-        "Upgrade the driver on the host, or use an older image and build the engines again in it.",
+        _UPGRADE_DRIVER,
     ),
     Row(
         "driver-too-old",
         [r"ptx was compiled with an unsupported toolchain", r"cuda_error_unsupported_ptx_version"],
         "The host's NVIDIA driver is older than the CUDA that this code was compiled with.",
-        "Upgrade the driver on the host, or use an older image and build the engines again in it.",
+        _UPGRADE_DRIVER,
         not_in_warnings=True,
     ),
     Row(
@@ -218,13 +221,13 @@ KNOWN_MESSAGES = (
         "host-out-of-memory",
         [r"oomkilled (?!\"?:false)", r"out of memory: killed process"],
         "The system killed the process for using too much memory.",
-        "Raise the container's memory limit, or load fewer models and instances.",
+        _RAISE_MEMORY_LIMIT,
     ),
     Row(
         "host-out-of-memory",
         [r"cannot allocate memory (?!instatic)", r"memoryerror: unable to allocate"],
         "The system refused to give the process more memory.",
-        "Raise the container's memory limit, or load fewer models and instances.",
+        _RAISE_MEMORY_LIMIT,
         is_general=True,
     ),
     Row(
@@ -668,7 +671,7 @@ KNOWN_MESSAGES = (
         "ps-devices",
         [r"device id is not in the list of deployed devices", r"list of deployed devices is empty"],
         "An instance runs on a GPU that ps.json lacks.",
-        "Add the GPU to deployed_device_list, or take it out of the gpus of instance_group.",
+        _ADD_THE_GPU,
     ),
     Row(
         "redis-unreachable",
@@ -693,7 +696,7 @@ KNOWN_MESSAGES = (
         "ps-devices",
         [r"is not deployed on the device"],
         f"An instance runs on a GPU that ps.json lacks. {advice.UNWRITTEN}",
-        "Add the GPU to deployed_device_list, or take it out of the gpus of instance_group.",
+        _ADD_THE_GPU,
     ),
     Row(
         "ps-key-type",

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from migrate.common.files import visible_entries
 from migrate.common.json_files import read_json, read_text
 from migrate.common.text import counted, listing
 from migrate.errors import InputError
 from migrate.sources.hugectr.dumps import HOW_TO_DUMP
 from migrate.sources.hugectr.embedding_layers import COLLECTION
 from migrate.sources.hugectr.graph import Graph
-from migrate.sources.hugectr.snapshots import Snapshot, newer_snapshots, visible_entries
+from migrate.sources.hugectr.snapshots import Snapshot, newer_snapshots
 from migrate.sources.hugectr.training_cache import cache_tables
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
+from migrate.common.files import visible_entries
 from migrate.common.object_paths import ObjectPath
 from migrate.common.text import listing
 from migrate.errors import InputError
@@ -147,10 +148,6 @@ def _time(path: Path) -> str:
 def _named(dense: Path) -> Snapshot:
     match = _DENSE_NAME.fullmatch(dense.name)
     return Snapshot(dense, match["prefix"], int(match["iteration"])) if match else Snapshot(dense, None, None)
-
-
-def visible_entries(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
 
 
 def _snapshots(folder: Path) -> list[Snapshot]:

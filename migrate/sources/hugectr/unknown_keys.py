@@ -9,6 +9,8 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import AliasChoices, BaseModel, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
+from migrate.common.schema import field_path
+
 # HugeCTR reads or writes these, and they have no bearing on a trained model's answers.
 _TRAINING_KEYS = frozenset(
     """name type weight_init bias_init gamma_init beta_init factor is_training num_output rate regularizer lambda
@@ -32,8 +34,7 @@ class _Key:
         return self.holder if self.holder and isinstance(self.holder[-1], int) else ()
 
     def __str__(self) -> str:
-        parts = (*self.holder, self.name[:100])
-        return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in parts)[1:]
+        return field_path((*self.holder, self.name[:100]))[1:]
 
 
 def mistaken_keys(schema: type[BaseModel], entry: dict[str, Any], *, by_value: bool) -> Iterator[str]:

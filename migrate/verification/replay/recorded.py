@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from migrate.common.arrays import Array, Arrays, NpzFile, Tensors
-from migrate.common.files import absolute
+from migrate.common.files import absolute, visible_entries
 from migrate.common.text import counted, listing
 from migrate.errors import InputError, os_errors_as
 from migrate.repository.interface import ROWS, TensorSpec
@@ -61,7 +61,7 @@ class RecordedReplies:
 
 def _paired(archives: dict[str, Path], folder: Path, notes: list[str]) -> dict[str, Path]:
     """The reply to each request file. One that has no namesake beside it may hold its own."""
-    files = [path for path in sorted(folder.iterdir()) if not path.name.startswith(".")]
+    files = visible_entries(folder)
     by_name: dict[str, list[Path]] = {}
     for file in files:
         for name in {file.name, file.stem}:
