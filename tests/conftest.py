@@ -4,9 +4,12 @@ import socket
 import pytest
 from hypothesis import HealthCheck, settings
 
+from migrate.deploy import engines
+from migrate.engine.toolkit import Gpu, Toolkit
 from migrate.tables.native_library import NATIVE_VARIABLE, why_not_native
 from tests.plugin.tools import cmake_build
 from tests.support import graphs
+from tests.support.build_tools import CpuTools
 from tests.support.checkpoints import write_checkpoint
 from tests.support.environment import require
 from tests.support.s3 import Bucket, client_environment, s3_server
@@ -24,8 +27,24 @@ def checkpoint(tmp_path):
 
 
 @pytest.fixture
+def retrained(tmp_path):
+    return write_checkpoint(tmp_path / "retrained", graphs.dlrm(), seed=1)
+
+
+@pytest.fixture
 def repo(tmp_path):
     return tmp_path / "repo"
+
+
+@pytest.fixture
+def use_tools(monkeypatch, tmp_path):
+    def use(fault=None, library=b"first", tensorrt="10.3.0"):
+        (tmp_path / "plugin.so").write_bytes(library)
+        tools = CpuTools(Toolkit(tensorrt), Gpu("A100", "8.0"), tmp_path / "plugin.so", fault)
+        monkeypatch.setattr(engines, "find_build_tools", lambda *arguments: tools)
+
+    use()
+    return use
 
 
 @pytest.fixture

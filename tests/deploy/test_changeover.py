@@ -11,17 +11,10 @@ import pytest
 import migrate
 from migrate.deploy import writer
 from migrate.triton.client import Connection
-from tests.support import graphs
 from tests.support.cases import assert_same
-from tests.support.checkpoints import write_checkpoint
 from tests.support.converting import answers, convert, requests
 from tests.support.killing import after_each_kill
 from tests.support.triton import serving
-
-
-@pytest.fixture
-def retrained(tmp_path):
-    return write_checkpoint(tmp_path / "retrained", graphs.dlrm(), seed=1)
 
 
 def ask(url):

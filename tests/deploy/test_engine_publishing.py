@@ -2,7 +2,7 @@
 
 import shlex
 import shutil
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -10,54 +10,18 @@ import pytest
 
 import migrate
 from migrate.deploy import engines, fleet
-from migrate.engine.toolkit import Gpu, Toolkit
 from migrate.repository.ps_config import read_ps
 from migrate.repository.versions import open_version
-from migrate.runners.cpu import CpuRunner
 from migrate.tables.store import file_store
 from migrate.triton.config import read_config
 from tests.support import graphs
+from tests.support.build_tools import CpuTools
 from tests.support.cases import cli
 from tests.support.checkpoints import snapshot, write_checkpoint
 from tests.support.converting import SAMPLE, SAMPLE_SLOT_SIZES, convert, op_types, requests
 from tests.support.environment import PROJECT
 from tests.support.two_graphs import Days
 from tests.tables.redis.clusters import configure, unused_address
-
-
-class SkewedRunner(CpuRunner):
-    def predict(self, inputs):
-        return {name: array + np.float32(0.01) for name, array in super().predict(inputs).items()}
-
-
-@dataclass(frozen=True)
-class CpuTools(engines.BuildTools):
-    fault: str | None = None
-
-    def build(self, version, onnx_path, plan):
-        shutil.copyfile(onnx_path, plan)
-        if self.fault == "builder":
-            raise migrate.MachineError("The builder ran out of memory.")
-
-    def open(self, store, plan):
-        assert plan.parent != store.version.folder
-        return (SkewedRunner if self.fault == "answers" else CpuRunner)(store.version, store)
-
-
-@pytest.fixture
-def use_tools(monkeypatch, tmp_path):
-    def use(fault=None, library=b"first", tensorrt="10.3.0"):
-        (tmp_path / "plugin.so").write_bytes(library)
-        tools = CpuTools(Toolkit(tensorrt), Gpu("A100", "8.0"), tmp_path / "plugin.so", fault)
-        monkeypatch.setattr(engines, "find_build_tools", lambda *arguments: tools)
-
-    use()
-    return use
-
-
-@pytest.fixture
-def retrained(tmp_path):
-    return write_checkpoint(tmp_path / "retrained", graphs.dlrm(), seed=1)
 
 
 def test_a_waiting_version_is_served_once_its_engine_has_passed(use_tools, checkpoint, retrained, repo):

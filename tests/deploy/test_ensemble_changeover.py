@@ -79,7 +79,7 @@ def test_other_slot_sizes_and_a_step_that_cannot_load(repo, monkeypatch):
 
 def test_a_server_that_polls_with_and_without_url(repo):
     convert_day_1(repo)
-    with started_with(repo, *POLLING) as url, CLICKS.called(url) as wait_for:
+    with started_with(repo, *POLLING) as server, CLICKS.called(url := server.http_url) as wait_for:
         wait_for(1)
         unannounced = update_to(2, repo, keep=1)
         assert unannounced.removed_versions == ()
@@ -103,7 +103,10 @@ def test_more_members_keep_their_meaning_after_a_restart(repo, tmp_path):
     assert has(migrate.update(repo, DAY[2]).notes, "stay as they are: after, before")
     assert has(untried_notes(repo, answered=()), "clicks_ens is loaded, but no answer")
     columns = columns_in(CLICKS.request)
-    with started_with(repo, "--model-load-thread-count=1") as url, closing(Connection(url)) as connection:
+    with (
+        started_with(repo, "--model-load-thread-count=1") as server,
+        closing(Connection(server.http_url)) as connection,
+    ):
         reply = connection.infer("clicks_ens", columns | {"user": -columns["user"]}, ["OUTPUT0"])
     assert CLICKS.of(-reply["OUTPUT0"]) == 2
 

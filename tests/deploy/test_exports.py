@@ -13,6 +13,7 @@ from migrate.triton.config import read_config
 from tests.sources.old_repository.old import has
 from tests.support.checkpoints import snapshot
 from tests.support.converting import convert, refusal
+from tests.support.editing import edit
 from tests.support.ensembles import (
     CLICKS,
     DAY,
@@ -36,11 +37,6 @@ def retrained_alone(day, folder):
     shutil.copytree(DAY[day] / "clicks/1", folder)
     np.memmap(folder / "_dense_300.model", "<f4", "r+")[-1] += 1e-6
     return folder
-
-
-def edit(path, old, new):
-    assert old in path.read_text()
-    path.write_text(path.read_text().replace(old, new))
 
 
 @pytest.mark.parametrize("part", ["", "clicks", "clicks/1"])

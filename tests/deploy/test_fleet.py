@@ -12,18 +12,11 @@ from migrate.deploy.changeover import ready_versions
 from migrate.repository.history import loaded_here, put_in_service
 from migrate.repository.versions import open_version, served_version
 from migrate.triton.client import Connection
-from tests.support import graphs
 from tests.support.cases import cli
-from tests.support.checkpoints import write_checkpoint
 from tests.support.converting import convert, refusal
 from tests.support.ensembles import CLICKS, convert_day_1, update_to
 from tests.support.triton import serving
 from tests.tables.redis.clusters import unused_address
-
-
-@pytest.fixture
-def retrained(tmp_path):
-    return write_checkpoint(tmp_path / "retrained", graphs.dlrm(), seed=1)
 
 
 def loaded(url, name="m"):

@@ -16,7 +16,6 @@ from migrate.sources.base import Source
 from migrate.sources.kinds import load_source
 from migrate.tables.store import file_store
 from migrate.tables.survey import Survey, SurveyedTable
-from tests.deploy.test_engine_publishing import use_tools  # noqa: F401
 from tests.support.cases import cli
 from tests.support.checkpoints import snapshot
 from tests.support.converting import TABLE, convert, refusal
@@ -35,7 +34,7 @@ def table_bytes(checkpoint):
 
 
 @pytest.fixture
-def set_gpu(monkeypatch, use_tools):  # noqa: F811
+def set_gpu(monkeypatch, use_tools):
     return lambda total, free: monkeypatch.setattr(memory, "gpu_memory", lambda device: GpuMemory(total, free))
 
 

@@ -12,9 +12,8 @@ import pytest
 import migrate
 from migrate.repository.versions import open_version
 from migrate.sources.old_repository.raw_request import Workflow
-from tests.support import graphs
 from tests.support.cases import cli
-from tests.support.checkpoints import snapshot, write_checkpoint, write_table
+from tests.support.checkpoints import snapshot, write_table
 from tests.support.converting import SAMPLE, SAMPLE_SLOT_SIZES, TABLE, convert, refusal
 from tests.support.environment import PROJECT
 from tests.tables.redis.clusters import unused_address
@@ -41,11 +40,6 @@ def sample(tmp_path):
     keys = np.tile([[3, 14, 27], [99, 14, 27], [-1, 99, 27]], (20, 1))
     np.savez(tmp_path / "sample.npz", keys=keys)
     return tmp_path / "sample.npz"
-
-
-@pytest.fixture
-def retrained(tmp_path):
-    return write_checkpoint(tmp_path / "retrained", graphs.dlrm(), seed=1)
 
 
 def test_half_the_rows_answer_95_percent_of_a_power_law(checkpoint, repo, tmp_path):

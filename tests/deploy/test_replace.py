@@ -18,16 +18,11 @@ from migrate.repository.staging import clear_abandoned
 from tests.sources.old_repository.old import add_model, add_old_model
 from tests.support import graphs
 from tests.support.cases import assert_same
-from tests.support.checkpoints import snapshot, write_checkpoint
+from tests.support.checkpoints import snapshot
 from tests.support.converting import answers, convert, refusal, requests
 from tests.support.ensembles import CLICKS, DAY, convert_day_1, update_to
 from tests.support.killing import Killer
 from tests.tables.redis.clusters import unused_address
-
-
-@pytest.fixture
-def retrained(tmp_path):
-    return write_checkpoint(tmp_path / "retrained", graphs.dlrm(), seed=1)
 
 
 def entries(repo):

@@ -13,8 +13,7 @@ from tests.support import graphs
 from tests.support.cases import assert_same, cli
 from tests.support.checkpoints import snapshot, write_checkpoint
 from tests.support.converting import convert, refusal, requests
-from tests.support.ensembles import CLICKS
-from tests.support.environment import PROJECT
+from tests.support.ensembles import CLICKS, released_ensemble
 from tests.support.killing import after_each_kill
 from tests.support.triton import serving
 
@@ -57,8 +56,7 @@ def test_a_killed_one_is_finished_by_the_same_command(three):
 
 
 def test_the_workflow_goes_with_it(repo):
-    shutil.copytree(PROJECT / "tests/product/format_2/ensemble/repository", repo)
-    (repo / "clicks_ens/1").mkdir(exist_ok=True)  # Git keeps no empty folder.
+    released_ensemble(repo, "format_2/ensemble")
     for day in 1, 2:
         migrate.rollback(repo, to=day)
         assert CLICKS.predicted(repo) == day

@@ -11,8 +11,8 @@ from migrate.deploy.launch import load_seconds, tritonserver_command, with_plugi
 from migrate.repository.manifest import EngineRecord
 from migrate.repository.versions import open_version
 from migrate.triton.launcher import Launcher
-from tests.diagnosis.repositories import edit_ps
 from tests.support.converting import convert, refusal
+from tests.support.editing import edit_ps
 from tests.support.triton import ANY_PORTS, require_triton, serve_command, serving
 from tests.tables.redis.clusters import unused_address
 

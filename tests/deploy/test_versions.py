@@ -20,11 +20,6 @@ from tests.support.converting import DENSE, SAMPLE, SAMPLE_SLOT_SIZES, TABLE, an
 from tests.support.killing import after_each_kill
 
 
-@pytest.fixture
-def retrained(tmp_path):
-    return write_checkpoint(tmp_path / "retrained", graphs.dlrm(), seed=1)
-
-
 def state(repo):
     """The version served and those on disk, which ps.json must agree with."""
     present = sorted(int(path.name) for path in (repo / "m").iterdir() if path.is_dir())

@@ -9,8 +9,6 @@ from tests.diagnosis.repositories import (
     BATCHING,
     OLD_INPUTS,
     chain,
-    edit,
-    edit_ps,
     engine_model,
     ensemble,
     python_model,
@@ -18,6 +16,7 @@ from tests.diagnosis.repositories import (
     write_model,
 )
 from tests.support.checkpoints import write_table
+from tests.support.editing import edit, edit_ps
 
 
 def foreign(repo):

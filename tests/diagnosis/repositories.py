@@ -1,6 +1,5 @@
 """Small Triton repositories written by hand, and a real server for ones that don't load."""
 
-import json
 import time
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -70,18 +69,6 @@ def ensemble(repository, name, *steps, rows=8, more="", **shape):
 
 def chain(repository, name, first, second, **keywords):
     ensemble(repository, name, step(first, "x", "between"), step(second, "between", "y"), **keywords)
-
-
-def edit(path, old, new):
-    text = path.read_text()
-    assert old in text
-    path.write_text(text.replace(old, new))
-
-
-def edit_ps(repository, top=None, **settings):
-    document = json.loads((repository / "ps.json").read_text())
-    document["models"][-1] |= settings
-    (repository / "ps.json").write_text(json.dumps(document | (top or {})))
 
 
 def found(diagnosis):

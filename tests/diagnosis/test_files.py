@@ -11,17 +11,13 @@ from migrate.engine.toolkit import Gpu
 from tests.diagnosis import logs
 from tests.diagnosis.conftest import record_engine
 from tests.diagnosis.faults import FAULTS, HARMLESS, E, foreign, logged
-from tests.diagnosis.repositories import (
-    edit,
-    edit_ps,
-    found,
-    write_model,
-)
+from tests.diagnosis.repositories import found, write_model
 from tests.sources.old_repository.old import add_ensemble, add_old_model
 from tests.sources.old_repository.test_ensembles import COLUMNS, add_workflow
 from tests.support import graphs
 from tests.support.cases import Case, cli
 from tests.support.checkpoints import snapshot, write_checkpoint
+from tests.support.editing import edit, edit_ps
 from tests.support.environment import PROJECT, shared
 
 

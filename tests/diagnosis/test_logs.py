@@ -13,7 +13,8 @@ from migrate.diagnosis.examination import examine
 from migrate.diagnosis.log import Log
 from migrate.diagnosis.releases import release_of, tensorrt_of
 from tests.diagnosis import logs
-from tests.diagnosis.logs import FAILING, HEALTHY, PASTES, failure, glog
+from tests.diagnosis.logs import FAILING, HEALTHY, failure, glog
+from tests.diagnosis.pastes import PASTES
 from tests.diagnosis.repositories import found
 from tests.support.cases import cli, cli_process
 

@@ -16,8 +16,9 @@ import pytest
 import migrate
 from migrate.triton.client import Connection, TritonError
 from migrate.triton.process import free_ports
-from tests.diagnosis.repositories import edit, found
+from tests.diagnosis.repositories import found
 from tests.support.cases import Case
+from tests.support.editing import edit
 from tests.support.environment import PROJECT, require
 
 

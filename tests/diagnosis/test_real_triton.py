@@ -11,11 +11,10 @@ import migrate
 from migrate.diagnosis.statistics import server_statistics
 from migrate.triton.client import Connection, TritonError
 from migrate.triton.process import free_ports
-from tests.diagnosis.logs import PASTES
+from tests.diagnosis.pastes import PASTES
 from tests.diagnosis.repositories import (
     OLD_INPUTS,
     chain,
-    edit,
     engine_model,
     ensemble,
     found,
@@ -26,6 +25,7 @@ from tests.diagnosis.repositories import (
     write_model,
 )
 from tests.support.cases import cli
+from tests.support.editing import edit
 
 pytestmark = pytest.mark.xdist_group("diagnosis")
 

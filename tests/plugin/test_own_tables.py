@@ -9,9 +9,6 @@ import onnx
 import pytest
 
 import migrate
-from migrate.deploy import engines
-from migrate.engine.toolkit import Gpu, Toolkit
-from tests.deploy.test_engine_publishing import CpuTools
 from tests.plugin.tools import without_address_randomisation
 from tests.support import rearranging
 from tests.support.checkpoints import write_table
@@ -23,11 +20,8 @@ pytestmark = pytest.mark.xdist_group("plugin")
 
 
 @pytest.fixture
-def engine_of(monkeypatch, tmp_path):
+def engine_of(use_tools):
     """The attributes of the node that `build` hands to TensorRT."""
-    (tmp_path / "plugin.so").touch()
-    tools = CpuTools(Toolkit("10.3.0"), Gpu("A100", "8.0"), tmp_path / "plugin.so")
-    monkeypatch.setattr(engines, "find_build_tools", lambda *arguments: tools)
     return lambda repository: attributes(onnx.load(migrate.build(repository).engine, format="protobuf"))
 
 

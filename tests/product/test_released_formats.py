@@ -14,7 +14,7 @@ from tests.support import graphs
 from tests.support.cases import assert_same
 from tests.support.checkpoints import snapshot, write_checkpoint
 from tests.support.converting import convert
-from tests.support.ensembles import CLICKS, update_to
+from tests.support.ensembles import CLICKS, released_ensemble, update_to
 from tests.support.triton import serving
 
 FIXTURE = Path(__file__).with_name("format_1")
@@ -103,8 +103,7 @@ def test_a_budget_and_its_hot_keys_reach_the_next_version(repo, tmp_path):
 
 def test_an_ensemble_keeps_each_workflow_with_its_weights(repo):
     """It was converted from day 1 and updated to day 2, each with its own slot sizes."""
-    shutil.copytree(FIXTURE.with_name("format_2") / "ensemble/repository", repo)
-    (repo / "clicks_ens/1").mkdir(exist_ok=True)  # Git keeps no empty folder.
+    released_ensemble(repo, "format_2/ensemble")
     assert migrate.verify(repo).passed
     assert migrate.rollback(repo).served_version == CLICKS.predicted(repo) == 1
     assert CLICKS.predicted(repo, model_version=2) == 2

@@ -3,7 +3,6 @@
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from types import SimpleNamespace
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -12,15 +11,14 @@ import pytest
 import migrate
 from migrate.triton.client import Connection, TritonError
 from migrate.triton.config import read_config, write_config
-from migrate.triton.launcher import find_launcher
-from migrate.triton.process import TritonProcess, free_ports
+from migrate.triton.flags import TritonFlags
 from tests.serving.test_overflow import dcn, with_a_timestamp
 from tests.support.cases import assert_same
 from tests.support.checkpoints import write_checkpoint, write_table
 from tests.support.converting import TABLE, convert, requests
 from tests.support.ensembles import CLICKS, DAY, columns_in, convert_day_1, update_to
 from tests.support.metrics import await_counters, counters
-from tests.support.triton import require_triton
+from tests.support.triton import started_with
 
 pytestmark = pytest.mark.xdist_group("counters")
 NO_CUSTOM_METRICS = """
@@ -45,20 +43,8 @@ def server(tmp_path_factory):
     config.dynamic_batching.max_queue_delay_microseconds = 20_000
     write_config(repo / "m/config.pbtxt", config)
     # Not through `serve`, whose own requests would count.
-    require_triton()
-    ports = free_ports("127.0.0.1", 0, 0, 0)
-    process = TritonProcess(find_launcher(root), repo, ports, root / "log")
-    try:
-        process.wait_until_ready(120)
-        yield SimpleNamespace(
-            repository=repo,
-            log=process.log,
-            http_url=f"http://127.0.0.1:{ports.http}",
-            grpc_url=f"grpc://127.0.0.1:{ports.grpc}",
-            metrics_url=f"http://127.0.0.1:{ports.metrics}/metrics",
-        )
-    finally:
-        process.stop(gently=False)
+    with started_with(repo, *TritonFlags.of_user(()).words) as server:
+        yield server
 
 
 def send(server, seed):

@@ -28,7 +28,10 @@ pytestmark = pytest.mark.xdist_group("lone_folders")
 @pytest.fixture(scope="module")
 def triton(tmp_path_factory):
     empty = tmp_path_factory.mktemp("empty")
-    with started_with(empty, "--model-control-mode=explicit") as url, closing(Connection(url)) as connection:
+    with (
+        started_with(empty, "--model-control-mode=explicit") as server,
+        closing(Connection(server.http_url)) as connection,
+    ):
         yield connection
 
 

@@ -106,8 +106,8 @@ def add_member(export, name, kind, its_input, taken, given):
     write_config(path, config)
 
 
-def released_ensemble(repository):
-    """Day 1 as the first release converted it."""
-    shutil.copytree(PROJECT / "tests/product/format_1_ensemble/repository", repository)
+def released_ensemble(repository, frozen="format_1_ensemble"):
+    """By default, day 1 as the first release converted it."""
+    shutil.copytree(PROJECT / "tests/product" / frozen / "repository", repository)
     (repository / "clicks_ens/1").mkdir(exist_ok=True)  # Git keeps no empty folder.
     return repository

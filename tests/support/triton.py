@@ -9,6 +9,7 @@ import time
 from contextlib import contextmanager, suppress
 from itertools import takewhile
 from pathlib import Path
+from types import SimpleNamespace
 
 import migrate
 from migrate.errors import MachineError
@@ -50,7 +51,7 @@ POLLING = ("--model-control-mode=poll", "--repository-poll-secs=1")
 
 @contextmanager
 def started_with(repository, *control):
-    """As a user would start it, with flags for model control. Yields its HTTP address."""
+    """As a user would start it, with flags for model control. Yields its addresses and log."""
     require_triton()
     with tempfile.TemporaryDirectory() as scratch:
         ports = free_ports("127.0.0.1", 0, 0, 0)
@@ -64,6 +65,12 @@ def started_with(repository, *control):
                     break
                 time.sleep(0.1)
             server.wait_until_ready(120)
-            yield f"http://127.0.0.1:{ports.http}"
+            yield SimpleNamespace(
+                repository=repository,
+                log=server.log,
+                http_url=f"http://127.0.0.1:{ports.http}",
+                grpc_url=f"grpc://127.0.0.1:{ports.grpc}",
+                metrics_url=f"http://127.0.0.1:{ports.metrics}/metrics",
+            )
         finally:
             server.stop(gently=False)

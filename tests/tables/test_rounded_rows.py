@@ -18,8 +18,8 @@ from tests.support import graphs
 from tests.support.cases import assert_same, cli
 from tests.support.checkpoints import write_checkpoint, write_dump, write_table
 from tests.support.converting import TABLE, answers, convert, refusal, requests
+from tests.support.editing import edit_ps
 from tests.support.triton import serving
-from tests.tables.redis.clusters import edit_entry
 
 
 @pytest.fixture(params=["fp16", "int8"])
@@ -148,6 +148,6 @@ def test_bench_asks_for_stored_keys(rows, checkpoint, repo):
 @pytest.mark.parametrize("claimed", ["fp32", "int4", None])
 def test_a_wrong_row_format_in_ps_json_is_named(claimed, checkpoint, repo):
     convert(checkpoint, repo, rows="int8")
-    edit_entry(repo, row_format=claimed)
+    edit_ps(repo, row_format=claimed)
     assert "row_format" in refusal("verify", repo)
     assert "row_format" in str(migrate.doctor(repo))

@@ -3,8 +3,9 @@
 import pytest
 
 import migrate
-from tests.diagnosis.repositories import chain, edit, python_model
+from tests.diagnosis.repositories import chain, python_model
 from tests.sources.old_repository.old import add_old_model
+from tests.support.editing import edit
 
 GUARDED = "try:\n    import hugectr\nexcept ImportError:\n    pass"
 

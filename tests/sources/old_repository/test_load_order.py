@@ -35,7 +35,7 @@ def samples(old, new):
 def test_the_old_name_loads_only_after_the_converted_model(samples, new):
     with (new / "m/1/model.py").open("a") as file:
         file.write(BEFORE_23_04)
-    with started_with(new, EXPLICIT) as url, closing(Connection(url)) as connection:
+    with started_with(new, EXPLICIT) as server, closing(Connection(server.http_url)) as connection:
         with pytest.raises(TritonError, match=r"m_direct, which is not loaded\. Load that first"):
             connection.call("load_model", "m")
         assert not connection.call("is_model_ready", "m")

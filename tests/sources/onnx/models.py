@@ -8,6 +8,7 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 import migrate
+from tests.support.checkpoints import write_table
 from tests.support.environment import PROJECT
 
 SAMPLE = PROJECT / "sample_models" / "pytorch"
@@ -68,20 +69,13 @@ def with_plugin(folder, keys=range(0, 600, 2), ps="served.json", **settings):
     """As NVIDIA's notebooks leave it. Returns the model's path and the table's rows."""
     graph, keys = Graph(), np.array(keys, np.int64)
     rows = graph.rng.standard_normal((len(keys), 4)).astype(np.float32)
-    write_hps_folder(folder / "rows.model", keys, rows)
+    write_table(folder / "rows.model", keys, rows)
     entry = {"model": "ctr", "sparse_files": ["/old/host/rows.model"], "embedding_vecsize_per_table": [4]}
     entry |= {"default_value_for_each_table": [1.0], "max_batch_size": 48} | settings
     (folder / ps).write_text(json.dumps({"supportlonglong": False, "models": [entry]}))
     names = {"ps_config_file": f"{ps}\0", "model_name": "ctr\0"}
     vectors = graph.op("HPS_TRT", graph.input("keys", "int32", "unknown", 2), table_id=0, emb_vec_size=4, **names)
     return graph.save(folder / "model.onnx", vectors), rows
-
-
-def write_hps_folder(folder, keys, rows):
-    folder.mkdir(parents=True)
-    keys.tofile(folder / "key")
-    rows.tofile(folder / "emb_vector")
-    return folder
 
 
 def convert(source, repository, **options):

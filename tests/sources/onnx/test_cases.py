@@ -10,7 +10,7 @@ import pytest
 
 import migrate
 from migrate.triton.client import Connection
-from tests.support.cases import cli
+from tests.support.cases import assert_same, cli
 from tests.support.converting import load_onnx, op_types
 from tests.support.environment import SHARED, shared
 from tests.support.triton import serving
@@ -27,9 +27,7 @@ def convert(name, repo, monkeypatch, *more):
 
 
 def check(name, outputs):
-    for output, expected in np.load(shared("onnx-cases", name, "expected.npz")).items():
-        assert outputs[output].shape == expected.shape
-        np.testing.assert_allclose(outputs[output], expected, atol=1e-5, rtol=0)
+    assert_same(outputs, dict(np.load(shared("onnx-cases", name, "expected.npz"))))
 
 
 @pytest.mark.parametrize("lookup", ["hps", "embedded"])

@@ -11,8 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import migrate
-from tests.sources.onnx.models import EXPORTS, Graph, convert, one_table, original, score, write_hps_folder
+from tests.sources.onnx.models import EXPORTS, Graph, convert, one_table, original, score
 from tests.support.cases import cli
+from tests.support.checkpoints import write_table
 from tests.support.converting import refusal
 
 ROWS = np.random.default_rng(1).standard_normal((50, 4)).astype(np.float16).astype(np.float32)
@@ -108,7 +109,7 @@ def npy(path):
 
 TFRA, DYNAMIC = "t_mht_1of1_rank{rank}_size3-{role}", "t_emb_{role}.rank_{rank}.world_size_3"
 FORMATS = {
-    "hps": (KEYS, lambda at: write_hps_folder(at, KEYS, ROWS)),
+    "hps": (KEYS, lambda at: write_table(at, KEYS, ROWS)),
     "npy": (np.arange(50), lambda at: npy(at.with_suffix(".npy"))),
     "safetensors": (
         np.arange(50),
@@ -151,9 +152,7 @@ def test_real_rows_replace_a_stand_in(kind, lookup, tmp_path, repo):
 
 
 def test_real_rows_for_a_bag(tmp_path, repo):
-    convert(
-        EXPORTS / "weighted_script.onnx", repo, sparse=write_hps_folder(tmp_path / "rows", KEYS, ROWS), max_bag_size=4
-    )
+    convert(EXPORTS / "weighted_script.onnx", repo, sparse=write_table(tmp_path / "rows", KEYS, ROWS), max_bag_size=4)
     weights = {
         each.name: onnx.numpy_helper.to_array(each)
         for each in onnx.load(EXPORTS / "weighted_script.onnx").graph.initializer
@@ -166,12 +165,12 @@ def test_rows_that_cannot_be_the_stand_ins_are_refused(tmp_path, repo):
     def refused(model, *rows):
         return refusal("convert", model, "-o", repo, *(word for each in rows for word in ("--sparse", each)))
 
-    plain, folder = stand_in(tmp_path / "model.onnx"), write_hps_folder(tmp_path / "rows", KEYS, ROWS)
+    plain, folder = stand_in(tmp_path / "model.onnx"), write_table(tmp_path / "rows", KEYS, ROWS)
     assert "by the size of the stand-in" in refused(stand_in(tmp_path / "hashed.onnx", "Mod"), folder)
     assert "pass through int32" in refused(stand_in(tmp_path / "narrow.onnx", keys="int32"), folder)
     assert "'items'" in refused(plain, f"users={folder}")
     assert "TABLE=PATH" in refused(plain, folder, folder)
-    assert "differ" in refused(plain, write_hps_folder(tmp_path / "twice", KEYS[[0] * 50], ROWS))
+    assert "differ" in refused(plain, write_table(tmp_path / "twice", KEYS[[0] * 50], ROWS))
     assert "another width" in refused(plain, files(tmp_path / "wide", {"t_keys.file": KEYS[:7], "t_values.file": ROWS}))
     (shards(tmp_path / "tfra", TFRA) / TFRA.format(rank=2, role="keys")).unlink()
     assert "not one whole TFRA table" in refused(plain, tmp_path / "tfra")
@@ -195,7 +194,7 @@ def test_a_stand_in_whose_size_or_values_are_elsewhere_in_the_graph_is_refused(u
 
 def test_padding_that_follows_from_the_stand_ins_size_is_refused(tmp_path, repo):
     path, words = EXPORTS / "padded_dynamo.onnx", ("-o", repo, "--max-bag-size", "4", "--sparse")
-    folder = write_hps_folder(tmp_path / "rows", np.append(KEYS[1:], 3 - 40), ROWS)
+    folder = write_table(tmp_path / "rows", np.append(KEYS[1:], 3 - 40), ROWS)
     assert "takes the key -37 of" in refusal("convert", path, *words, folder)
     assert not migrate.inspect(path, sparse=npy(tmp_path / "rows.npy"), max_bag_size=4).obstacles
     model = onnx.load(path)

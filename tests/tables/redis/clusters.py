@@ -205,12 +205,6 @@ def configure(repository, **settings):
     (repository / "ps.json").write_text(json.dumps(document))
 
 
-def edit_entry(repository, **settings):
-    document = json.loads((repository / "ps.json").read_text())
-    document["models"][0] |= settings
-    (repository / "ps.json").write_text(json.dumps(document))
-
-
 def hash_key(repository, partition, suffix="v", entry=0):
     model = json.loads((repository / "ps.json").read_text())["models"][entry]
     return f"hps_et{{hps_et.{model['model']}.{model['embedding_table_names'][0]}/p{partition}}}{suffix}"

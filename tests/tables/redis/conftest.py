@@ -1,7 +1,5 @@
 import pytest
 
-from tests.support import graphs
-from tests.support.checkpoints import write_checkpoint
 from tests.tables.redis.clusters import Cluster, clear_environment, unused_address
 
 
@@ -27,8 +25,3 @@ def cluster(shared_cluster):
 def nowhere():
     with unused_address() as address:
         yield address
-
-
-@pytest.fixture
-def retrained(tmp_path):
-    return write_checkpoint(tmp_path / "retrained", graphs.dlrm(), seed=1)

@@ -25,7 +25,8 @@ from migrate.tables.store import open_store
 from tests.support.cases import Case, assert_same, cli
 from tests.support.checkpoints import write_table
 from tests.support.converting import TABLE, answers, convert, refusal, requests
-from tests.tables.redis.clusters import configure, edit_entry, hash_key
+from tests.support.editing import edit_ps
+from tests.tables.redis.clusters import configure, hash_key
 
 pytestmark = pytest.mark.xdist_group("redis")
 
@@ -186,7 +187,7 @@ def test_two_checkpoints_of_one_name_share_a_cluster(cluster, checkpoint, retrai
         convert(source, target, redis=cluster.addresses)
         migrate.push_tables(target)
     assert_serves(other, retrained)
-    edit_entry(other, embedding_table_names=read_ps(repo)["models"][0]["embedding_table_names"])
+    edit_ps(other, embedding_table_names=read_ps(repo)["models"][0]["embedding_table_names"])
     assert "another checkpoint's table" in refusal("tables", "push", other)
     assert_serves(repo, checkpoint)
 

@@ -21,6 +21,7 @@ from migrate.tables.store import store_to_read
 from tests.plugin.tools import run, without_address_randomisation
 from tests.support.checkpoints import write_table
 from tests.support.converting import TABLE, convert, requests
+from tests.support.editing import edit_ps
 from tests.support.environment import require
 from tests.support.forks import check_in_forks
 from tests.tables.redis.clusters import (
@@ -28,7 +29,6 @@ from tests.tables.redis.clusters import (
     SERVER_NAME,
     Cluster,
     configure,
-    edit_entry,
     hash_key,
     make_certificates,
     unused_address,
@@ -146,7 +146,7 @@ def assert_exact(reader, asked=ASKED, stored=(*KEYS, *WIDE_KEYS), default=0.0):
 def test_rows_are_bit_equal_with_no_table_files(cluster, converting, open_reader, share):
     migrate.push_tables(repository := converting(cluster.addresses, gpu_cache=share))
     shutil.rmtree(repository / "m/1/tables")
-    edit_entry(repository, default_value_for_each_table=[0.5])
+    edit_ps(repository, default_value_for_each_table=[0.5])
     reader = open_reader(repository)
     for asked in ASKED[::2], ASKED, ASKED[::-1]:
         assert_exact(reader, asked, default=0.5)
@@ -358,8 +358,9 @@ def test_a_refused_login_is_explained_without_the_password(secured, open_reader,
     assert "hunter" not in str(caught.value)
 
 
-def test_the_password_stays_in_ps_json(secured, checkpoint):
-    reports = migrate.update(secured, checkpoint, engine="skip"), migrate.push_tables(secured), migrate.verify(secured)
+def test_the_password_stays_in_ps_json(secured, retrained):
+    reports = migrate.update(secured, retrained, engine="skip"), migrate.push_tables(secured), migrate.verify(secured)
+    assert reports[0].changed
     assert reports[-1].passed
     assert "hunter2" not in "".join(f"{report} {report.to_dict()}" for report in reports)
     files = [path for path in secured.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
@@ -382,7 +383,7 @@ def test_rounded_rows_are_read_from_redis_and_from_files(rows, cluster, converti
 @pytest.mark.parametrize("claimed", ["fp32", "fp16"])
 def test_rows_are_not_read_as_another_format(claimed, cluster, converting, open_reader):
     migrate.push_tables(repository := converting(cluster.addresses, rows="int8"))
-    edit_entry(repository, row_format=claimed)
+    edit_ps(repository, row_format=claimed)
     with pytest.raises(migrate.MigrateError, match="row_format"):
         open_reader(repository)
 

@@ -62,7 +62,7 @@ def site(tmp_path_factory):
     add_model(other, "ads", config, {"model.py": OLD_SERVER})
     with serving(new) as server, started_with(other) as second:
         yield SimpleNamespace(
-            root=root, new=new, lists=lists, http=server.http_url, grpc=server.grpc_url, second=second
+            root=root, new=new, lists=lists, http=server.http_url, grpc=server.grpc_url, second=second.http_url
         )
 
 

@@ -1,4 +1,4 @@
-"""HugeCTR's own sample scripts, from a checkout of it: HUGECTR_SAMPLES=HugeCTR/samples pytest tests/recording"""
+"""HugeCTR's own sample scripts, from a checkout of it: HUGECTR_SAMPLES=HugeCTR/samples pytest THIS_FILE"""
 
 import os
 from pathlib import Path

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 from contextlib import closing
 
 import numpy as np
@@ -15,6 +14,7 @@ from migrate.triton.client import Connection
 from tests.sources.old_repository.old import assert_scores, has
 from tests.sources.old_repository.workflow.steps import assert_same_reply, forbid_other_packages
 from tests.support.cases import cli
+from tests.support.checkpoints import writable_copy
 from tests.support.environment import shared
 from tests.support.triton import serving
 
@@ -51,9 +51,8 @@ def repository(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ensembles")
     for case in COMPILED:
         old, was, name = folder / case, described(case)["ensemble"].removesuffix("_ens"), model_name(case)
-        shutil.copytree(shared("ensemble-cases", case, "repository"), old, copy_function=shutil.copyfile)
+        writable_copy(shared("ensemble-cases", case, "repository"), old)
         for path in [old / "ps.json", *old.glob("*/config.pbtxt")]:
-            path.parent.chmod(0o755)
             path.write_text(re.sub(rf'(?<=["/]){was}(?=(_nvt|_ens)?["/])', name, path.read_text()))
         for suffix in "", "_nvt", "_ens":
             (old / (was + suffix)).rename(old / (name + suffix))

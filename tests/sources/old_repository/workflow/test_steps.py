@@ -272,7 +272,7 @@ def test_the_flags_that_convert_names_serve_the_models_beside_a_refused_step(old
     notes = migrate.convert(workflow.add_to(old), new, backend="cpu").notes
     (advice,) = [note for note in notes if "Triton won't start" in note]
     flags = re.findall(r"--[a-z-]+=false", advice)
-    with started_with(new, *flags) as url, closing(Connection(url)) as connection:
+    with started_with(new, *flags) as server, closing(Connection(server.http_url)) as connection:
         assert connection.infer("m", workflow.reply(), ["OUTPUT0"])["OUTPUT0"].size == 40
         with pytest.raises(TritonError):
             connection.infer("m_ens", workflow.request(), ["OUTPUT0"])
